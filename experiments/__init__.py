@@ -1,0 +1,1 @@
+"""The experiments: run one with `python -m experiments.NAME`."""

@@ -1,0 +1,1 @@
+"""Continual learning in JAX."""

@@ -1,0 +1,1 @@
+"""Variational layers, the ELBO, the EM merge and uncertainty measures."""

@@ -1,0 +1,1 @@
+"""Streams of tasks, file readers and scene generators."""

@@ -1,0 +1,35 @@
+"""The error for mistakes in settings or data, and the checks that raise it."""
+
+import math
+import numbers
+from collections.abc import Collection
+
+
+class InputError(ValueError):
+    """A setting or some data is wrong. The message is one line and names the cause."""
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
+
+
+def require_count(name: str, value: object, minimum: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}; got {value!r}")
+
+
+def require_finite(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number; got {value!r}")
+    return float(value)
+
+
+def require_positive(name: str, value: object) -> None:
+    if require_finite(name, value) <= 0:
+        raise InputError(f"{name} must be above 0; got {value!r}")
+
+
+def require_non_negative(name: str, value: object) -> None:
+    if require_finite(name, value) < 0:
+        raise InputError(f"{name} must be 0 or more; got {value!r}")
