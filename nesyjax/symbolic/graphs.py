@@ -67,6 +67,9 @@ def to_networkx(graphs: SceneGraphs, index: int) -> "networkx.DiGraph":
     Nodes are numbered by slot and hold `attributes`, a tuple of values. The arc from i to j holds
     `relation`, that of j as seen from i. An edge thus appears as two arcs, so give each arc half
     the cost of an edge to reproduce `edit_distance`. A one-way relation appears as one arc.
+
+    `networkx.graph_edit_distance` can return too much when changing an object costs as much as
+    deleting it and inserting another, or more. The default costs allow that.
     """
     import networkx  # slow to import, and needed nowhere else
 

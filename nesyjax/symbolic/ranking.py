@@ -38,5 +38,5 @@ def best_combinations(
 
 @functools.lru_cache(maxsize=256)
 def _contenders(first: int, second: int, count: int) -> tuple[Int[np.ndarray, " _pairs"], ...]:
-    """The pairs of ranks that can make the best `count`: the ith and jth come after i × j - 1."""
+    """The ranks (i, j) that can make the best `count`; i × j sums are at least as good."""
     return np.nonzero(np.outer(np.arange(1, first + 1), np.arange(1, second + 1)) <= count)
