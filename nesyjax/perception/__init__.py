@@ -1,0 +1,17 @@
+"""From pixels to frozen features and objects."""
+
+from nesyjax.perception.detector import DetectorConfig
+from nesyjax.perception.inference import Perception, perceive
+from nesyjax.perception.pretraining import Pretraining, Progress, pretrain
+from nesyjax.perception.storage import perception_from_arrays, perception_to_arrays
+
+__all__ = [
+    "DetectorConfig",
+    "Perception",
+    "Pretraining",
+    "Progress",
+    "perceive",
+    "perception_from_arrays",
+    "perception_to_arrays",
+    "pretrain",
+]
