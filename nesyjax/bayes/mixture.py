@@ -1,0 +1,129 @@
+"""The Gaussians of every weight for every task, and their merge."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from nesyjax.base import Key
+from nesyjax.batching import capacity_for, map_chunks, resize
+from nesyjax.bayes.em import MergeSettings, merge_weight
+from nesyjax.bayes.gaussians import Gaussians
+
+_NARROWEST_BLOCK = 6  # Gaussians a weight; a few widths serve all merges, so few are compiled
+_BLOCK_ELEMENTS = 2**20  # responsibilities held at once: small enough for a processor's cache
+
+
+class Mixture(NamedTuple):
+    """Each task's Gaussian for each weight.
+
+    Attributes:
+        mean: equal among tasks that share a Gaussian.
+        deviation: likewise.
+        owner: the first of the tasks that share this Gaussian; -1 for a weight that the task's
+            network did not have, because its output layer was smaller.
+    """
+
+    mean: Float[np.ndarray, "tasks weights"]
+    deviation: Float[np.ndarray, "tasks weights"]
+    owner: Int[np.ndarray, "tasks weights"]
+
+    @property
+    def distinct(self) -> Bool[np.ndarray, "tasks weights"]:
+        """Marks one copy of each distinct Gaussian."""
+        return self.owner == np.arange(len(self.owner))[:, None]
+
+    @property
+    def parameters(self) -> int:
+        """Twice the number of distinct Gaussians, as Li et al. count them."""
+        return 2 * int(self.distinct.sum())
+
+
+class PackedMixture(NamedTuple):
+    """A `Mixture` with each distinct Gaussian stored once."""
+
+    mean: Float[np.ndarray, " distinct"]
+    deviation: Float[np.ndarray, " distinct"]
+    owner: Int[np.ndarray, "tasks weights"]
+
+
+def empty_mixture() -> Mixture:
+    nothing = np.zeros((0, 0), np.float32)
+    return Mixture(nothing, nothing, nothing.astype(np.int32))
+
+
+def add_task(mixture: Mixture, posterior: Gaussians) -> Mixture:
+    """Appends a task's flat posterior, unmerged. It may have more weights than earlier ones."""
+    weights = len(posterior.mean)
+    rows = (*posterior, np.full(weights, len(mixture.owner), np.int32))
+    return Mixture(
+        *(
+            np.vstack([resize(table, weights, fill, axis=1), row])
+            for table, row, fill in zip(mixture, rows, (0, 0, -1), strict=True)
+        )
+    )
+
+
+def pack_mixture(mixture: Mixture) -> PackedMixture:
+    distinct, smallest = mixture.distinct, np.min_scalar_type(-max(len(mixture.owner), 1))
+    return PackedMixture(
+        mixture.mean[distinct], mixture.deviation[distinct], mixture.owner.astype(smallest)
+    )
+
+
+def unpack_mixture(packed: PackedMixture) -> Mixture:
+    owner = packed.owner.astype(np.int32)
+    mixture = Mixture(np.zeros(owner.shape, np.float32), np.zeros(owner.shape, np.float32), owner)
+    distinct = mixture.distinct
+    mixture.mean[distinct], mixture.deviation[distinct] = packed.mean, packed.deviation
+    return Mixture(_of_owner(mixture.mean, owner), _of_owner(mixture.deviation, owner), owner)
+
+
+def merge_mixture(
+    key: Key,
+    mixture: Mixture,
+    settings: MergeSettings = MergeSettings(),  # noqa: B008 (it is frozen)
+) -> Mixture:
+    """Runs `merge_weight` on every weight. Tasks that already share a Gaussian stay together.
+
+    Weights go through `vmap` in blocks of bounded size, each only as wide as its weights need.
+    """
+    tasks, weights = mixture.owner.shape
+    sharers = np.zeros((tasks, weights), np.float32)
+    for owner in mixture.owner:
+        sharers[owner, np.arange(weights)] += owner >= 0
+    owners_first = np.argsort(sharers == 0, axis=0, kind="stable")
+    counts = (sharers > 0).sum(axis=0)
+    widths = np.array([capacity_for(n, _NARROWEST_BLOCK) for n in range(tasks + 1)])[counts]
+
+    mean, deviation, owner = (np.array(table) for table in mixture)
+    for width in np.unique(widths[counts > 1]):
+        columns = np.flatnonzero((widths == width) & (counts > 1))
+        slots = (owners_first[:width, columns].T, columns[:, None])
+        used = slots[0].shape[1]
+        padded = [resize(table[slots], width, axis=1) for table in (mean, deviation, sharers)]
+        block = max(_BLOCK_ELEMENTS // int(width**2 * settings.samples), 1)
+        kernel = functools.partial(_merge_block, key, settings=settings)
+        merged, first_slot = map_chunks(kernel, (columns.astype(np.int32), *padded), block)
+        mean[slots], deviation[slots] = merged.mean[:, :used], merged.deviation[:, :used]
+        owner[slots] = np.take_along_axis(slots[0], first_slot[:, :used], axis=1)
+    old = mixture.owner
+    return Mixture(_of_owner(mean, old), _of_owner(deviation, old), _of_owner(owner, old, -1))
+
+
+@functools.partial(jax.jit, static_argnames="settings")
+def _merge_block(
+    key: Key, block: tuple[Array, ...], settings: MergeSettings
+) -> tuple[Gaussians, Int[Array, "weights slots"]]:
+    def merge(index: Array, mean: Array, deviation: Array, tasks: Array) -> tuple[Gaussians, Array]:
+        weight_key = jax.random.fold_in(key, index)  # so that blocks do not affect the result
+        merged, group = merge_weight(weight_key, Gaussians(mean, deviation), tasks, settings)
+        return merged, (group[:, None] == group).argmax(axis=1)
+
+    return jax.vmap(merge)(*block)
+
+
+def _of_owner(table: np.ndarray, owner: np.ndarray, absent: int = 0) -> np.ndarray:
+    return np.where(owner < 0, absent, np.take_along_axis(table, np.maximum(owner, 0), axis=0))

@@ -1,0 +1,72 @@
+"""Streams of MNIST, or of any data set in its files' format."""
+
+from pathlib import Path
+
+import numpy as np
+
+from nesyjax.base import Examples, Task
+from nesyjax.data.arrays import stream_from_arrays
+from nesyjax.data.idx import read_idx
+from nesyjax.data.stream import Stream
+from nesyjax.errors import InputError
+
+Folder = str | Path | None
+
+
+def load_mnist(data_dir: Folder = None) -> Task:
+    """Training and test images `[examples, height, width, 1]`, from 0 to 1, and their labels.
+
+    Args:
+        data_dir: a folder of MNIST's four IDX files, gzipped or not. By default, the bundled copy.
+    """
+    folder = _bundled() if data_dir is None else Path(data_dir).expanduser()
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder")
+    train, test = _read_split(folder, "train"), _read_split(folder, "t10k")
+    if train.x.shape[1:] != test.x.shape[1:]:
+        raise InputError(
+            f"{folder} has training images of {train.x.shape[1:3]} pixels "
+            f"but test images of {test.x.shape[1:3]}"
+        )
+    brightest = np.float32(255 if train.x.dtype == np.uint8 else np.abs(train.x).max() or 1)
+    return Task(*(Examples((x / brightest).astype(np.float32), y) for x, y in (train, test)))
+
+
+def split_mnist(tasks: int = 5, *, data_dir: Folder = None, seed: int = 0) -> Stream:
+    """The digits in order, shared among the tasks: 5/5, 4/3/3, 3/3/2/2, five pairs, and so on.
+
+    Args:
+        tasks: from 1 to the number of classes.
+        data_dir: as in `load_mnist`.
+        seed: for the validation split.
+    """
+    train, test = load_mnist(data_dir)
+    return stream_from_arrays(*train, *test, tasks=tasks, seed=seed)
+
+
+def _bundled() -> Path:
+    package = Path(__file__).resolve().parents[1]
+    installed = package / "third_party" / "mnist"
+    return installed if installed.is_dir() else package.parent / "third_party" / "mnist"
+
+
+def _read_split(folder: Path, split: str) -> Examples:
+    image_path, label_path = _find(folder, split, "images", 3), _find(folder, split, "labels", 1)
+    images, labels = read_idx(image_path), read_idx(label_path)
+    if images.ndim != 3 or not images.size:
+        raise InputError(f"{image_path} must hold images; its shape is {images.shape}")
+    if labels.shape != images.shape[:1]:
+        raise InputError(
+            f"{label_path} must hold {len(images)} labels, one for each image of "
+            f"{image_path.name}; its shape is {labels.shape}"
+        )
+    return Examples(images[..., None], labels if labels.dtype.kind == "f" else labels.astype(int))
+
+
+def _find(folder: Path, split: str, content: str, axes: int) -> Path:
+    # Mirrors and archive tools write a dot for the hyphen before "idx".
+    names = [f"{split}-{content}{mark}idx{axes}-ubyte{end}" for end in ("", ".gz") for mark in "-."]
+    for name in names:
+        if (folder / name).is_file():
+            return folder / name
+    raise InputError(f"{folder} has no file {names[0]}, gzipped or not")

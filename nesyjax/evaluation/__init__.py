@@ -1,0 +1,1 @@
+"""Runs learners through streams and scores them."""

@@ -1,0 +1,80 @@
+"""The accuracy matrix, its metrics, and the record of one run."""
+
+import dataclasses
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from nesyjax.base import Scenario
+
+# accuracy[t][i] is the accuracy on task i after learning task t, or None if it was not measured.
+Accuracy = Sequence[Sequence[float | None]]
+
+
+def a_all(accuracy: Accuracy) -> float:
+    """The mean accuracy over all tasks, at the end."""
+    return fmean(value for value in accuracy[-1] if value is not None)
+
+
+def a_last(accuracy: Accuracy) -> float:
+    """The mean accuracy on each task just after learning it."""
+    return a_all([[row[task] for task, row in enumerate(accuracy)]])
+
+
+def forgetting(accuracy: Accuracy) -> float | None:
+    """The mean, over all tasks but the last, of the best earlier accuracy less the final one."""
+    full: list[list[float]] = [[value for value in row if value is not None] for row in accuracy]
+    if len(full) < 2 or any(len(row) <= task for task, row in enumerate(full)):
+        return None
+    old_tasks = range(len(full) - 1)
+    return fmean(max(row[task] for row in full[task:-1]) - full[-1][task] for task in old_tasks)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Run:
+    """One method in one scenario with one seed. A figure that does not apply is `None`.
+
+    Attributes:
+        method: the learner's name.
+        scenario: what it was told at test time.
+        seed: of its keys, and of the stream if that depends on one.
+        accuracy: `accuracy[t][i]` is the fraction right on task i after learning task t.
+        task_selection: how often it found the right task at the end, of pools or of examples.
+        parameters: how many it keeps.
+        bytes: of its packed state.
+        stored_examples: how many it keeps.
+        seconds: spent to "learn" and to "test".
+        learn_seconds: spent on learning each task.
+        bayes_limit: on generated scenes, the best possible `a_all`.
+    """
+
+    method: str
+    scenario: Scenario
+    seed: int
+    accuracy: Accuracy
+    task_selection: float | None = None
+    parameters: int | None = None
+    bytes: int | None = None
+    stored_examples: int | None = None
+    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+    learn_seconds: Sequence[float] = ()
+    bayes_limit: float | None = None
+
+    @property
+    def a_all(self) -> float:
+        return a_all(self.accuracy)
+
+    @property
+    def a_last(self) -> float:
+        return a_last(self.accuracy)
+
+    @property
+    def forgetting(self) -> float | None:
+        return forgetting(self.accuracy)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields and the metrics, as `results.json` has them."""
+        fields = dataclasses.asdict(self)
+        first = {name: fields.pop(name) for name in ("method", "scenario", "seed", "accuracy")}
+        metrics = {"a_all": self.a_all, "a_last": self.a_last, "forgetting": self.forgetting}
+        return first | metrics | fields

@@ -1,0 +1,68 @@
+"""Scores a learner on one task's test examples, telling it only what each scenario grants."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from nesyjax.base import Examples, Key, Learner, Scenario, State, TaskScores
+from nesyjax.batching import host_rng
+from nesyjax.labels import label_indices
+from nesyjax.routing import predict_alone, predict_routed, score_tasks
+
+
+class Score(NamedTuple):
+    accuracy: float
+    task_selection: float | None
+    seconds: float
+
+
+def score_task(
+    learner: Learner,
+    key: Key,
+    state: State,
+    test: Examples,
+    task: int,
+    scenarios: Sequence[Scenario],
+    pool: int,
+) -> dict[Scenario, Score]:
+    """Scores each scenario. Task scores are computed once, and timed in each that uses them."""
+    key, pool_key = jax.random.split(key)
+    truth = label_indices(test.y, state.syllabus.labels)
+    started, scores = time.perf_counter(), np.zeros((0, len(truth)))
+    if set(scenarios) - {"task"}:
+        scores = score_tasks(learner, key, state, test.x)
+    shared_seconds = time.perf_counter() - started
+
+    def score(scenario: Scenario) -> Score:
+        started, selection = time.perf_counter(), None
+        if scenario == "task":
+            probabilities = learner.predict(key, state, test.x, task)
+        elif scenario == "batch":
+            pool_of, choices = choose_by_pool(pool_key, scores, pool)
+            probabilities = predict_routed(learner, key, state, test.x, choices[pool_of])
+            selection = float(np.mean(choices == task))
+        else:
+            probabilities = predict_alone(learner, key, state, test.x, scores)
+            if scenario == "class":
+                selection = float(np.mean(scores.argmax(axis=0) == task))
+        seconds = time.perf_counter() - started + (scenario != "task") * shared_seconds
+        return Score(float(np.mean(probabilities.argmax(axis=1) == truth)), selection, seconds)
+
+    return {scenario: score(scenario) for scenario in scenarios}
+
+
+def choose_by_pool(
+    key: Key, scores: TaskScores, size: int
+) -> tuple[Int[np.ndarray, " examples"], Int[np.ndarray, " pools"]]:
+    """Deals the examples into random pools, and picks the best task of each by its mean score.
+
+    The last pool is topped up from the first, so that every choice rests on `size` examples.
+    """
+    count = scores.shape[1]
+    order, size = host_rng(key).permutation(count), min(size, count)
+    pools = np.resize(order, (-(-count // size), size))
+    return np.argsort(order) // size, scores[:, pools].mean(axis=2).argmax(axis=0)

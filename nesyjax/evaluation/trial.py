@@ -1,0 +1,92 @@
+"""One learner's way through a stream, scored in every scenario that can share its training."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+import jax
+
+from nesyjax.base import Examples, Key, Learner, Scenario, Spec, State
+from nesyjax.data.stream import Labelling, Stream
+from nesyjax.evaluation.results import Run
+from nesyjax.evaluation.scoring import Score, score_task
+
+_INIT, _LEARN, _TEST = range(3)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """What to train and score. Its keys depend on the seed and the task's number alone."""
+
+    learner: Learner
+    spec: Spec
+    labelling: Labelling
+    scenarios: tuple[Scenario, ...]
+    seed: int
+
+    def key(self, purpose: int, task: int = 0) -> Key:
+        return jax.random.fold_in(jax.random.fold_in(jax.random.key(self.seed), purpose), task)
+
+
+class Standing(NamedTuple):
+    """How far a trial has come. `scores[t][i]` is for task i after task t; empty if skipped."""
+
+    state: State
+    scores: tuple[tuple[dict[Scenario, Score], ...], ...] = ()
+    learn_seconds: tuple[float, ...] = ()
+
+
+def begin(trial: Trial) -> Standing:
+    return Standing(trial.learner.init(trial.key(_INIT), trial.spec))
+
+
+def advance(
+    trial: Trial,
+    standing: Standing,
+    stream: Stream,
+    train: Examples,
+    tests: Sequence[Examples],
+    *,
+    wanted: Callable[[int, int], bool],
+    pool: int,
+) -> Standing:
+    """Learns the next task, then scores each task so far for which `wanted(newest, task)`."""
+    newest, learner = len(standing.scores), trial.learner
+    train = stream.relabel(train, newest, trial.labelling)
+    started = time.perf_counter()
+    state, _ = learner.learn(trial.key(_LEARN, newest), standing.state, train)
+    jax.block_until_ready(state)
+    seconds = time.perf_counter() - started
+
+    def scores(task: int) -> dict[Scenario, Score]:
+        test = stream.relabel(tests[task], task, trial.labelling)
+        return score_task(learner, trial.key(_TEST), state, test, task, trial.scenarios, pool)
+
+    row = tuple(scores(task) if wanted(newest, task) else {} for task in range(newest + 1))
+    return Standing(state, (*standing.scores, row), (*standing.learn_seconds, seconds))
+
+
+def conclude(trial: Trial, standing: Standing, scenario: Scenario, limit: float | None) -> Run:
+    learner, state = trial.learner, standing.state
+    matrix = [[cell.get(scenario) for cell in row] for row in standing.scores]
+    selections = [s.task_selection for s in matrix[-1] if s and s.task_selection is not None]
+    arrays = jax.tree.leaves(learner.pack(state) if learner.pack else state)
+    footprint = learner.footprint(state)
+    return Run(
+        method=learner.name,
+        scenario=scenario,
+        seed=trial.seed,
+        accuracy=[[score and score.accuracy for score in row] for row in matrix],
+        task_selection=fmean(selections) if selections else None,
+        parameters=footprint.parameters,
+        bytes=sum(getattr(array, "nbytes", 8) for array in arrays),
+        stored_examples=footprint.stored_examples,
+        seconds={
+            "learn": sum(standing.learn_seconds),
+            "test": sum(score.seconds for row in matrix for score in row if score),
+        },
+        learn_seconds=list(standing.learn_seconds),
+        bayes_limit=limit,
+    )

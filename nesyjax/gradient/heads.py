@@ -1,0 +1,86 @@
+"""Which output of a network stands for which class, in each scenario."""
+
+import dataclasses
+from typing import Any, Literal
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Int
+
+from nesyjax.base import Spec, Syllabus
+from nesyjax.batching import capacity_for, resize
+
+Layout = Literal["per_task", "shared", "per_class"]
+
+
+def layout_of(spec: Spec) -> Layout:
+    """Told the task, a network has outputs for each task, or one set that all tasks reuse.
+
+    Not told, it has an output for each class.
+    """
+    return spec.head if spec.scenario == "task" else "per_class"
+
+
+@dataclasses.dataclass(frozen=True)
+class Heads:
+    """The outputs of the tasks so far. Those in use always come first.
+
+    Attributes:
+        layout: see `layout_of`.
+        syllabus: of the tasks so far.
+        outputs: for each task, the output of each of its classes.
+        used: how many outputs stand for a class.
+        capacity: how many the network has.
+    """
+
+    layout: Layout
+    syllabus: Syllabus
+    outputs: tuple[tuple[int, ...], ...]
+    used: int
+    capacity: int
+
+    def targets(self, task: int, classes: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+        """The outputs of some classes of a task."""
+        places = np.searchsorted(self.syllabus.tasks[task], classes)
+        return np.array(self.outputs[task], np.int32)[places]
+
+    def allowed(self) -> Bool[np.ndarray, "task_capacity capacity"]:
+        """For each task, the outputs among which its examples are classified in training."""
+        rows = capacity_for(len(self.outputs), self.syllabus.spec.tasks)
+        allowed = np.zeros((rows, self.capacity), bool)
+        for task, outputs in enumerate(self.outputs):
+            allowed[task, slice(self.used) if self.layout == "per_class" else outputs] = True
+        return allowed
+
+    def earlier(self) -> "Heads":
+        """The heads before the newest task, in a network of the same capacity."""
+        syllabus = dataclasses.replace(self.syllabus, tasks=self.syllabus.tasks[:-1])
+        return dataclasses.replace(heads_of(syllabus, self.layout), capacity=self.capacity)
+
+
+def heads_of(syllabus: Syllabus, layout: Layout) -> Heads:
+    spec, output_of, outputs = syllabus.spec, dict[Any, int](), []
+    for task, classes in enumerate(syllabus.tasks):
+        names = {
+            "per_task": [(task, each) for each in classes],
+            "shared": range(len(classes)),
+            "per_class": classes,
+        }[layout]
+        outputs.append(tuple(output_of.setdefault(name, len(output_of)) for name in names))
+    reserved = {
+        "per_task": spec.tasks * spec.task_classes,
+        "shared": spec.task_classes,
+        "per_class": len(spec.labels) or spec.tasks * spec.task_classes,
+    }[layout]
+    used = len(output_of)
+    return Heads(layout, syllabus, tuple(outputs), used, capacity_for(used, reserved))
+
+
+def resize_heads(tree: Any, outputs: int) -> Any:
+    """Cuts or zero-pads the output layer of every copy of the parameters in a pytree."""
+
+    def fit(path: tuple[Any, ...], leaf: Any) -> Any:
+        names = [getattr(entry, "key", None) for entry in path]
+        return resize(leaf, outputs) if names[-1:] == ["head"] and "body" not in names else leaf
+
+    return jax.tree.map_with_path(fit, tree)

@@ -1,0 +1,125 @@
+"""The loop of gradient steps that every network here is trained by."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int
+
+from nesyjax.base import Key
+from nesyjax.batching import resize
+from nesyjax.errors import InputError, require_count, require_positive
+from nesyjax.inputs import take
+
+_STEPS_PER_CALL = 25
+
+Step = Callable[..., tuple["Trainee", Float[Array, ""]]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """How long and how fast to train on each task.
+
+    Attributes:
+        steps: gradient steps for each task.
+        epochs: passes over each task. If set, it takes the place of `steps`.
+        batch_size: examples in a step.
+        learning_rate: the optimiser's.
+    """
+
+    steps: int = 2000
+    epochs: int | None = None
+    batch_size: int = 128
+    learning_rate: float = 1e-3
+
+    def __post_init__(self) -> None:
+        require_count("steps", self.steps)
+        require_count("batch_size", self.batch_size)
+        require_positive("learning_rate", self.learning_rate)
+        if self.epochs is not None:
+            require_count("epochs", self.epochs)
+
+    def steps_for(self, examples: int) -> int:
+        if self.epochs is None:
+            return self.steps
+        return self.epochs * math.ceil(examples / self.batch_size)
+
+
+class Trainee(NamedTuple):
+    """What a gradient step changes."""
+
+    params: Any
+    optimiser: optax.OptState
+    extra: Any = ()
+
+
+class Feed(NamedTuple):
+    """Data on the host, and the rows of it that each step gets."""
+
+    data: Any
+    rows: Int[np.ndarray, "steps batch"]
+
+
+def shuffled_feed(rng: np.random.Generator, data: Any, steps: int, batch_size: int) -> Feed:
+    """Full batches cut from one shuffled pass after another, so a small task needs no masks."""
+    count = len(jax.tree.leaves(data)[0])
+    passes = np.tile(np.arange(count), (math.ceil(steps * batch_size / count), 1))
+    order = rng.permuted(passes, axis=1).ravel()
+    return Feed(data, order[: steps * batch_size].reshape(steps, batch_size))
+
+
+def descend(optimiser: optax.GradientTransformation, trainee: Trainee, gradient: Any) -> Trainee:
+    """One update of the parameters and the optimiser's state."""
+    updates, optimiser_state = optimiser.update(gradient, trainee.optimiser, trainee.params)
+    return Trainee(optax.apply_updates(trainee.params, updates), optimiser_state, trainee.extra)
+
+
+def make_loop(step: Step) -> Callable[[Key, Trainee, Any, Sequence[Feed]], tuple[Trainee, float]]:
+    """Compiles `step(key, trainee, fixed, *batches) -> (trainee, loss)` into a training loop.
+
+    The loop is `(key, trainee, fixed, feeds) -> (trainee, final loss)`, with a batch from each
+    feed. Batches are gathered on the host, so no shape depends on the size of a task.
+    """
+
+    def one_step(key: Key, index: Any, trainee: Trainee, fixed: Any, batches: Any) -> Any:
+        return step(jax.random.fold_in(key, index), trainee, fixed, *batches)
+
+    @jax.jit
+    def many_steps(
+        key: Key, first: Any, count: Any, trainee: Trainee, fixed: Any, blocks: Any
+    ) -> Any:
+        def body(index: Any, carry: Any) -> Any:
+            trainee, loss = one_step(key, first + index, carry[0], fixed, take(blocks, index))
+            return trainee, carry[1] + loss / count
+
+        return jax.lax.fori_loop(0, count, body, (trainee, jnp.zeros(())))
+
+    single_step = jax.jit(one_step)
+
+    def loop(
+        key: Key, trainee: Trainee, fixed: Any, feeds: Sequence[Feed]
+    ) -> tuple[Trainee, float]:
+        steps, loss = len(feeds[0].rows), 0.0
+        trainee, fixed = jax.device_put((trainee, fixed))
+        # On CPU, the gradient of a convolution is several times slower inside a compiled loop.
+        convolutional = any(leaf.ndim > 2 for leaf in jax.tree.leaves(trainee.params))
+        for first in range(0, steps, 1 if convolutional else _STEPS_PER_CALL):
+            earlier_loss = loss
+            if convolutional:
+                batches = [take(feed.data, feed.rows[first]) for feed in feeds]
+                trainee, loss = single_step(key, first, trainee, fixed, batches)
+            else:
+                blocks = [take(f.data, resize(f.rows[first:], _STEPS_PER_CALL)) for f in feeds]
+                count = min(_STEPS_PER_CALL, steps - first)
+                trainee, loss = many_steps(key, first, count, trainee, fixed, blocks)
+            jax.block_until_ready(earlier_loss)  # keeps the host only one block ahead
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(trainee))):
+            raise InputError("training diverged: lower learning_rate, or scale the inputs down")
+        return trainee, float(loss)
+
+    return loop
