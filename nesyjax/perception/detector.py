@@ -116,8 +116,8 @@ class Detector(nn.Module):
 
 def cell_centres(config: DetectorConfig) -> Float[np.ndarray, "all_cells 2"]:
     """The (x, y) of the middle of each cell, in pixels."""
-    y, x = (np.arange(0, size, STRIDE, np.float32) + STRIDE / 2 for size in config.image_shape[:2])
-    return np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
+    y, x = (np.arange(0, size, STRIDE) + STRIDE / 2 for size in config.image_shape[:2])
+    return np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2).astype(np.float32)
 
 
 def init_params(key: Array, config: DetectorConfig) -> dict:
