@@ -42,7 +42,7 @@ def perceive(
 
     Objects are sorted by presence. One counts as found at a presence of 0.5 or more; the weaker
     peaks after those keep their probabilities. Images go through in chunks of one size, so this
-    compiles once, and a scene's result does not depend on the others.
+    compiles once, and a scene's result does not depend on the others (beyond rounding).
     """
     images = np.asarray(images)
     check_images(perception.config, images)

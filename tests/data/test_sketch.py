@@ -63,7 +63,9 @@ def test_ink_has_the_closed_form_area_and_centre(shape, filled):
     outer = scenes.radii[:, 0] * np.cos(np.pi / sides)
     inner = 0 if filled else outer - scenes.outlines[:, 0]
     area = sides * np.tan(np.pi / sides) * (outer**2 - inner**2)
-    np.testing.assert_allclose(ink.sum(axis=(1, 2)), area, rtol=0.04)
+    errors = np.abs(ink.sum(axis=(1, 2)) / area - 1)
+    assert errors.mean() < 0.01
+    assert errors.max() < 0.06  # thin lines along the pixel grid's diagonal are the worst
     moments = np.stack([ink.sum(axis=1), ink.sum(axis=2)], axis=1) @ (np.arange(64) + 0.5)
     np.testing.assert_allclose(
         moments / ink.sum(axis=(1, 2))[:, None], scenes.centres[:, 0], atol=0.1

@@ -1,5 +1,7 @@
 """A tiny detector on scenes unlike Sketch: grey, not square, and with one attribute."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -67,7 +69,8 @@ def test_a_scene_does_not_depend_on_its_batch_and_nothing_recompiles(perception,
     images = blobs(2, 100)[0]
     whole = jax.tree.map(lambda field: field[part], perceive(perception, images))
     compiled = inference._perceive_chunk._cache_size()
-    jax.tree.map(np.testing.assert_array_equal, perceive(perception, images[part]), whole)
+    close = functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-4)
+    jax.tree.map(close, perceive(perception, images[part]), whole)
     assert inference._perceive_chunk._cache_size() == compiled
 
 
