@@ -65,11 +65,11 @@ def test_ink_has_the_closed_form_area_and_centre(shape, filled):
     area = sides * np.tan(np.pi / sides) * (outer**2 - inner**2)
     errors = np.abs(ink.sum(axis=(1, 2)) / area - 1)
     assert errors.mean() < 0.01
-    assert errors.max() < 0.06  # thin lines along the pixel grid's diagonal are the worst
+    assert errors.max() < 0.04
     moments = np.stack([ink.sum(axis=1), ink.sum(axis=2)], axis=1) @ (np.arange(64) + 0.5)
-    np.testing.assert_allclose(
-        moments / ink.sum(axis=(1, 2))[:, None], scenes.centres[:, 0], atol=0.1
-    )
+    shifts = np.abs(moments / ink.sum(axis=(1, 2))[:, None] - scenes.centres[:, 0])
+    assert shifts.mean() < 0.03
+    assert shifts.max() < 0.2  # thin lines along the pixel grid's diagonal are the worst
 
 
 def test_an_image_does_not_depend_on_its_batch():
