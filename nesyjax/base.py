@@ -1,7 +1,7 @@
 """The records that every method, stream and experiment shares."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, get_args
 
 import jax
@@ -20,6 +20,7 @@ HEADS: tuple[Head, ...] = get_args(Head)
 
 Key = PRNGKeyArray
 Inputs = np.ndarray | Percepts
+Progress = Callable[[Iterable[Any], str], Iterable[Any]]  # such as tqdm
 Info = Mapping[str, Any]
 Probabilities = Float[np.ndarray, "examples labels"]
 TaskScores = Float[np.ndarray, "tasks examples"]

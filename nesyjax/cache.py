@@ -2,11 +2,11 @@
 
 import contextlib
 import hashlib
+import io
 import json
 import os
 import re
 import shutil
-import uuid
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,11 +17,11 @@ import platformdirs
 from filelock import FileLock
 
 from nesyjax.errors import InputError
+from nesyjax.files import write_whole
 
 Arrays = dict[str, np.ndarray]
 
 _DIGEST = "__digest__"
-_reported_folders: set[Path] = set()
 
 
 def cache_dir() -> Path:
@@ -40,7 +40,7 @@ def cached_arrays(name: str, build: Callable[[], Mapping[str, Any]]) -> Arrays:
     """The arrays stored as `name`, from `build()` if the entry is missing or damaged.
 
     Processes that ask for one entry at the same time build it once. If the cache cannot be
-    written, this warns once for the folder and still returns the arrays.
+    written, this warns and still returns the arrays.
 
     Args:
         name: must change whenever the contents would; see `entry_name`.
@@ -65,7 +65,11 @@ def cached_arrays(name: str, build: Callable[[], Mapping[str, Any]]) -> Arrays:
         try:
             _write(path, arrays)
         except OSError as error:
-            _warn_unwritable(path.parent, error)
+            warnings.warn(
+                f"cannot write to the cache {path.parent} ({error.strerror or error}), so work "
+                "will be repeated; set NESYJAX_CACHE to a writable folder",
+                stacklevel=1,
+            )
         return arrays
 
 
@@ -88,23 +92,8 @@ def _read(path: Path) -> Arrays | None:
 
 
 def _write(path: Path, arrays: Arrays) -> None:
-    draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
     contents: dict[str, Any] = {**arrays, _DIGEST: _digest(path, arrays)}
-    try:
-        with draft.open("wb") as file:
-            np.savez(file, **contents)
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _warn_unwritable(folder: Path, error: OSError) -> None:
-    if folder not in _reported_folders:
-        _reported_folders.add(folder)
-        warnings.warn(
-            f"cannot write to the cache {folder} ({error.strerror or error}), so work will be "
-            "repeated; set NESYJAX_CACHE to a writable folder",
-            stacklevel=3,
-        )
+    np.savez(packed := io.BytesIO(), **contents)
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    write_whole(path, packed.getbuffer())

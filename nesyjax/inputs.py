@@ -83,7 +83,9 @@ def _as_percepts(percepts: Percepts, name: str) -> Percepts:
     if not isinstance(found, Objects):
         raise InputError(f"{name}: objects must be an Objects record; got {type(found).__name__}")
     objects = Objects(
-        *(_as_floats(getattr(found, field), f"{name}: {field}") for field in Objects._fields[:3]),
+        _as_floats(found.presence, f"{name}: presence"),
+        _as_floats(found.centres, f"{name}: centres"),
+        _as_floats(found.boxes, f"{name}: boxes"),
         tuple(_as_floats(values, f"{name}: attributes") for values in found.attributes),
     )
     slots = (*features.shape[:1], *objects.presence.shape[1:2])

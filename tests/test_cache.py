@@ -90,7 +90,7 @@ def test_damaged_entry_is_rebuilt_and_repaired(folder, damage):
 def test_unwritable_cache_warns_once_and_works(folder):
     folder.write_text("a file where the folder should be")
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+        warnings.simplefilter("default")
         for name in ("first", "second"):
             np.testing.assert_array_equal(cached_arrays(name, Builder())["values"], VALUES)
     assert ["NESYJAX_CACHE" in str(warning.message) for warning in caught] == [True]

@@ -99,7 +99,7 @@ def merge_weight(
     key: Key,
     gaussians: Gaussians,
     tasks: Float[Array, " components"],
-    settings: MergeSettings = MergeSettings(),  # noqa: B008 (it is frozen)
+    settings: MergeSettings = MergeSettings(),
 ) -> tuple[Gaussians, Int[Array, " components"]]:
     """Merges the Gaussians of one weight.
 

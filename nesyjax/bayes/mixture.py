@@ -56,13 +56,11 @@ def empty_mixture() -> Mixture:
 
 def add_task(mixture: Mixture, posterior: Gaussians) -> Mixture:
     """Appends a task's flat posterior, unmerged. It may have more weights than earlier ones."""
-    weights = len(posterior.mean)
-    rows = (*posterior, np.full(weights, len(mixture.owner), np.int32))
+    task, weights = len(mixture.owner), len(posterior.mean)
     return Mixture(
-        *(
-            np.vstack([resize(table, weights, fill, axis=1), row])
-            for table, row, fill in zip(mixture, rows, (0, 0, -1), strict=True)
-        )
+        np.vstack([resize(mixture.mean, weights, axis=1), posterior.mean]),
+        np.vstack([resize(mixture.deviation, weights, axis=1), posterior.deviation]),
+        np.vstack([resize(mixture.owner, weights, -1, axis=1), np.full(weights, task, np.int32)]),
     )
 
 

@@ -26,7 +26,7 @@ class Variational(nn.Module):
     initial_rho: float = -3.0
 
     @nn.compact
-    def __call__(self, x: Array, **options: Any) -> Array:
+    def __call__(self, x: Array, **options: Any) -> Any:
         layer = self.layer.clone(parent=None, _deep_clone=True, _reset_names=True)
         mean = self.param("mean", lambda key: only_params(layer.init(key, x)))
         rho = self.param(

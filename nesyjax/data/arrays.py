@@ -79,7 +79,9 @@ def stream_from_tasks(tasks: Sequence[Any], *, seed: int = 0, kind: Kind | None 
     classes = tuple(
         sorted_labels(np.concatenate([part.y.astype(object) for part in task])) for task in checked
     )
-    return stream_of(spec_for(checked[0].train.x, classes, kind), classes, checked.__getitem__, seed)
+    return stream_of(
+        spec_for(checked[0].train.x, classes, kind), classes, checked.__getitem__, seed
+    )
 
 
 def spec_for(

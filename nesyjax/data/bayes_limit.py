@@ -29,13 +29,18 @@ class PlacedScenes(Protocol):
 
 
 def bayes_correct(
-    domain: Domain, scenes: PlacedScenes, task: int, candidate_tasks: Iterable[int]
+    domain: Domain,
+    scenes: PlacedScenes,
+    task: int,
+    candidate_tasks: Iterable[int],
+    shared_labels: bool = False,
 ) -> Float[np.ndarray, " scenes"]:
     """The probability that the Bayes classifier is right on each scene of `task`.
 
     The classifier knows the generator and each object's kind, position and cue, but not its role.
     It picks the likeliest class of `candidate_tasks`; k classes that tie get 1/k each. The mean
-    over scenes estimates the Bayes limit.
+    over scenes estimates the Bayes limit. With `shared_labels`, the i-th classes of all tasks
+    are one class.
     """
     curriculum, placements = domain.curriculum, scenes.placements
     others = set(candidate_tasks)
@@ -44,6 +49,8 @@ def bayes_correct(
     tasks = [task, *(others - {task})]
     layouts = [layout for each in tasks for layout in task_layouts(curriculum, each)]
     scores = np.stack([_likelihood(layout, curriculum.noise, placements) for layout in layouts], 1)
+    if shared_labels:
+        scores = scores.reshape(len(scores), len(tasks), -1).sum(axis=1)
     labels = placements.labels
     own = scores[np.arange(len(labels)), np.minimum(labels, curriculum.classes - 1)]
     if not own.all() or (labels >= curriculum.classes).any():

@@ -1,8 +1,8 @@
 """How well perception serves the symbolic reasoner."""
 
 from nesyjax.errors import InputError
+from nesyjax.graphs import paired_edit_distance, scene_graphs
 from nesyjax.percepts import Objects
-from nesyjax.symbolic import paired_edit_distance, scene_graphs
 
 
 def exact_graph_rate(found: Objects, true: Objects) -> float:

@@ -3,9 +3,9 @@
 import jax
 import numpy as np
 
+from nesyjax.base import Progress
 from nesyjax.cache import cached_arrays, entry_name
 from nesyjax.data.layouts import PRETRAINING_CLASSES, Purpose, generator
-from nesyjax.data.perception_quality import exact_graph_rate
 from nesyjax.data.sketch import (
     COLOURS,
     IMAGE_SIZE,
@@ -20,17 +20,15 @@ from nesyjax.perception import (
     DetectorConfig,
     Perception,
     Pretraining,
-    Progress,
     perception_from_arrays,
     perception_to_arrays,
     pretrain,
 )
 
-__all__ = ["exact_graph_rate", "sketch_perception"]
-
 CONFIG = DetectorConfig(
     image_shape=(IMAGE_SIZE, IMAGE_SIZE, 3), attribute_sizes=(len(SHAPES), len(COLOURS))
 )
+FEATURES = 2048  # the backbone's 16 × 16 × 32 outputs, pooled 2 × 2
 SCHEDULE = Pretraining()
 # (noise, scenes of each class). One perception serves every noise level, so it must also have
 # seen objects that the image's edge cuts off.

@@ -3,16 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any
 
-from nesyjax.base import Examples, Head, Learner, Scenario
+from nesyjax.base import Examples, Head, Learner, Progress, Scenario
 from nesyjax.data.stream import Stream
 from nesyjax.errors import InputError, require_choice, require_count
 from nesyjax.evaluation.results import Run
 from nesyjax.evaluation.trial import Trial, advance, begin, conclude
 
 Learners = Learner | Sequence[Learner] | Mapping[str, Learner]
-Progress = Callable[[Iterable[Any], str], Iterable[Any]]
 
 MAX_SEED = 2**32 - 1  # JAX folds larger ones onto smaller ones
 

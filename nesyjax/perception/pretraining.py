@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +11,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, UInt8
 
+from nesyjax.base import Progress
 from nesyjax.errors import InputError, require_count, require_positive
 from nesyjax.nets.backbone import STRIDE
 from nesyjax.perception.detector import (
@@ -23,8 +24,6 @@ from nesyjax.perception.detector import (
 )
 from nesyjax.perception.inference import CHUNK, Perception, pool
 from nesyjax.percepts import Objects
-
-Progress = Callable[[Iterable[Any], str], Iterable[Any]]
 
 # A cell's target falls from 1 to 0 between these distances from a centre, in cells. The nearest
 # cell is never further than 0.71, so every object has a cell whose target is 1.

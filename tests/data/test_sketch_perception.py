@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 
 from nesyjax.data import sketch_perception as module
+from nesyjax.data.perception_quality import exact_graph_rate
 from nesyjax.data.sketch import Sketch, render, sample_scenes, true_objects
-from nesyjax.data.sketch_perception import exact_graph_rate, sketch_perception
+from nesyjax.data.sketch_perception import sketch_perception
 from nesyjax.perception import Pretraining, perceive
 
 

@@ -6,8 +6,7 @@ import pytest
 from scipy.stats import norm
 
 from nesyjax.errors import InputError
-from nesyjax.percepts import Objects
-from nesyjax.symbolic import (
+from nesyjax.graphs import (
     SceneGraphs,
     class_probabilities,
     compass_relations,
@@ -18,7 +17,8 @@ from nesyjax.symbolic import (
     scene_graphs,
     take_graphs,
 )
-from tests.symbolic.graph_samples import random_graphs, random_objects
+from nesyjax.percepts import Objects
+from tests.graphs.graph_samples import random_graphs, random_objects
 
 
 def near(centres):

@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from nesyjax.errors import require_count, require_non_negative
+from nesyjax.graphs.arrays import ABSENT, SceneGraphs, blank_graphs
+from nesyjax.graphs.ranking import best_combinations, ranked
+from nesyjax.graphs.scenes import Relations, by_size, checked_objects, compass_relations, related
 from nesyjax.percepts import Objects
-from nesyjax.symbolic.graphs import ABSENT, SceneGraphs, blank_graphs
-from nesyjax.symbolic.ranking import best_combinations, ranked
-from nesyjax.symbolic.scenes import Relations, by_size, checked_objects, compass_relations, related
 
 _SHIFTS = 128  # joint shifts of the centres that stand for their distribution; a power of 2
 _SUBSETS = 64  # sets of present objects tried, at least

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from nesyjax.symbolic.costs import EditCosts, deleting_can_pay, relation_cost
-from nesyjax.symbolic.graphs import SceneGraphs, edge_codes
-from nesyjax.symbolic.matchings import all_matchings, count_matchings
+from nesyjax.graphs.arrays import SceneGraphs, edge_codes
+from nesyjax.graphs.costs import EditCosts, deleting_can_pay, relation_cost
+from nesyjax.graphs.matchings import all_matchings, count_matchings
 
 # A branch this small is quicker to enumerate than to split. That also caps the size of the tree
 # when the bounds are weak, as they are for regular graphs of alike objects.

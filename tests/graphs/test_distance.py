@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nesyjax.errors import InputError
-from nesyjax.symbolic import (
+from nesyjax.graphs import (
     EditCosts,
     SceneGraphs,
     concatenate_graphs,
@@ -16,7 +16,7 @@ from nesyjax.symbolic import (
     search,
     take_graphs,
 )
-from tests.symbolic.graph_samples import (
+from tests.graphs.graph_samples import (
     brute_force_distance,
     networkx_distance,
     random_graph,

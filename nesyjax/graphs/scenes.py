@@ -7,14 +7,14 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from nesyjax.errors import InputError
-from nesyjax.percepts import Objects
-from nesyjax.symbolic.graphs import (
+from nesyjax.graphs.arrays import (
     ABSENT,
     LARGEST_LABEL,
     SceneGraphs,
     blank_graphs,
     checked_labels,
 )
+from nesyjax.percepts import Objects
 
 Relations = Callable[[Float[np.ndarray, "*batch slots 2"]], Int[np.ndarray, "*batch slots slots"]]
 

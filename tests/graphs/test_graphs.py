@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from nesyjax.errors import InputError
-from nesyjax.symbolic import SceneGraphs, concatenate_graphs, take_graphs, to_networkx
-from tests.symbolic.graph_samples import random_graph, random_graphs
+from nesyjax.graphs import SceneGraphs, concatenate_graphs, take_graphs, to_networkx
+from tests.graphs.graph_samples import random_graph, random_graphs
 
 
 def test_joining_pads_to_the_widest():

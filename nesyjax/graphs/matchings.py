@@ -11,8 +11,8 @@ import math
 import numpy as np
 from jaxtyping import Float, Int
 
-from nesyjax.symbolic.costs import EditCosts, total_cost
-from nesyjax.symbolic.graphs import SceneGraphs, edge_codes
+from nesyjax.graphs.arrays import SceneGraphs, edge_codes
+from nesyjax.graphs.costs import EditCosts, total_cost
 
 
 @functools.cache

@@ -6,16 +6,16 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from nesyjax.errors import InputError
-from nesyjax.symbolic.costs import DEFAULT_COSTS, EditCosts, deleting_can_pay
-from nesyjax.symbolic.graphs import (
+from nesyjax.graphs.arrays import (
     SceneGraphs,
     checked_graphs,
     distinct_graphs,
     object_counts,
     require_same_attributes,
 )
-from nesyjax.symbolic.matchings import all_matchings, count_matchings, least_cost
-from nesyjax.symbolic.search import best_matching
+from nesyjax.graphs.costs import DEFAULT_COSTS, EditCosts, deleting_can_pay
+from nesyjax.graphs.matchings import all_matchings, count_matchings, least_cost
+from nesyjax.graphs.search import best_matching
 
 MAX_OBJECTS = 10
 _MAX_BATCHED = count_matchings(6, 6, True)  # admits every pair of up to 6 objects

@@ -4,15 +4,15 @@ import numpy as np
 from jaxtyping import Float
 
 from nesyjax.errors import InputError
-from nesyjax.symbolic.costs import DEFAULT_COSTS, EditCosts
-from nesyjax.symbolic.distance import comparable, edit_distance
-from nesyjax.symbolic.graphs import (
+from nesyjax.graphs.arrays import (
     SceneGraphs,
     compacted,
     distinct_graphs,
     padded,
     take_graphs,
 )
+from nesyjax.graphs.costs import DEFAULT_COSTS, EditCosts
+from nesyjax.graphs.distance import comparable, edit_distance
 
 _ROWS = 32  # of the distance matrix held at once
 _TIE = 1e-12  # the relative gap that summing in another order could open

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from nesyjax.errors import InputError
+from nesyjax.graphs import compass_relations, likely_graphs, scene_graphs
 from nesyjax.percepts import Objects
-from nesyjax.symbolic import compass_relations, likely_graphs, scene_graphs
-from tests.symbolic.graph_samples import random_objects
+from tests.graphs.graph_samples import random_objects
 
 
 def seen_from_origin(degrees):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nesyjax.errors import InputError
-from nesyjax.symbolic import (
+from nesyjax.graphs import (
     EditCosts,
     SceneGraphs,
     class_probabilities,
@@ -10,7 +10,7 @@ from nesyjax.symbolic import (
     medoid,
     take_graphs,
 )
-from tests.symbolic.graph_samples import (
+from tests.graphs.graph_samples import (
     brute_force_distance,
     random_graph,
     random_graphs,

@@ -1,0 +1,155 @@
+"""NeSyBiCL's symbolic reasoner alone: a prototype graph a class, matched by edit distance."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from nesyjax.base import Examples, Info, Key, Learner, Spec, State, Syllabus
+from nesyjax.errors import InputError, require_choice, require_count, require_non_negative
+from nesyjax.graphs import (
+    EditCosts,
+    SceneGraphs,
+    class_probabilities,
+    compass_relations,
+    concatenate_graphs,
+    edit_distance,
+    likely_graphs,
+    medoid,
+    scene_graphs,
+    take_graphs,
+)
+from nesyjax.graphs.arrays import blank_graphs
+from nesyjax.graphs.scenes import Relations
+from nesyjax.labels import Label
+from nesyjax.learner import configured_by, make_learner
+from nesyjax.percepts import Percepts
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SymbolicConfig:
+    """Settings of the symbolic reasoner.
+
+    Attributes:
+        candidates: told the task, it chooses among that "task"'s classes, or among "all".
+        graphs: how many likely graphs of a scene to sum over: 1 is Eq. 3, and more is Eq. 2.
+        position_deviation: in Eq. 2, the doubt about an object's centre, in pixels.
+        relations: from centres `[..., objects, 2]` to integers `[..., objects, objects]`.
+        costs: `EditCosts`, or a dictionary of its fields.
+        prototype: `(graphs of one class, costs) -> SceneGraphs` that holds one graph.
+    """
+
+    candidates: str = "task"
+    graphs: int = 1
+    position_deviation: float = 0.5
+    relations: Relations = compass_relations
+    costs: EditCosts = EditCosts()  # noqa: RUF009 (it is frozen)
+    prototype: Callable[[SceneGraphs, EditCosts], SceneGraphs] = medoid
+
+    def __post_init__(self) -> None:
+        require_choice("candidates", self.candidates, ("task", "all"))
+        require_count("graphs", self.graphs)
+        require_non_negative("position_deviation", self.position_deviation)
+        for name in ("relations", "prototype"):
+            if not callable(getattr(self, name)):
+                raise InputError(f"{name} must be a function; got {getattr(self, name)!r}")
+        edits = [field.name for field in dataclasses.fields(EditCosts)]
+        if isinstance(self.costs, Mapping) and set(self.costs) <= set(edits):
+            object.__setattr__(self, "costs", EditCosts(**self.costs))
+        if not isinstance(self.costs, EditCosts):
+            raise InputError(f"costs must give any of {', '.join(edits)}; got {self.costs!r}")
+
+
+class SymbolicMemory(NamedTuple):
+    knowledge: SceneGraphs  # a prototype for each class of each task, in the syllabus's order
+
+
+@configured_by(SymbolicConfig)
+def symbolic(config: SymbolicConfig) -> Learner:
+    """Answers with the class whose prototype is nearest to the scene's graph. It needs `Percepts`.
+
+    Prototypes never change, so nothing is forgotten. A class that returns in a later task gets a
+    second prototype, and the nearer one counts. `SymbolicConfig` has the settings.
+    """
+
+    def learn(key: Key, state: State, examples: Examples) -> tuple[SymbolicMemory, Info]:
+        return SymbolicMemory(extend_knowledge(config, state, examples)), {}
+
+    def task_scores(key: Key, state: State, x: Percepts) -> np.ndarray:
+        each = _match(config, state.memory.knowledge, x)
+        tasks = range(len(state.syllabus.tasks))
+        return np.log([each[:, _entries(state.syllabus, task)].max(axis=1) for task in tasks])
+
+    return make_learner(
+        name="symbolic",
+        config=config,
+        init=lambda key, spec: SymbolicMemory(no_knowledge()),
+        learn=learn,
+        predict=lambda key, state, x, task: reason(config, state, x, task),
+        task_scores=task_scores,
+        marginal=lambda key, state, x: reason(config, state, x, None),
+        refusal=needs_percepts,
+    )
+
+
+def knowledge_base(state: State) -> list[tuple[Label, SceneGraphs]]:
+    """Each label and its prototype, in the order learnt, from `symbolic` or `nesybicl`."""
+    if not hasattr(state.memory, "knowledge"):
+        raise InputError("this state is of a method that keeps no prototypes")
+    return [
+        (state.syllabus.labels[each], take_graphs(state.memory.knowledge, entry))
+        for entry, each in enumerate(sum(state.syllabus.tasks, ()))
+    ]
+
+
+def needs_percepts(spec: Spec) -> str | None:
+    return (
+        None if spec.kind == "percepts" else f"it needs objects in Percepts, not {spec.kind} data"
+    )
+
+
+no_knowledge = functools.partial(blank_graphs, 0, 0, 1)
+
+
+def extend_knowledge(config: SymbolicConfig, state: State, examples: Examples) -> SceneGraphs:
+    """The knowledge base, with a prototype for each class of the newest task."""
+    graphs = scene_graphs(examples.x.objects, config.relations)
+    entries = [state.memory.knowledge] if len(state.memory.knowledge.nodes) else []
+    for each in state.syllabus.tasks[-1]:
+        prototype = config.prototype(take_graphs(graphs, examples.y == each), config.costs)
+        if not isinstance(prototype, SceneGraphs) or len(prototype.nodes) != 1:
+            raise InputError("prototype must return SceneGraphs that hold exactly one graph")
+        entries.append(prototype)
+    return concatenate_graphs(entries)
+
+
+def reason(config: SymbolicConfig, state: State, x: Percepts, task: int | None) -> np.ndarray:
+    """Class probabilities from the knowledge base."""
+    syllabus = state.syllabus
+    everything = task is None or config.candidates == "all"
+    entries = slice(None) if everything else _entries(syllabus, task or 0)
+    each = _match(config, take_graphs(state.memory.knowledge, entries), x)
+    probabilities = np.zeros((len(syllabus.labels), len(each)))
+    for entry, label in enumerate(sum(syllabus.tasks, ())[entries]):
+        probabilities[label] = np.maximum(probabilities[label], each[:, entry])
+    return (probabilities / probabilities.sum(axis=0)).T
+
+
+def _entries(syllabus: Syllabus, task: int) -> slice:
+    first = sum(map(len, syllabus.tasks[:task]))
+    return slice(first, first + len(syllabus.tasks[task]))
+
+
+def _match(
+    config: SymbolicConfig, prototypes: SceneGraphs, x: Percepts
+) -> Float[np.ndarray, "scenes prototypes"]:
+    if config.graphs == 1:
+        graphs, weights = scene_graphs(x.objects, config.relations), np.ones((len(x.features), 1))
+    else:
+        doubt = (config.relations, config.graphs, config.position_deviation)
+        graphs, weights = likely_graphs(x.objects, *doubt)
+    given_graph = class_probabilities(edit_distance(graphs, prototypes, config.costs))
+    return (weights[..., None] * given_graph.reshape(*weights.shape, -1)).sum(axis=1)

@@ -1,0 +1,84 @@
+"""Figures of runs. They use no pyplot, so they need no display and leave no global state."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from nesyjax.evaluation.results import Run
+from nesyjax.report.tables import group_runs
+
+
+def panels(rows: int, columns: int, size: tuple[float, float] = (4.2, 3.0), **options: Any) -> Any:
+    """A figure and its grid of axes."""
+    figure = Figure(figsize=(size[0] * columns, size[1] * rows), dpi=110, layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def plot_seeds(axes: Any, x: Any, seeds: Any, label: str, colour: int) -> None:
+    """A line through the mean of `seeds`, an array `[seeds, x]`, in a band that spans them all."""
+    values = np.asarray(seeds, float)
+    style = {"color": f"C{colour % 10}"}
+    line = {"linestyle": "-" if colour < 10 else "--", "marker": "o", "markersize": 3}
+    axes.plot(x, values.mean(axis=0), label=label, **style, **line)
+    axes.fill_between(x, values.min(axis=0), values.max(axis=0), alpha=0.15, lw=0, **style)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.grid(True, alpha=0.3)
+
+
+def legend_below(figure: Figure) -> None:
+    """One legend for all panels."""
+    entries = {
+        label: handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    columns = min(len(entries), int(figure.get_figwidth() / 1.6))
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+
+
+def accuracy_curves(runs: Sequence[Run]) -> Figure:
+    """For each scenario, the accuracy on all tasks so far and on the newest, task by task."""
+    groups, names = group_runs(runs), list(dict.fromkeys(run.method for run in runs))
+    figure, grid = panels(len(groups), 2, sharex=True, sharey=True)
+    for (scenario, methods), (so_far, newest) in zip(groups.items(), grid, strict=True):
+        for method, own in methods.items():
+            steps, colour = np.arange(len(own[0].accuracy)) + 1, names.index(method)
+            rows = [[100 * np.array(row, float) for row in run.accuracy] for run in own]
+            plot_seeds(so_far, steps, [[r.mean() for r in each] for each in rows], method, colour)
+            plot_seeds(newest, steps, [[r[-1] for r in each] for each in rows], method, colour)
+        limits = [run.bayes_limit for run in own if run.bayes_limit is not None]
+        if limits:
+            so_far.axhline(100 * np.mean(limits), color="grey", ls=":", label="Bayes limit")
+        so_far.set(title=f"{scenario} scenario: all tasks so far", ylabel="accuracy (%)")
+        newest.set(title=f"{scenario} scenario: the newest task", ylim=(0, 103))
+    for axes in grid[-1]:
+        axes.set_xlabel("tasks learnt")
+    legend_below(figure)
+    return figure
+
+
+def accuracy_matrices(runs: Sequence[Run]) -> Figure:
+    """The accuracy on each task after each task, as a mean over seeds."""
+    groups, names = group_runs(runs), list(dict.fromkeys(run.method for run in runs))
+    figure, grid = panels(len(groups), len(names), size=(3.0, 2.6))
+    for (scenario, methods), row in zip(groups.items(), grid, strict=True):
+        for method, axes in zip(names, row, strict=True):
+            if method not in methods:
+                axes.set_axis_off()
+                continue
+            matrix = np.mean([_square(run) for run in methods[method]], axis=0)
+            extent = (0.5, len(matrix) + 0.5, len(matrix) + 0.5, 0.5)
+            image = axes.imshow(100 * matrix, vmin=0, vmax=100, extent=extent)
+            axes.set(title=f"{method}, {scenario}", xlabel="task tested", ylabel="tasks learnt")
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    figure.colorbar(image, ax=grid, label="accuracy (%)", shrink=0.8)
+    return figure
+
+
+def _square(run: Run) -> np.ndarray:
+    size = len(run.accuracy)
+    return np.array([[*row, *[None] * (size - len(row))] for row in run.accuracy], float)

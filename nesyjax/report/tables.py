@@ -1,0 +1,89 @@
+"""Tables of runs. The same text reads well in a terminal and as Markdown."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean, stdev
+from types import MappingProxyType
+
+from nesyjax.evaluation.results import Run
+
+TOLD = MappingProxyType(
+    {
+        "task": "an example and its task; it chooses among that task's classes",
+        "domain": "one example; it chooses among the labels that all tasks share",
+        "batch": "a pool of examples of one unnamed task; it chooses among all classes so far",
+        "class": "one example; it chooses among all classes so far",
+    }
+)
+
+Values = Sequence[float | None]
+
+
+def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A Markdown table with aligned columns."""
+    lines = [[cell.replace("|", r"\|") for cell in line] for line in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+
+
+def mean_and_spread(values: Values, scale: float = 100, digits: int = 2) -> str:
+    """The mean, and with several values their sample standard deviation."""
+    known = [scale * value for value in values if value is not None]
+    if not known:
+        return "-"
+    spread = f" +- {stdev(known):.{digits}f}" if len(known) > 1 else ""
+    return f"{fmean(known):.{digits}f}{spread}"
+
+
+def mean_count(values: Values, digits: int = 0) -> str:
+    known = [value for value in values if value is not None]
+    return f"{fmean(known):,.{digits}f}" if known else "-"
+
+
+def group_runs(runs: Sequence[Run]) -> dict[str, dict[str, list[Run]]]:
+    """Runs by scenario, then by method."""
+    groups: dict[str, dict[str, list[Run]]] = {}
+    for run in runs:
+        groups.setdefault(run.scenario, {}).setdefault(run.method, []).append(run)
+    return groups
+
+
+_COLUMNS: tuple[tuple[str, Callable[[Run], float | None], Callable[[Values], str]], ...] = (
+    ("A_all %", lambda run: run.a_all, mean_and_spread),
+    ("A_last %", lambda run: run.a_last, mean_and_spread),
+    ("forgetting", lambda run: run.forgetting, mean_and_spread),
+    ("selection", lambda run: run.task_selection, lambda values: mean_count(values, 3)),
+    ("Bayes limit %", lambda run: run.bayes_limit, mean_and_spread),
+    ("parameters", lambda run: run.parameters, mean_count),
+    ("bytes", lambda run: run.bytes, mean_count),
+    ("stored", lambda run: run.stored_examples or None, mean_count),
+    ("learn s", lambda run: run.seconds.get("learn"), lambda values: mean_count(values, 1)),
+    ("test s", lambda run: run.seconds.get("test"), lambda values: mean_count(values, 1)),
+)
+
+
+def summary(runs: Sequence[Run]) -> str:
+    """A table for each scenario, of each method's mean and standard deviation over seeds."""
+    sections = []
+    for scenario, methods in group_runs(runs).items():
+        columns = {"method": list(methods)}
+        for title, value, show in _COLUMNS:
+            cells = [show([value(run) for run in own]) for own in methods.values()]
+            if set(cells) != {"-"}:
+                columns[title] = cells
+        table = format_table(list(columns), list(zip(*columns.values(), strict=True)))
+        sections.append(f"Scenario `{scenario}`: the learner gets {TOLD[scenario]}.\n\n{table}")
+    return "\n\n".join(sections)
+
+
+def every_seed(runs: Sequence[Run]) -> str:
+    """A table for each scenario, of A_all / A_last for each method and seed."""
+    sections = []
+    for scenario, methods in group_runs(runs).items():
+        seeds = [f"seed {run.seed}" for run in next(iter(methods.values()))]
+        rows = [
+            [method, *(f"{100 * run.a_all:.2f} / {100 * run.a_last:.2f}" for run in own)]
+            for method, own in methods.items()
+        ]
+        sections.append(format_table([f"`{scenario}`: A_all / A_last", *seeds], rows))
+    return "\n\n".join(sections)

@@ -1,0 +1,159 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from experiments import launcher
+from experiments.sketch_long import SKETCH_LONG
+from experiments.split_mnist import SPLIT_MNIST
+from tests.toys import write_digits
+
+QUICK = ["--tasks=2", "--set=cbln.steps=200", "--set=cbln.draws=10", "--set=finetune.steps=25"]
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(launcher, "enable_compile_cache", lambda: None)  # it is process-wide
+    write_digits(tmp_path / "digits")
+
+
+def split_mnist(*flags):
+    return launcher.launch(SPLIT_MNIST.experiment, ["--data_dir=digits", *flags])
+
+
+def contents(folder="."):
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+def test_a_run_prints_a_table_and_writes_its_files(capsys):
+    assert split_mnist(*QUICK, "--seed=3", "--seeds=2") == 0
+    printed, (folder,) = capsys.readouterr(), Path("runs").iterdir()
+    assert "Scenario `batch`" in printed.out
+    assert "seed 4" in printed.err
+    results = json.loads((folder / "results.json").read_text())
+    assert (results["format"], results["experiment"]) == (1, "split_mnist")
+    assert results["config"]["learners"]["cbln"]["hidden"] == [10, 10]
+    assert results["config"]["learners"]["cbln"]["steps"] == 200
+    assert {"versions", "device"} <= set(results["environment"])
+    runs = results["runs"]
+    assert len({(run["method"], run["scenario"], run["seed"]) for run in runs}) == len(runs) == 12
+    assert runs[0]["accuracy"] == [[1.0], [1.0, 1.0]]
+    assert set(runs[0]["seconds"]) == {"learn", "test"}
+    rows = list(csv.DictReader((folder / "results.csv").read_text().splitlines()))
+    for name in ("a_all", "a_last", "forgetting", "parameters", "bytes", "stored_examples"):
+        assert [float(row[name]) for row in rows] == [run[name] for run in runs]
+    assert "(accuracy.png)" in (folder / "report.md").read_text()
+    with Image.open(folder / "accuracy.png") as figure:
+        assert figure.width > 500
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--methods=cbnl", "unknown method 'cbnl'"),
+        ("--methods=", "at least one method"),
+        ("--methods=symbolic", "needs objects"),
+        ("--methods=no.such:thing", "cannot load the method"),
+        ("--methods=json:loads", "missing a required argument"),
+        ("--methods=builtins:globals", "must return a Learner"),
+        ("--scenarios=tasks", "scenario must be one of"),
+        ("--tasks=0", "--tasks must be a whole number"),
+        ("--tasks=5", "4 classes cannot be split"),
+        ("--tasks=two", "--tasks=two"),
+        ("--seeds=0", "--seeds must be"),
+        ("--seed=-1", "--seed must be"),
+        ("--epochs=0", "--epochs must be"),
+        ("--set=cbln.draws=many", "cbln: draws must be a whole number"),
+        ("--set=cbln.drwas=3", "has no setting 'drwas'"),
+        ("--set=ewc.strength=3", "ewc is not among --methods"),
+        ("--set=draws=3", "METHOD.FIELD=VALUE"),
+        ("--task=2", "Unknown command line flag 'task'"),
+        ("cbln", "unexpected argument"),
+        ("--data_dir=nowhere", "nowhere is not a folder"),
+        ("--data_dir=.", "has no file train-images"),
+        ("--out=digits/t10k-images-idx3-ubyte", "it is a file"),
+        ("--out=digits/t10k-images-idx3-ubyte/out", "cannot write results"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_changes_nothing(capsys, flag, cause):
+    before = contents()
+    assert split_mnist("--tasks=2", flag) == 2
+    printed = capsys.readouterr()
+    assert (printed.out, printed.err.count("\n")) == ("", 1)
+    assert cause in printed.err
+    assert contents() == before
+
+
+def test_a_truncated_file_is_named(capsys):
+    path = Path("digits/t10k-labels-idx1-ubyte")
+    path.write_bytes(path.read_bytes()[:-1])
+    assert split_mnist("--tasks=2") == 2
+    assert f"{path} is truncated" in capsys.readouterr().err
+
+
+def test_other_results_are_never_replaced(capsys):
+    flags = ["--tasks=2", "--methods=finetune", "--scenarios=task", "--epochs=1", "--out=out"]
+    assert split_mnist(*flags) == 0
+    before = contents("out")
+    assert split_mnist(*flags, "--set=finetune.hidden=8,8") == 2
+    assert "its learners.finetune.hidden is [250, 250], not [8, 8]" in capsys.readouterr().err
+    assert contents("out") == before
+    assert split_mnist(*flags) == 0
+    Path("out/results.json").write_text("[1, 2]")
+    assert split_mnist(*flags) == 2
+    assert Path("out/results.json").read_text() == "[1, 2]"
+
+
+def test_a_users_own_method_takes_settings(monkeypatch):
+    source = "import nesyjax\ndef tiny(width=2):\n return nesyjax.finetune(hidden=width, steps=5)\n"
+    Path("mine.py").write_text(source)
+    monkeypatch.syspath_prepend(".")
+    flags = ["--methods=mine:tiny", "--set=mine:tiny.width=3", "--scenarios=class", "--out=out"]
+    assert split_mnist("--tasks=2", *flags) == 0
+    (run,) = json.loads(Path("out/results.json").read_text())["runs"]
+    assert (run["method"], run["parameters"]) == ("mine:tiny", 61 * 3 + 4 * 4)
+
+
+def test_help_lists_the_flags(capsys):
+    assert launcher.launch(SKETCH_LONG.experiment, ["--help"]) == 0
+    printed = capsys.readouterr().out
+    assert all(f"--{name}:" in printed for name in ("methods", "set", "preset", "noise", "out"))
+
+
+def test_oracle_runs_are_labelled_and_have_their_bayes_limit(capsys):
+    flags = ["--tasks=2", "--perception=oracle", "--preset=shared_objects", "--out=out"]
+    flags += ["--scenarios=task,domain,class"]
+    assert launcher.launch(SKETCH_LONG.experiment, [*flags, "--methods=nesybicl,symbolic"]) == 2
+    assert launcher.launch(SKETCH_LONG.experiment, [*flags, "--methods=symbolic"]) == 0
+    assert "Perception: oracle" in capsys.readouterr().out
+    task, domain, alone = json.loads(Path("out/results.json").read_text())["runs"]
+    assert task["bayes_limit"] > domain["bayes_limit"] >= alone["bayes_limit"] > alone["a_all"]
+
+
+def test_damaged_compiled_code_is_rebuilt(tmp_path):
+    program = (
+        "import jax; from experiments.compile_cache import enable_compile_cache as enable;"
+        "enable(); jax.config.update('jax_persistent_cache_min_compile_time_secs', 0);"
+        "print(jax.jit(lambda x: 2 * x)(21))"
+    )
+    cache, root = tmp_path / "cache", Path(__file__).parents[2]
+    environment = os.environ | {"NESYJAX_CACHE": str(cache), "PYTHONPATH": str(root)}
+
+    def run():
+        return subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
+
+    run()
+    entries = list(cache.glob("compiled/*-cache"))
+    assert entries
+    for entry in entries:
+        entry.write_bytes(b"damaged")
+    result = run()
+    assert result.stdout == b"42\n"
+    assert b"Error reading" not in result.stderr
+    assert all(entry.read_bytes() != b"damaged" for entry in entries)

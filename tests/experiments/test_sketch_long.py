@@ -1,0 +1,18 @@
+import json
+
+from experiments import launcher
+from experiments.sketch_long import SKETCH_LONG
+
+
+def test_from_pixels_with_a_cold_cache(tmp_path, monkeypatch):
+    """The one slow test: it pretrains the real detector."""
+    monkeypatch.setenv("NESYJAX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(launcher, "enable_compile_cache", lambda: None)
+    flags = ["--tasks=3", "--validation", f"--out={tmp_path / 'out'}"]
+    assert launcher.launch(SKETCH_LONG.experiment, flags) == 0
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    hybrid, symbolic, finetune = results["runs"]
+    assert results["perception"]["exact_graphs"] >= 0.93
+    assert hybrid["a_last"] >= 0.88
+    assert hybrid["a_all"] > symbolic["a_all"] > 0.67 > finetune["a_all"]
+    assert symbolic["forgetting"] == 0

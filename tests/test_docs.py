@@ -1,0 +1,40 @@
+"""The manual's examples run, and it names everything public."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import nesyjax
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def run_examples(page):
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+        exec(compile(code, page, "exec"), names)
+    return names
+
+
+def test_the_readmes_example_runs(capsys):
+    run_examples("README.md")
+    assert float(capsys.readouterr().out.split()[-1]) > 0.97
+
+
+def test_the_guide_to_own_data_runs():
+    names = run_examples("docs/own-data.md")
+    assert names["runs"][0].a_all > 0.9
+    assert names["scene_runs"][0].a_all > 0.9
+
+
+def test_the_reference_names_everything_public():
+    reference = (ROOT / "docs/api.md").read_text()
+    assert [name for name in nesyjax.__all__ if not re.search(rf"`{name}\b", reference)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
