@@ -73,7 +73,7 @@ SKETCH_LONG = Benchmark(
     tasks=50,
     methods="nesybicl,symbolic,finetune",
     scenarios="task",
-    defaults=lambda options: {"*": {"hidden": (128, 128), "epochs": 15}},
+    defaults=lambda options: {"*": {"hidden": (128, 128), "epochs": 10}},
     own_flags=scene_flags,
     annotate=with_perception,
 )

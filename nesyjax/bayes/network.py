@@ -45,7 +45,7 @@ class BayesianSettings(Schedule, Architecture):
 
     prior_deviation: float = 0.2
     kl_weight: float = 1.0
-    initial_rho: float = -3.0
+    initial_rho: float = -5.0
     draws: int = 200
 
     def __post_init__(self) -> None:

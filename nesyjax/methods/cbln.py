@@ -44,7 +44,6 @@ class CblnConfig(BayesianSettings, MergeSettings):
     """
 
     hidden: tuple[int, ...] = (10, 10)
-    learning_rate: float = 3e-3
     merge: str | Merge = "sequential"
     uncertainty: str | Uncertainty = "variance"
 

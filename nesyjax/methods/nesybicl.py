@@ -41,7 +41,7 @@ class NesybiclConfig(SymbolicConfig, Schedule):
         integration_weight: λ in Eq. 4.
     """
 
-    epochs: int | None = 15
+    epochs: int | None = 10
     hidden: tuple[int, ...] = (128, 128)
     encoder: nn.Module | None = None
     integration_weight: float = 1.5

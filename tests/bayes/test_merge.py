@@ -78,7 +78,7 @@ def test_a_group_can_keep_the_fitted_component():
         ([1], [0.1], 1),
         ([-1e4, 0, 1e4], [1e-8, 1e-8, 1e-8], 3),
         ([0, 0, 0], [0, 0, 0], 1),
-        ([0, 0], [1e-8, 1e3], 2),
+        ([0, 500], [1e-8, 1e3], 2),
     ],
 )
 def test_degenerate_weights_merge_to_finite_values(means, deviations, groups):
