@@ -2,22 +2,29 @@
 
 import dataclasses
 import functools
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
+from experiments.common_flags import (
+    checked_training_flags,
+    counts_in,
+    describe_seeds,
+    training_flags,
+)
 from experiments.launcher import Experiment, Flags, Job, progress
-from experiments.learners import Defaults, make_learners
-from nesyjax.base import HEADS, SCENARIOS, Learner
+from experiments.learners import Defaults
+from experiments.lineup import line_up, settings_of, tuned
+from nesyjax.base import HEADS, SCENARIOS, Scenario
 from nesyjax.data.stream import Stream
-from nesyjax.errors import require_count
-from nesyjax.evaluation.compare import checked_seeds, compare, plan_trials
+from nesyjax.errors import require_choice, require_count
+from nesyjax.evaluation.compare import compare
 from nesyjax.evaluation.results import Run
 from nesyjax.methods.catalog import METHODS
+from nesyjax.report import tables
 from nesyjax.report.files import Findings
-from nesyjax.report.tables import every_seed, summary
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,23 +34,28 @@ class Benchmark:
     Attributes:
         name: of its module.
         description: for `--help`.
-        stream: `(flags, seed) -> Stream`.
+        stream: `(flags, tasks, seed) -> Stream`.
         tasks: the default of `--tasks`.
         methods: the default of `--methods`.
         scenarios: the default of `--scenarios`.
-        defaults: `(flags) -> settings` of the methods, before `--set`.
-        own_flags: adds the flags that `stream` reads.
+        defaults: `(flags, scenario) -> settings` of the methods, before `--set`.
+        own_flags: functions that add the flags that `stream` reads.
+        flag_defaults: `(flags) -> {flag: default}`, for defaults that depend on other flags.
+        cross_validated: `(flags) -> bool`. One seed's training rows are then another's test rows,
+            so each seed needs a search of its own.
         annotate: `(flags, findings) -> findings`, to say more about the data.
     """
 
     name: str
     description: str | None
-    stream: Callable[[Flags, int], Stream]
+    stream: Callable[[Flags, int, int], Stream]
     tasks: int
     methods: str
     scenarios: str
-    defaults: Callable[[Flags], Defaults]
-    own_flags: Callable[[Flags], None]
+    defaults: Callable[[Flags, Scenario], Defaults]
+    own_flags: Sequence[Callable[[Flags], None]]
+    flag_defaults: Callable[[Flags], Mapping[str, Any]] = lambda options: {}
+    cross_validated: Callable[[Flags], bool] = lambda options: False
     annotate: Callable[[Flags, Findings], Findings] = lambda options, findings: findings
 
     @property
@@ -51,115 +63,95 @@ class Benchmark:
         return Experiment(
             name=self.name,
             description=self.description,
-            define_flags=[functools.partial(_define_flags, self), training_flags, self.own_flags],
+            define_flags=[functools.partial(_define_flags, self), training_flags, *self.own_flags],
             prepare=functools.partial(_prepare, self),
         )
 
 
-def training_flags(options: Flags) -> None:
-    flags.DEFINE_integer(
-        "epochs", None, "Passes over each task, for every method.", flag_values=options
-    )
-    flags.DEFINE_integer("seed", 0, "The first seed.", flag_values=options)
-    flags.DEFINE_integer("seeds", 1, "How many seeds.", flag_values=options)
-    flags.DEFINE_multi_string(
-        "set", [], "METHOD.FIELD=VALUE sets a field of a method", flag_values=options
-    )
-    flags.DEFINE_integer(
-        "pool", 200, "Examples that come together in the batch scenario.", flag_values=options
-    )
-    flags.DEFINE_bool(
-        "validation", False, "Score on validation data, to choose settings.", flag_values=options
-    )
-
-
-def checked_training_flags(options: Flags) -> list[int]:
-    """Checks the flags of `training_flags`, and returns the seeds."""
-    for name in ("tasks", "epochs", "seeds", "pool"):
-        if name in options and options[name].value is not None:
-            require_count(f"--{name}", options[name].value)
-    require_count("--seed", options.seed, minimum=0)
-    return checked_seeds(range(options.seed, options.seed + options.seeds))
-
-
 def _define_flags(benchmark: Benchmark, options: Flags) -> None:
     methods = f"Any of {', '.join(METHODS)}, or your own as my.module:factory."
-    flags.DEFINE_list("methods", benchmark.methods, methods, flag_values=options)
+    flags.DEFINE_list("methods", benchmark.methods, methods, options)
     told = f"What learners are told at test time: any of {', '.join(SCENARIOS)}."
-    flags.DEFINE_list("scenarios", benchmark.scenarios, told, flag_values=options)
-    flags.DEFINE_integer("tasks", benchmark.tasks, "How many tasks.", flag_values=options)
+    flags.DEFINE_list("scenarios", benchmark.scenarios, told, options)
+    lengths = "How many tasks. With several numbers, it runs a stream of each length."
+    flags.DEFINE_list("tasks", str(benchmark.tasks), lengths, options)
     heads = "A network's outputs in the task scenario; by default shared on scenes, else per_task."
-    flags.DEFINE_enum("head", None, HEADS, heads, flag_values=options)
+    flags.DEFINE_enum("head", None, HEADS, heads, options)
     matrix = "Fill the whole accuracy matrix, or only its diagonal and last row."
-    flags.DEFINE_enum("evaluate", "all", ["all", "final"], matrix, flag_values=options)
+    flags.DEFINE_enum("evaluate", "all", ["all", "final"], matrix, options)
+    values = "METHOD.FIELD=A,B,C chooses among these values on validation data first"
+    flags.DEFINE_multi_string("search", [], values, options)
+    flags.DEFINE_bool("tune", False, "Search each method's usual grid of settings first.", options)
 
 
 def _prepare(benchmark: Benchmark, options: Flags) -> Job:
-    seeds = checked_training_flags(options)
+    for name, default in benchmark.flag_defaults(options).items():
+        options.set_default(name, default)
+    seeds, lengths = checked_training_flags(options), counts_in(options, "tasks")
     require_count("the number of --scenarios", len(options.scenarios))
-    defaults = benchmark.defaults(options)
-    learners = make_learners(options.methods, options.set, defaults, options.epochs)
+    for scenario in options.scenarios:
+        require_choice("a scenario", scenario, SCENARIOS)
+    make_stream = functools.lru_cache(maxsize=1)(functools.partial(benchmark.stream, options))
+    for tasks in reversed(lengths):
+        first = make_stream(tasks, seeds[0])
+    defaults = {scenario: benchmark.defaults(options, scenario) for scenario in options.scenarios}
+    entries, head = line_up(options, defaults, first), options.head or first.spec.head
 
-    @functools.lru_cache(maxsize=1)
-    def stream(seed: int) -> Stream:
-        tasks = benchmark.stream(options, seed)
-        return tasks.validation() if options.validation else tasks
-
-    learners = _runnable(learners, stream(seeds[0]), options)
-    head = options.head or stream(seeds[0]).spec.head
-
-    def run(folder: Path) -> Findings:
+    def run_length(tasks: int, seeds: list[int]) -> tuple[list[Run], list[dict[str, Any]]]:
+        stream = functools.partial(make_stream, tasks)
+        common: dict[str, Any] = {"head": head, "pool": options.pool, "progress": progress}
+        learners, tried = tuned(entries, stream, seeds[0], **common)
         runs = compare(
             learners,
-            stream,
+            lambda seed: stream(seed).validation() if options.validation else stream(seed),
             scenarios=options.scenarios,
             seeds=seeds,
-            head=head,
-            pool=options.pool,
             evaluate=options.evaluate,
-            skip_undefined=True,
-            progress=progress,
+            **common,
         )
-        heading = f"{benchmark.name}: {options.tasks} tasks, {describe_seeds(options)}."
-        heading += f" In `task`, baselines have {head} outputs." * ("task" in options.scenarios)
-        heading += f" In `batch`, a pool has {options.pool} examples." * (
-            "batch" in options.scenarios
-        )
-        return benchmark.annotate(options, _findings(heading, runs))
+        return runs, [{"tasks": tasks} | row for row in tried]
 
-    return Job({"head": head, "learners": {each.name: each.config for each in learners}}, run)
+    def run(folder: Path) -> Findings:
+        groups = [[seed] for seed in seeds] if benchmark.cross_validated(options) else [seeds]
+        parts = [run_length(tasks, group) for tasks in lengths for group in groups]
+        runs, tried = ([item for part in parts for item in part[side]] for side in (0, 1))
+        notes = {
+            "task": f" In `task`, baselines have {head} outputs.",
+            "batch": f" In `batch`, a pool has up to {options.pool} examples.",
+        }
+        heading = f"{benchmark.name}: {', '.join(options.tasks)} tasks, {describe_seeds(options)}."
+        heading += "".join(notes.get(scenario, "") for scenario in defaults)
+        return benchmark.annotate(options, _findings(heading, runs, tried))
 
-
-def describe_seeds(options: Flags) -> str:
-    last = options.seed + options.seeds - 1
-    seeds = f"seed {last}" if options.seeds == 1 else f"seeds {options.seed} to {last}"
-    spread = " (mean +- standard deviation)" * (options.seeds > 1)
-    return f"{'validation' if options.validation else 'test'} data, {seeds}{spread}"
-
-
-def _runnable(learners: Sequence[Learner], stream: Stream, options: Flags) -> list[Learner]:
-    """Refuses an undefined pairing that the user asked for; skips one that defaults brought in."""
-    specs = [stream.for_scenario(scenario, options.head).spec for scenario in options.scenarios]
-    defined = [each for each in learners if not all(each.why_undefined(spec) for spec in specs)]
-    kept = list(learners) if options["methods"].present or not defined else defined
-    asked = options["methods"].present and options["scenarios"].present
-    plan_trials(kept, stream, options.scenarios, 0, options.head, skip_undefined=not asked)
-    for reason in filter(None, (each.why_undefined(spec) for each in learners for spec in specs)):
-        print(f"skipped: {reason}", file=sys.stderr)
-    return kept
+    resolved = {"tasks": lengths if len(lengths) > 1 else lengths[0], "head": head}
+    return Job(resolved | {"learners": settings_of(entries)}, run)
 
 
-def _findings(heading: str, runs: Sequence[Run]) -> Findings:
+def _findings(heading: str, runs: Sequence[Any], tried: Sequence[Any]) -> Findings:
     from nesyjax.report import figures  # matplotlib would slow down --help and errors
 
-    rows = [run.as_dict() for run in runs]
+    by_length = {run.tasks: [each for each in runs if each.tasks == run.tasks] for run in runs}
+    longest, rows = by_length[max(by_length)], [run.as_dict() for run in runs]
+    pictures = {
+        "accuracy": figures.accuracy_curves(longest),
+        "accuracy_matrices": figures.accuracy_matrices(longest),
+    }
+    text, details = tables.summary(runs), [f"## Every seed\n\n{tables.every_seed(runs)}"]
+    if len(by_length) > 1:
+        pictures = {"accuracy_by_length": figures.accuracy_by_length(runs)} | pictures
+        text = tables.by_length(runs)
+        details = [
+            f"## {tasks} tasks\n\n{tables.summary(own)}\n\n{tables.every_seed(own)}"
+            for tasks, own in by_length.items()
+        ]
+    if tried:
+        chosen = tables.searched([row for row in tried if row["chosen"]])
+        text += f"\n\nSettings chosen on validation data:\n\n{chosen}"
+        details.append(f"## Every setting tried\n\n{tables.searched(tried)}")
     return Findings(
-        text=f"{heading}\n\n{summary(runs)}",
-        data={"runs": rows},
+        text=f"{heading}\n\n{text}",
+        data={"runs": rows} | ({"search": tried} if tried else {}),
         rows=rows,
-        details=f"## Every seed\n\n{every_seed(runs)}",
-        figures={
-            "accuracy": figures.accuracy_curves(runs),
-            "accuracy_matrices": figures.accuracy_matrices(runs),
-        },
+        details="\n\n".join(details),
+        figures=pictures,
     )

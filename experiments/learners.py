@@ -7,60 +7,71 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from nesyjax.base import Learner
+from nesyjax.base import Learner, Scenario
 from nesyjax.errors import InputError
 from nesyjax.methods.catalog import METHODS
 
+Settings = dict[str, Any]
 # A method's name, or "*" for every method that has the field, to its settings.
 Defaults = Mapping[str, Mapping[str, Any]]
 
 _WORDS = {"true": True, "false": False, "null": None}
 
 
-def make_learners(
-    names: Sequence[str], assignments: Sequence[str], defaults: Defaults, epochs: int | None = None
-) -> list[Learner]:
-    """`--set` overrides `--epochs`, which overrides the experiment's defaults."""
-    names = list(dict.fromkeys(names))
-    if not names:
-        raise InputError("--methods must name at least one method")
-    factories = {name: find_factory(name) for name in names}
-    chosen = parse_assignments(assignments, names)
-    return [
-        make_learner(name, factory, defaults, epochs, chosen[name])
-        for name, factory in factories.items()
-    ]
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How to make one method, with the settings that it has in some scenarios."""
+
+    name: str
+    factory: Callable[..., Learner]
+    settings: Settings
+    scenarios: tuple[Scenario, ...] = ()
+
+    def make(self, **changes: Any) -> Learner:
+        name, settings = self.name, self.settings | changes
+        if "steps" in changes and "epochs" in self.settings and "epochs" not in changes:
+            settings["epochs"] = None  # or it would override the steps
+        try:
+            if name not in METHODS:
+                inspect.signature(self.factory).bind(**settings)
+        except TypeError as error:
+            raise InputError(f"{name}: {error}") from None
+        try:
+            learner = self.factory(**settings)
+        except InputError as error:
+            prefix = "" if str(error).startswith(f"{name} ") else f"{name}: "
+            raise InputError(f"{prefix}{error}") from None
+        if not isinstance(learner, Learner):
+            raise InputError(f"{name} must return a Learner; got {type(learner).__name__}")
+        # A user's variant of one of our methods must not pass for the published one.
+        return dataclasses.replace(learner, name=name) if learner.name in METHODS else learner
 
 
-def make_learner(
+def recipes_for(
     name: str,
-    factory: Callable[..., Learner],
-    defaults: Defaults,
+    defaults: Mapping[Scenario, Defaults],
     epochs: int | None,
     chosen: Mapping[str, Any],
-) -> Learner:
-    signature = inspect.signature(factory)
-    general = dict(defaults.get("*", {})) if name in METHODS else {}
-    settings = {field: value for field, value in general.items() if field in signature.parameters}
-    settings |= defaults.get(name, {})
-    if "epochs" in signature.parameters and (epochs is not None or "steps" in chosen):
-        settings["epochs"] = None if "steps" in chosen else epochs
-    settings |= chosen
-    try:
-        if name not in METHODS:
-            signature.bind(**settings)
-    except TypeError as error:
-        raise InputError(f"{name}: {error}") from None
-    try:
-        learner = factory(**settings)
-    except InputError as error:
-        raise InputError(
-            str(error) if str(error).startswith(name) else f"{name}: {error}"
-        ) from None
-    if not isinstance(learner, Learner):
-        raise InputError(f"{name} must return a Learner; got {type(learner).__name__}")
-    # A user's variant of one of our methods must not pass for the published one.
-    return dataclasses.replace(learner, name=name) if learner.name in METHODS else learner
+) -> list[Recipe]:
+    """One recipe for each group of scenarios with the same settings.
+
+    `chosen`, from `--set`, overrides `--epochs`, which overrides the experiment's defaults.
+    """
+    factory = find_factory(name)
+    fields = inspect.signature(factory).parameters
+    recipes: dict[str, Recipe] = {}
+    for scenario, given in defaults.items():
+        general = given.get("*", {}) if name in METHODS else {}
+        settings = {field: value for field, value in general.items() if field in fields}
+        settings |= given.get(name, {})
+        if "epochs" in fields and (epochs is not None or "steps" in chosen):
+            settings["epochs"] = None if "steps" in chosen else epochs
+        settings |= chosen
+        recipe = recipes.get(repr(settings), Recipe(name, factory, settings))
+        recipes[repr(settings)] = dataclasses.replace(
+            recipe, scenarios=(*recipe.scenarios, scenario)
+        )
+    return list(recipes.values())
 
 
 def find_factory(name: str) -> Callable[..., Learner]:
@@ -80,11 +91,27 @@ def find_factory(name: str) -> Callable[..., Learner]:
     return factory
 
 
+def parse_value(text: str) -> Any:
+    """A Python literal such as `3`, `1e-3` or `10,10`; anything else is text."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return _WORDS.get(text, text)
+
+
+def parse_values(text: str) -> list[Any]:
+    """Values between commas, such as `1,10`, `mean,mode` or `(10,10),(25,25)`."""
+    values = parse_value(text)
+    if isinstance(values, tuple | list):
+        return list(values)
+    return [parse_value(part.strip()) for part in text.split(",")]
+
+
 def parse_assignments(
-    assignments: Sequence[str], names: Sequence[str]
-) -> dict[str, dict[str, Any]]:
+    assignments: Sequence[str], names: Sequence[str], parse: Callable[[str], Any] = parse_value
+) -> dict[str, Settings]:
     """Reads each `METHOD.FIELD=VALUE` into a dictionary of settings for each method."""
-    settings: dict[str, dict[str, Any]] = {name: {} for name in names}
+    settings: dict[str, Settings] = {name: {} for name in names}
     for assignment in assignments:
         target, equals, text = assignment.partition("=")
         method, _, field = target.rpartition(".")
@@ -92,13 +119,5 @@ def parse_assignments(
             raise InputError(f"{assignment!r} must have the form METHOD.FIELD=VALUE")
         if method not in settings:
             raise InputError(f"{assignment}: {method} is not among --methods={','.join(names)}")
-        settings[method][field] = parse_value(text)
+        settings[method][field] = parse(text)
     return settings
-
-
-def parse_value(text: str) -> Any:
-    """A Python literal such as `3`, `1e-3` or `10,10`; anything else is text."""
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return _WORDS.get(text, text)

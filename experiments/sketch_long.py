@@ -31,9 +31,9 @@ def scene_flags(options: Flags) -> None:
     flags.DEFINE_enum("perception", "detector", ["detector", "oracle"], source, flag_values=options)
 
 
-def stream(options: Flags, seed: int) -> Stream:
+def stream(options: Flags, tasks: int, seed: int) -> Stream:
     return sketch_stream(
-        options.tasks,
+        tasks,
         preset=options.preset,
         noise=options.noise,
         seed=seed,
@@ -45,7 +45,7 @@ def stream(options: Flags, seed: int) -> Stream:
 
 def with_perception(options: Flags, findings: Findings) -> Findings:
     """Says where the objects came from and, for the detector, how good they were."""
-    exact, tasks = None, min(options.tasks, _CHECKED_TASKS)
+    exact, tasks = None, min(*map(int, options.tasks), _CHECKED_TASKS)
     note = "Perception: oracle. Objects come from the generator, not from pixels."
     if options.perception == "detector":
         perception, rates = sketch_perception(), []
@@ -73,8 +73,8 @@ SKETCH_LONG = Benchmark(
     tasks=50,
     methods="nesybicl,symbolic,finetune",
     scenarios="task",
-    defaults=lambda options: {"*": {"hidden": (128, 128), "epochs": 10}},
-    own_flags=scene_flags,
+    defaults=lambda options, scenario: {"*": {"hidden": (128, 128), "epochs": 10}},
+    own_flags=[scene_flags],
     annotate=with_perception,
 )
 

@@ -2,27 +2,29 @@
 
 import sys
 
-from absl import flags
-
 from experiments.benchmark import Benchmark
+from experiments.common_flags import mnist_flags
 from experiments.launcher import Flags, launch
+from experiments.protocols import protocol_flag, protocol_settings, standard_flags
 from nesyjax.data.mnist import split_mnist
+from nesyjax.data.stream import Stream
 
 
-def mnist_flags(options: Flags) -> None:
-    folder = "A folder of MNIST's four IDX files, gzipped or not; by default the bundled copy."
-    flags.DEFINE_string("data_dir", None, folder, options)
+def stream(options: Flags, tasks: int, seed: int) -> Stream:
+    shuffle = options.protocol == "standard"
+    return split_mnist(tasks, data_dir=options.data_dir, seed=seed, shuffle_classes=shuffle)
 
 
 SPLIT_MNIST = Benchmark(
     name="split_mnist",
     description=__doc__,
-    stream=lambda options, seed: split_mnist(options.tasks, data_dir=options.data_dir, seed=seed),
+    stream=stream,
     tasks=5,
     methods="cbln,finetune",
     scenarios="task,batch,class",
-    defaults=lambda options: {"*": {"hidden": (250, 250)}, "cbln": {"hidden": (10, 10)}},
-    own_flags=mnist_flags,
+    defaults=lambda options, scenario: protocol_settings("split", options.protocol, scenario),
+    own_flags=[mnist_flags, protocol_flag],
+    flag_defaults=lambda options: standard_flags(options, tasks=5),
 )
 
 if __name__ == "__main__":

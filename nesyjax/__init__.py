@@ -7,12 +7,16 @@ from nesyjax.bayes.mixture import Mixture, merge_mixture
 from nesyjax.bayes.uncertainty import mutual_information, predictive_entropy, predictive_variance
 from nesyjax.bayes.variational import Variational, elbo_loss, elbo_step
 from nesyjax.data.arrays import stream_from_arrays, stream_from_tasks
-from nesyjax.data.mnist import load_mnist, split_mnist
+from nesyjax.data.mnist import load_mnist, permuted_mnist, split_mnist
 from nesyjax.data.scenes import sketch_stream
 from nesyjax.data.stream import Stream
+from nesyjax.data.two_patterns import two_patterns
 from nesyjax.errors import InputError
 from nesyjax.evaluation.compare import compare
 from nesyjax.evaluation.results import Run
+from nesyjax.evaluation.search import search
+from nesyjax.gradient.rule import Plan, Rule
+from nesyjax.gradient.trainer import GradientConfig, gradient_learner
 from nesyjax.graphs import (
     EditCosts,
     SceneGraphs,
@@ -24,10 +28,21 @@ from nesyjax.graphs import (
     to_networkx,
 )
 from nesyjax.learner import make_learner
+from nesyjax.methods.bnn import bnn
 from nesyjax.methods.cbln import cbln
+from nesyjax.methods.er import er
+from nesyjax.methods.ewc import ewc
 from nesyjax.methods.finetune import finetune
+from nesyjax.methods.gem import gem
+from nesyjax.methods.imm import imm
+from nesyjax.methods.joint import joint
+from nesyjax.methods.lwf import lwf
 from nesyjax.methods.nesybicl import nesybicl
+from nesyjax.methods.separate import separate
+from nesyjax.methods.si import si
+from nesyjax.methods.slda import slda
 from nesyjax.methods.symbolic import knowledge_base, symbolic
+from nesyjax.methods.vcl import vcl
 from nesyjax.nets.classifier import Classifier
 from nesyjax.nets.mlp import MLP
 from nesyjax.percepts import Objects, Percepts
@@ -44,14 +59,17 @@ __all__ = [
     "Examples",
     "Footprint",
     "Gaussians",
+    "GradientConfig",
     "InputError",
     "Learner",
     "MergeSettings",
     "Mixture",
     "Objects",
     "Percepts",
+    "Plan",
     "Reasoner",
     "ReasonerBatch",
+    "Rule",
     "Run",
     "SceneGraphs",
     "Spec",
@@ -60,6 +78,7 @@ __all__ = [
     "Task",
     "Trainee",
     "Variational",
+    "bnn",
     "cbln",
     "classify",
     "compare",
@@ -67,23 +86,35 @@ __all__ = [
     "edit_distance",
     "elbo_loss",
     "elbo_step",
+    "er",
+    "ewc",
     "finetune",
     "fit_mixture",
+    "gem",
+    "gradient_learner",
+    "imm",
+    "joint",
     "kl_divergence",
     "knowledge_base",
     "load_mnist",
+    "lwf",
     "make_learner",
     "medoid",
     "merge_mixture",
     "merge_weight",
     "mutual_information",
     "nesybicl",
+    "permuted_mnist",
     "predictive_entropy",
     "predictive_variance",
     "reasoner_loss",
     "reasoner_step",
     "scene_graphs",
+    "search",
+    "separate",
+    "si",
     "sketch_stream",
+    "slda",
     "split_mnist",
     "stream_from_arrays",
     "stream_from_tasks",
@@ -91,4 +122,6 @@ __all__ = [
     "symbolic",
     "take_graphs",
     "to_networkx",
+    "two_patterns",
+    "vcl",
 ]

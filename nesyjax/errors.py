@@ -9,6 +9,10 @@ class InputError(ValueError):
     """A setting or some data is wrong. The message is one line and names the cause."""
 
 
+class Diverged(InputError):
+    """Training ended with weights that are not finite."""
+
+
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
@@ -17,6 +21,16 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
 def require_count(name: str, value: object, minimum: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}; got {value!r}")
+
+
+def require_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be True or False; got {value!r}")
+
+
+def require_fraction(name: str, value: object) -> None:
+    if not 0 <= require_finite(name, value) < 1:
+        raise InputError(f"{name} must be at least 0 and below 1; got {value!r}")
 
 
 def require_finite(name: str, value: object) -> float:

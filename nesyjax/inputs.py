@@ -20,7 +20,7 @@ def count_of(x: Inputs) -> int:
     return len(features_of(x))
 
 
-def take(batch: Any, rows: np.ndarray | slice) -> Any:
+def take(batch: Any, rows: Any) -> Any:
     """Picks the same rows of every array in a pytree."""
     return jax.tree.map(lambda array: array[rows], batch)
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from nesyjax.base import Key
 from nesyjax.batching import resize
-from nesyjax.errors import InputError, require_count, require_positive
+from nesyjax.errors import Diverged, require_count, require_positive
 from nesyjax.inputs import take
 
 _STEPS_PER_CALL = 25
@@ -119,7 +119,7 @@ def make_loop(step: Step) -> Callable[[Key, Trainee, Any, Sequence[Feed]], tuple
                 trainee, loss = many_steps(key, first, count, trainee, fixed, blocks)
             jax.block_until_ready(earlier_loss)  # keeps the host only one block ahead
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(trainee))):
-            raise InputError("training diverged: lower learning_rate, or scale the inputs down")
+            raise Diverged("training diverged: lower learning_rate, or scale the inputs down")
         return trainee, float(loss)
 
     return loop

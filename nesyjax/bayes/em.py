@@ -36,7 +36,7 @@ class MergeSettings:
     samples: int = 40
     iterations: int = 30
     tolerance: float = 1e-4
-    keep: Literal["moments", "fitted"] = "moments"
+    keep: Literal["fitted", "moments"] = "fitted"
 
     def __post_init__(self) -> None:
         require_count("samples", self.samples, minimum=2)

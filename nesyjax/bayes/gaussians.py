@@ -1,8 +1,9 @@
 """Independent Gaussians over weights. The only module that uses distrax."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from nesyjax.base import Key
@@ -16,6 +17,12 @@ class Gaussians(NamedTuple):
 
     mean: Float[Array, "..."]
     deviation: Float[Array, "..."]
+
+
+def zero_mean(deviation: float) -> Gaussians:
+    """A prior for any number of weights. Its arrays stay on the host until they are used."""
+    scalars: Any = np.array([0, deviation], np.float32)
+    return Gaussians(*scalars)
 
 
 def deviation_of(rho: Float[ArrayLike, "..."]) -> Float[Array, "..."]:

@@ -1,4 +1,4 @@
-"""A Bayesian classifier as a flat vector of Gaussians: train it, and draw its predictions."""
+"""A Bayesian classifier as a flat vector of Gaussians: its settings, and its predictions."""
 
 import dataclasses
 import functools
@@ -9,7 +9,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float
 
@@ -17,7 +16,6 @@ from nesyjax.base import Key
 from nesyjax.batching import map_chunks, resize
 from nesyjax.bayes.gaussians import Gaussians, sample
 from nesyjax.bayes.uncertainty import Uncertainty, predictive_variance
-from nesyjax.bayes.variational import Variational, elbo_step
 from nesyjax.errors import (
     InputError,
     require_count,
@@ -27,7 +25,7 @@ from nesyjax.errors import (
 )
 from nesyjax.nets.classifier import Classifier, initial_params, logits_of, masked_log_softmax
 from nesyjax.nets.mlp import Architecture
-from nesyjax.training import Feed, Schedule, Trainee, make_loop
+from nesyjax.training import Schedule
 
 _DRAWS_AT_ONCE = 50  # bounds the memory of wide or convolutional layers
 
@@ -45,7 +43,7 @@ class BayesianSettings(Schedule, Architecture):
 
     prior_deviation: float = 0.2
     kl_weight: float = 1.0
-    initial_rho: float = -5.0
+    initial_rho: float = -4.0
     draws: int = 200
 
     def __post_init__(self) -> None:
@@ -64,19 +62,8 @@ class Beliefs(NamedTuple):
     uncertainty: Float[np.ndarray, " examples"]
 
 
-class BayesianNetwork(NamedTuple):
-    """Compiled functions of one architecture.
-
-    Attributes:
-        fresh: `(key, example shape, outputs) -> params` of a `Variational` classifier.
-        train: `(key, params, prior, examples, allowed, feed) -> (params, loss)`. The feed gives
-            (x, output, row of `allowed`), and the KL is shared out over `examples`.
-        believe: `(key, posterior, allowed outputs, x) -> Beliefs`. All examples share the draws.
-    """
-
-    fresh: Callable[[Key, tuple[int, ...], int], Any]
-    train: Callable[[Key, Any, Gaussians, int, np.ndarray, Feed], tuple[Any, float]]
-    believe: Callable[[Key, Gaussians, np.ndarray, np.ndarray], Beliefs]
+# (key, posterior, allowed outputs, x) -> Beliefs
+Believe = Callable[[Key, Gaussians, np.ndarray, np.ndarray], Beliefs]
 
 
 def count_weights(body: nn.Module, shape: tuple[int, ...], outputs: int) -> int:
@@ -84,32 +71,11 @@ def count_weights(body: nn.Module, shape: tuple[int, ...], outputs: int) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(_shapes(body, shape, outputs)))
 
 
-def bayesian_network(
+def make_believe(
     settings: BayesianSettings, uncertainty: Uncertainty = predictive_variance
-) -> BayesianNetwork:
-    body, optimiser = settings.body, optax.adam(settings.learning_rate)
-
-    def model(outputs: int) -> Variational:
-        return Variational(Classifier(body, outputs), settings.initial_rho)
-
-    @functools.partial(jax.jit, static_argnums=(1, 2))
-    def fresh(key: Key, shape: tuple[int, ...], outputs: int) -> Any:
-        return initial_params(key, model(outputs), shape)
-
-    def step(key: Key, trainee: Trainee, fixed: Any, batch: Any) -> tuple[Trainee, Array]:
-        (prior, kl_scale, allowed), (x, y, row) = fixed, batch
-        terms = {"prior": prior, "kl_scale": kl_scale, "allowed": allowed[row], "train": True}
-        network = model(allowed.shape[1])
-        return elbo_step(key, trainee, x, y, optimiser=optimiser, model=network, **terms)
-
-    loop, start_optimiser = make_loop(step), jax.jit(optimiser.init)
-
-    def train(
-        key: Key, params: Any, prior: Gaussians, examples: int, allowed: np.ndarray, feed: Feed
-    ) -> tuple[Any, float]:
-        fixed = (prior, np.float32(settings.kl_weight / 2 / examples), allowed)
-        trainee, loss = loop(key, Trainee(params, start_optimiser(params)), fixed, [feed])
-        return trainee.params, loss
+) -> Believe:
+    """Compiles prediction under many draws of the weights. All examples share the draws."""
+    body = settings.body
 
     @functools.partial(jax.jit, static_argnums=(2, 3))
     def draw(key: Key, posterior: Gaussians, shape: tuple[int, ...], outputs: int) -> Any:
@@ -124,7 +90,7 @@ def bayesian_network(
 
         probabilities = jax.lax.map(predict, draws, batch_size=min(_DRAWS_AT_ONCE, settings.draws))
         unsure = uncertainty(probabilities)
-        if jnp.shape(unsure) != (len(x),):
+        if jnp.shape(unsure)[:1] != (len(x),) or jnp.ndim(unsure) > 2:
             raise InputError("uncertainty must map [draws, examples, classes] to [examples]")
         return probabilities.mean(axis=0), unsure
 
@@ -138,7 +104,7 @@ def bayesian_network(
         draws = draw(key, padded, x.shape[1:], len(allowed))
         return Beliefs(*map_chunks(functools.partial(summarise, draws, allowed), x))
 
-    return BayesianNetwork(fresh, train, believe)
+    return believe
 
 
 def _shapes(body: nn.Module, shape: tuple[int, ...], outputs: int) -> Any:

@@ -23,7 +23,7 @@ class Variational(nn.Module):
     """
 
     layer: nn.Module
-    initial_rho: float = -5.0
+    initial_rho: float = -4.0
 
     @nn.compact
     def __call__(self, x: Array, **options: Any) -> Any:

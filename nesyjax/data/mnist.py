@@ -1,14 +1,17 @@
 """Streams of MNIST, or of any data set in its files' format."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
 
 from nesyjax.base import Examples, Task
-from nesyjax.data.arrays import stream_from_arrays
+from nesyjax.data.arrays import spec_for, stream_from_arrays, stream_of
 from nesyjax.data.idx import read_idx
 from nesyjax.data.stream import Stream
-from nesyjax.errors import InputError
+from nesyjax.errors import InputError, require_count
+from nesyjax.inputs import take
+from nesyjax.labels import sorted_labels
 
 Folder = str | Path | None
 
@@ -32,16 +35,69 @@ def load_mnist(data_dir: Folder = None) -> Task:
     return Task(*(Examples((x / brightest).astype(np.float32), y) for x, y in (train, test)))
 
 
-def split_mnist(tasks: int = 5, *, data_dir: Folder = None, seed: int = 0) -> Stream:
-    """The digits in order, shared among the tasks: 5/5, 4/3/3, 3/3/2/2, five pairs, and so on.
+def split_mnist(
+    tasks: int = 5, *, data_dir: Folder = None, seed: int = 0, shuffle_classes: bool = False
+) -> Stream:
+    """The digits, shared among the tasks: 5/5, 4/3/3, 3/3/2/2, five pairs, and so on.
 
     Args:
         tasks: from 1 to the number of classes.
         data_dir: as in `load_mnist`.
-        seed: for the validation split.
+        seed: for the validation split and the order of the classes.
+        shuffle_classes: deal the digits out at random, as the standard protocol does.
     """
+    require_count("tasks", tasks)
+    require_count("seed", seed, minimum=0)
     train, test = load_mnist(data_dir)
+    digits = np.unique(train.y)
+    if shuffle_classes and tasks <= len(digits):
+        parts = np.array_split(np.random.default_rng(seed).permutation(digits), tasks)
+        return stream_from_arrays(*train, *test, tasks=[part.tolist() for part in parts], seed=seed)
     return stream_from_arrays(*train, *test, tasks=tasks, seed=seed)
+
+
+def permuted_mnist(
+    tasks: int = 5,
+    *,
+    data_dir: Folder = None,
+    seed: int = 0,
+    padding: int = 0,
+    train_examples: int | None = None,
+) -> Stream:
+    """All digits in every task, with the pixels in another order in each task but the first.
+
+    Tasks share their labels, except in the `class` scenario, where each brings ten new ones.
+
+    Args:
+        tasks: how many.
+        data_dir: as in `load_mnist`.
+        seed: for the permutations, the choice of examples and the validation split.
+        padding: black pixels to add on each side before permuting; the standard protocol has 2.
+        train_examples: how many random training images each task has; by default all.
+    """
+    require_count("tasks", tasks)
+    require_count("seed", seed, minimum=0)
+    require_count("padding", padding, minimum=0)
+    if train_examples is not None:
+        require_count("train_examples", train_examples)
+    margins = [(0, 0), (padding, padding), (padding, padding), (0, 0)]
+    train, test = (Examples(np.pad(x, margins), y) for x, y in load_mnist(data_dir))
+
+    def load(task: int) -> Task:
+        rng, pixels = np.random.default_rng([seed, task]), train.x[0].size
+        order = rng.permutation(pixels) if task else np.arange(pixels)
+
+        def permuted(x: np.ndarray, y: np.ndarray) -> Examples:
+            return Examples(x.reshape(len(x), -1).take(order, axis=1).reshape(x.shape), y)
+
+        chosen = train
+        if train_examples is not None:
+            chosen = take(train, rng.permutation(len(train.y))[:train_examples])
+        return Task(permuted(*chosen), permuted(*test))
+
+    classes = (sorted_labels(np.concatenate([train.y, test.y])),) * tasks
+    stream = stream_of(spec_for(train.x, classes), classes, load, seed)
+    return dataclasses.replace(stream, new_labels_per_task=True)
 
 
 def _bundled() -> Path:

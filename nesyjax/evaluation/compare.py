@@ -4,13 +4,14 @@ import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
-from nesyjax.base import Examples, Head, Learner, Progress, Scenario
+from nesyjax.base import Examples, Head, Learner, Progress, Scenario, State
 from nesyjax.data.stream import Stream
 from nesyjax.errors import InputError, require_choice, require_count
 from nesyjax.evaluation.results import Run
 from nesyjax.evaluation.trial import Trial, advance, begin, conclude
 
-Learners = Learner | Sequence[Learner] | Mapping[str, Learner]
+ByScenario = Mapping[Scenario, Learner]
+Learners = Learner | Sequence[Learner] | Mapping[str, Learner | ByScenario]
 
 MAX_SEED = 2**32 - 1  # JAX folds larger ones onto smaller ones
 
@@ -33,7 +34,9 @@ def compare(
     once for all scenarios that it does not tell apart. No run depends on which others are asked.
 
     Args:
-        learners: one, a list, or a dictionary that gives them other names.
+        learners: one, a list, or a dictionary that gives them other names. A value in it may be a
+            dictionary from scenario to learner, for settings that differ between scenarios; it
+            runs in those that it names.
         stream: the tasks, or a function from a seed to them.
         scenarios: any of "task", "domain", "batch" and "class".
         seeds: how many, from 0, or the seeds themselves.
@@ -43,20 +46,29 @@ def compare(
         skip_undefined: leave out a learner's undefined scenarios, where it would be an error.
         progress: `(iterable, description) -> iterable`, such as `tqdm`.
     """
-    named = _named(learners)
     asked = tuple(dict.fromkeys([scenarios] if isinstance(scenarios, str) else scenarios))
     require_count("the number of scenarios", len(asked))
+    named = _named(learners, asked)
     require_count("pool", pool)
     require_choice("evaluate", evaluate, ("all", "final"))
     runs = []
     for seed in checked_seeds(seeds):
         tasks = stream(seed) if callable(stream) else stream
-        trials = plan_trials(named, tasks, asked, seed, head, skip_undefined)
+        trials = plan_trials(named, tasks, seed, head, skip_undefined)
         steps: Iterable[int] = range(len(tasks))
         steps = progress(steps, f"seed {seed}") if progress else steps
         runs += _run_trials(trials, tasks, steps, evaluate == "all", pool)
-    names = [learner.name for learner in named]
+    names = list(named)
     return sorted(runs, key=lambda run: (names.index(run.method), asked.index(run.scenario)))
+
+
+def final_state(learner: Learner, stream: Stream, seed: int) -> State:
+    """The state that `compare` would reach with this seed, without any scoring."""
+    trial = Trial(learner, stream.spec, "given", (), seed)
+    standing = begin(trial)
+    for train, _ in stream:
+        standing = advance(trial, standing, stream, train, [], wanted=lambda *_: False, pool=1)
+    return standing.state
 
 
 def checked_seeds(seeds: int | Iterable[int]) -> list[int]:
@@ -73,9 +85,8 @@ def checked_seeds(seeds: int | Iterable[int]) -> list[int]:
 
 
 def plan_trials(
-    learners: Sequence[Learner],
+    learners: Mapping[str, ByScenario],
     stream: Stream,
-    scenarios: Sequence[Scenario],
     seed: int,
     head: Head | None = None,
     skip_undefined: bool = False,
@@ -83,17 +94,22 @@ def plan_trials(
     """Groups each learner's scenarios by the training that they need. Refuses undefined ones."""
     if not isinstance(stream, Stream):
         raise InputError(f"stream must be a Stream; got {type(stream).__name__}")
-    specs = [stream.for_scenario(scenario, head).spec for scenario in scenarios]
     trials: dict[Hashable, Trial] = {}
-    for learner in learners:
-        reasons = [learner.why_undefined(spec) for spec in specs]
-        if all(reasons) or (any(reasons) and not skip_undefined):
-            raise InputError(next(filter(None, reasons)))
-        for spec in (spec for spec, reason in zip(specs, reasons, strict=True) if not reason):
-            labelling = stream.labelling(spec.scenario)
-            group = (learner.name, labelling, learner.training_group(spec))
-            trial = trials.get(group, Trial(learner, spec, labelling, (), seed))
-            trials[group] = dataclasses.replace(trial, scenarios=(*trial.scenarios, spec.scenario))
+    for name, variants in learners.items():
+        specs = {scenario: stream.for_scenario(scenario, head).spec for scenario in variants}
+        reasons = {
+            scenario: variants[scenario].why_undefined(specs[scenario]) for scenario in specs
+        }
+        if all(reasons.values()) or (any(reasons.values()) and not skip_undefined):
+            raise InputError(next(filter(None, reasons.values())))
+        for scenario, learner in variants.items():
+            if reasons[scenario]:
+                continue
+            spec, labelling = specs[scenario], stream.labelling(scenario)
+            group = (name, id(learner), labelling, learner.training_group(spec))
+            first = Trial(dataclasses.replace(learner, name=name), spec, labelling, (), seed)
+            trial = trials.get(group, first)
+            trials[group] = dataclasses.replace(trial, scenarios=(*trial.scenarios, scenario))
     return list(trials.values())
 
 
@@ -120,16 +136,23 @@ def _run_trials(
     ]
 
 
-def _named(learners: Learners) -> list[Learner]:
-    given = [learners] if not isinstance(learners, Iterable) else learners
-    listed = list(given.values() if isinstance(given, Mapping) else given)
-    for learner in listed:
-        if not isinstance(learner, Learner):
-            raise InputError(f"expected a Learner, such as nesyjax.cbln(); got {learner!r}")
-    if isinstance(given, Mapping):
-        listed = [dataclasses.replace(learner, name=name) for name, learner in given.items()]
-    names = [learner.name for learner in listed]
-    require_count("the number of learners", len(names))
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"two learners are called {repeated[0]}; pass a dictionary to name them")
-    return listed
+def _named(learners: Learners, scenarios: Sequence[Scenario]) -> dict[str, ByScenario]:
+    """For each name, the learner of each scenario."""
+    if isinstance(learners, Mapping):
+        given = list(learners.items())
+    else:
+        listed = learners if isinstance(learners, Iterable) else [learners]
+        given = [(getattr(learner, "name", ""), learner) for learner in listed]
+    require_count("the number of learners", len(given))
+    named: dict[str, ByScenario] = {}
+    for name, entry in given:
+        if name in named:
+            raise InputError(f"two learners are called {name}; pass a dictionary to name them")
+        variants: Any = entry if isinstance(entry, Mapping) else dict.fromkeys(scenarios, entry)
+        named[name] = {each: variants[each] for each in scenarios if each in variants}
+        if not named[name]:
+            raise InputError(f"{name} has no learner for any of {', '.join(scenarios)}")
+        for learner in named[name].values():
+            if not isinstance(learner, Learner):
+                raise InputError(f"expected a Learner, such as nesyjax.cbln(); got {learner!r}")
+    return named

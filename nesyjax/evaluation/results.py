@@ -61,6 +61,10 @@ class Run:
     bayes_limit: float | None = None
 
     @property
+    def tasks(self) -> int:
+        return len(self.accuracy)
+
+    @property
     def a_all(self) -> float:
         return a_all(self.accuracy)
 
@@ -77,4 +81,4 @@ class Run:
         fields = dataclasses.asdict(self)
         first = {name: fields.pop(name) for name in ("method", "scenario", "seed", "accuracy")}
         metrics = {"a_all": self.a_all, "a_last": self.a_last, "forgetting": self.forgetting}
-        return first | metrics | fields
+        return first | {"tasks": self.tasks} | metrics | fields

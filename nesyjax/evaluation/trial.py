@@ -26,8 +26,17 @@ class Trial:
     scenarios: tuple[Scenario, ...]
     seed: int
 
-    def key(self, purpose: int, task: int = 0) -> Key:
-        return jax.random.fold_in(jax.random.fold_in(jax.random.key(self.seed), purpose), task)
+
+def learn_key(seed: int, task: int) -> Key:
+    return _key(seed, _LEARN, task)
+
+
+def scoring_key(seed: int) -> Key:
+    return _key(seed, _TEST)
+
+
+def _key(seed: int, purpose: int, task: int = 0) -> Key:
+    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), purpose), task)
 
 
 class Standing(NamedTuple):
@@ -39,7 +48,7 @@ class Standing(NamedTuple):
 
 
 def begin(trial: Trial) -> Standing:
-    return Standing(trial.learner.init(trial.key(_INIT), trial.spec))
+    return Standing(trial.learner.init(_key(trial.seed, _INIT), trial.spec))
 
 
 def advance(
@@ -56,23 +65,29 @@ def advance(
     newest, learner = len(standing.scores), trial.learner
     train = stream.relabel(train, newest, trial.labelling)
     started = time.perf_counter()
-    state, _ = learner.learn(trial.key(_LEARN, newest), standing.state, train)
+    state, _ = learner.learn(learn_key(trial.seed, newest), standing.state, train)
     jax.block_until_ready(state)
     seconds = time.perf_counter() - started
 
     def scores(task: int) -> dict[Scenario, Score]:
         test = stream.relabel(tests[task], task, trial.labelling)
-        return score_task(learner, trial.key(_TEST), state, test, task, trial.scenarios, pool)
+        return score_task(
+            learner, scoring_key(trial.seed), state, test, task, trial.scenarios, pool
+        )
 
     row = tuple(scores(task) if wanted(newest, task) else {} for task in range(newest + 1))
     return Standing(state, (*standing.scores, row), (*standing.learn_seconds, seconds))
+
+
+def packed_bytes(learner: Learner, state: State) -> int:
+    arrays = jax.tree.leaves(learner.pack(state) if learner.pack else state)
+    return sum(getattr(array, "nbytes", 8) for array in arrays)
 
 
 def conclude(trial: Trial, standing: Standing, scenario: Scenario, limit: float | None) -> Run:
     learner, state = trial.learner, standing.state
     matrix = [[cell.get(scenario) for cell in row] for row in standing.scores]
     selections = [s.task_selection for s in matrix[-1] if s and s.task_selection is not None]
-    arrays = jax.tree.leaves(learner.pack(state) if learner.pack else state)
     footprint = learner.footprint(state)
     return Run(
         method=learner.name,
@@ -81,7 +96,7 @@ def conclude(trial: Trial, standing: Standing, scenario: Scenario, limit: float 
         accuracy=[[score and score.accuracy for score in row] for row in matrix],
         task_selection=fmean(selections) if selections else None,
         parameters=footprint.parameters,
-        bytes=sum(getattr(array, "nbytes", 8) for array in arrays),
+        bytes=packed_bytes(learner, state),
         stored_examples=footprint.stored_examples,
         seconds={
             "learn": sum(standing.learn_seconds),

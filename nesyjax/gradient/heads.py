@@ -7,18 +7,21 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
-from nesyjax.base import Spec, Syllabus
+from nesyjax.base import HEADS, Spec, Syllabus
 from nesyjax.batching import capacity_for, resize
 
-Layout = Literal["per_task", "shared", "per_class"]
+Layout = Literal["per_task", "shared", "per_class", "per_label"]
 
 
-def layout_of(spec: Spec) -> Layout:
+def layout_of(spec: Spec, unseen_labels: bool = False) -> Layout:
     """Told the task, a network has outputs for each task, or one set that all tasks reuse.
 
-    Not told, it has an output for each class.
+    Not told, it has an output for each class seen so far or, with `unseen_labels`, for each label
+    that it knows of.
     """
-    return spec.head if spec.scenario == "task" else "per_class"
+    if spec.scenario == "task":
+        return spec.head
+    return "per_label" if unseen_labels else "per_class"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +42,10 @@ class Heads:
     used: int
     capacity: int
 
+    @property
+    def needs_task(self) -> bool:
+        return self.layout in HEADS
+
     def targets(self, task: int, classes: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
         """The outputs of some classes of a task."""
         places = np.searchsorted(self.syllabus.tasks[task], classes)
@@ -49,7 +56,7 @@ class Heads:
         rows = capacity_for(len(self.outputs), self.syllabus.spec.tasks)
         allowed = np.zeros((rows, self.capacity), bool)
         for task, outputs in enumerate(self.outputs):
-            allowed[task, slice(self.used) if self.layout == "per_class" else outputs] = True
+            allowed[task, outputs if self.needs_task else slice(self.used)] = True
         return allowed
 
     def earlier(self) -> "Heads":
@@ -60,20 +67,17 @@ class Heads:
 
 def heads_of(syllabus: Syllabus, layout: Layout) -> Heads:
     spec, output_of, outputs = syllabus.spec, dict[Any, int](), []
+    if layout == "per_label" and syllabus.tasks:
+        output_of = {each: each for each in range(max(len(spec.labels), syllabus.seen[-1] + 1))}
     for task, classes in enumerate(syllabus.tasks):
-        names = {
-            "per_task": [(task, each) for each in classes],
-            "shared": range(len(classes)),
-            "per_class": classes,
-        }[layout]
-        outputs.append(tuple(output_of.setdefault(name, len(output_of)) for name in names))
-    reserved = {
-        "per_task": spec.tasks * spec.task_classes,
-        "shared": spec.task_classes,
-        "per_class": len(spec.labels) or spec.tasks * spec.task_classes,
-    }[layout]
-    used = len(output_of)
-    return Heads(layout, syllabus, tuple(outputs), used, capacity_for(used, reserved))
+        names = {"per_task": [(task, each) for each in classes], "shared": range(len(classes))}
+        outputs.append(
+            tuple(output_of.setdefault(name, len(output_of)) for name in names.get(layout, classes))
+        )
+    all_classes = spec.tasks * spec.task_classes
+    reserved = {"per_task": all_classes, "shared": spec.task_classes}
+    capacity = capacity_for(len(output_of), reserved.get(layout, len(spec.labels) or all_classes))
+    return Heads(layout, syllabus, tuple(outputs), len(output_of), capacity)
 
 
 def resize_heads(tree: Any, outputs: int) -> Any:

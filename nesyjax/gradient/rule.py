@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
+import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from nesyjax.base import Key
+from nesyjax.base import Key, Spec
 from nesyjax.gradient.heads import Heads
 from nesyjax.nets.classifier import cross_entropy, logits_of
 from nesyjax.training import Feed, Trainee
@@ -43,6 +44,10 @@ class Lesson:
     steps: int
     rng: np.random.Generator
 
+    def key(self) -> Key:
+        """A new JAX key, drawn from `rng`."""
+        return jax.random.key(self.rng.integers(2**31))
+
 
 class Plan(NamedTuple):
     """What the steps of one task need. Shapes should be the same for every task.
@@ -52,12 +57,14 @@ class Plan(NamedTuple):
         running: a pytree that `after_step` updates.
         replay: a second batch for each step.
         feed: the batches to learn from, in place of the task's own.
+        start: the parameters to start from, in place of those that the last task left.
     """
 
     fixed: Any = ()
     running: Any = ()
     replay: Feed | None = None
     feed: Feed | None = None
+    start: Params = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +104,7 @@ class Rule:
     grow with the output layer, by rows of zeros.
 
     Attributes:
+        more_params: `(params) -> {name: pytree}` to be learnt beside the network's own.
         init: `(params, spec) -> kept`.
         before_task: `(lesson, params, kept) -> Plan`.
         loss: `(params, step) -> scalar`, by default the batch's cross-entropy.
@@ -105,10 +113,12 @@ class Rule:
         after_step: `(running, gradient of the loss alone, old params, new params) -> running`.
         after_task: `(lesson, trainee, plan, kept) -> kept`. `trainee.extra` is `running`.
         test_params: `(params, kept) -> params` to predict with.
+        test_logits: `(key, params, wanted outputs, x) -> logits`, in place of one forward pass.
         stored_examples: `(kept) -> count`.
     """
 
-    init: Callable[[Params, Any], Any] = lambda params, spec: ()
+    more_params: Callable[[Params], dict[str, Any]] = lambda params: {}
+    init: Callable[[Params, Spec], Any] = lambda params, spec: ()
     before_task: Callable[[Lesson, Params, Any], Plan] = lambda lesson, params, kept: Plan()
     loss: Callable[[Params, Step], Scalar] = lambda params, step: step.cross_entropy(
         params, step.batch
@@ -118,4 +128,5 @@ class Rule:
     after_step: Callable[[Any, Params, Params, Params], Any] = lambda running, *_: running
     after_task: Callable[[Lesson, Trainee, Plan, Any], Any] = lambda *arguments: arguments[-1]
     test_params: Callable[[Params, Any], Params] = lambda params, kept: params
+    test_logits: Callable[[Key, Params, np.ndarray, np.ndarray], np.ndarray] | None = None
     stored_examples: Callable[[Any], int] = lambda kept: 0

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,9 +10,9 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from nesyjax.base import Examples, Footprint, Info, Inputs, Key, Learner, Spec, State
+from nesyjax.base import Examples, Footprint, Head, Info, Inputs, Key, Learner, Spec, State
 from nesyjax.batching import host_rng, map_chunks
-from nesyjax.errors import require_choice
+from nesyjax.errors import require_choice, require_flag
 from nesyjax.gradient.heads import Heads, Layout, heads_of, layout_of, resize_heads
 from nesyjax.gradient.readout import read_logits
 from nesyjax.gradient.rule import Batch, Lesson, Params, Rule, Step
@@ -30,14 +29,18 @@ class GradientConfig(Schedule, Architecture):
 
     Attributes:
         optimiser: "adam" or "sgd". Its state carries over from task to task.
+        unseen_labels: without a task id, whether labels of the spec that no task has had yet take
+            part in training.
     """
 
     optimiser: str = "adam"
+    unseen_labels: bool = False
 
     def __post_init__(self) -> None:
         Schedule.__post_init__(self)
         Architecture.__post_init__(self)
         require_choice("optimiser", self.optimiser, ("adam", "sgd"))
+        require_flag("unseen_labels", self.unseen_labels)
 
 
 class GradientMemory(NamedTuple):
@@ -51,7 +54,7 @@ def gradient_learner(
     config: GradientConfig,
     rule: Rule,
     *,
-    layout: Callable[[Spec], Layout] = layout_of,
+    head: Head | None = None,
     **fields: Any,
 ) -> Learner:
     """Makes a `Learner` of a rule, for any flax network and any scenario.
@@ -60,7 +63,7 @@ def gradient_learner(
         name: how results call the method.
         config: a `GradientConfig`, or a dataclass that extends it.
         rule: how the method differs from fine-tuning.
-        layout: how outputs stand for classes, given the spec.
+        head: the outputs to have in the `task` scenario, whatever the spec says.
         **fields: any other field of `Learner`, such as `refusal`.
     """
     body = config.body
@@ -68,12 +71,16 @@ def gradient_learner(
     loop = make_loop(functools.partial(_step, config, rule, optimiser))
     forward = jax.jit(functools.partial(logits_of, body))
 
+    def layout(spec: Spec) -> Layout:
+        return layout_of(dataclasses.replace(spec, head=head or spec.head), config.unseen_labels)
+
     def heads_in(state: State) -> Heads:
         return heads_of(state.syllabus, layout(state.syllabus.spec))
 
     @functools.partial(jax.jit, static_argnums=1)
     def start(key: Key, shape: tuple[int, ...]) -> tuple[Params, optax.OptState]:
         params = initial_params(key, Classifier(body, 1), shape)
+        params = {**params, **rule.more_params(params)}
         return params, optimiser.init(params)
 
     def init(key: Key, spec: Spec) -> GradientMemory:
@@ -83,7 +90,8 @@ def gradient_learner(
     def learn(key: Key, state: State, examples: Examples) -> tuple[GradientMemory, Info]:
         head_key, order_key, rule_key, train_key = jax.random.split(key, 4)
         heads, task = heads_in(state), len(state.syllabus.tasks) - 1
-        params, optimiser_state, kept = resize_heads(state.memory, heads.capacity)
+        in_use = resize_heads(state.memory, heads.earlier().used)  # spare rows may have drifted
+        params, optimiser_state, kept = resize_heads(in_use, heads.capacity)
         params = with_new_outputs(head_key, params, heads)
         data = batch_of(examples, heads)
         lesson = Lesson(task, data, heads, config.steps_for(len(data.y)), host_rng(rule_key))
@@ -93,15 +101,17 @@ def gradient_learner(
         )
         trainee, loss = loop(
             train_key,
-            Trainee(params, optimiser_state, plan.running),
+            Trainee(params if plan.start is None else plan.start, optimiser_state, plan.running),
             (np.int32(task), heads.allowed(), plan.fixed),
             [feed] if plan.replay is None else [feed, plan.replay],
         )
         kept = rule.after_task(lesson, trainee, plan, kept)
         return GradientMemory(trainee.params, trainee.optimiser, kept), {"loss": loss}
 
-    def logits(key: Key, state: State, x: Inputs, task: int | None) -> np.ndarray:
+    def logits(key: Key, state: State, x: Inputs, wanted: np.ndarray) -> np.ndarray:
         params = jax.device_put(rule.test_params(state.memory.params, state.memory.kept))
+        if rule.test_logits is not None:
+            return rule.test_logits(key, params, wanted, features_of(x))
         return map_chunks(functools.partial(forward, params), features_of(x))
 
     def compact(state: State) -> GradientMemory:

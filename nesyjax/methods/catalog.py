@@ -1,19 +1,63 @@
-"""Every method by name."""
+"""Every method by name, and the settings worth searching for each."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
+from typing import Any
 
 from nesyjax.base import Learner
+from nesyjax.methods.bnn import bnn
 from nesyjax.methods.cbln import cbln
+from nesyjax.methods.er import er
+from nesyjax.methods.ewc import ewc
 from nesyjax.methods.finetune import finetune
+from nesyjax.methods.gem import gem
+from nesyjax.methods.imm import imm
+from nesyjax.methods.joint import joint
+from nesyjax.methods.lwf import lwf
 from nesyjax.methods.nesybicl import nesybicl
+from nesyjax.methods.separate import separate
+from nesyjax.methods.si import si
+from nesyjax.methods.slda import slda
 from nesyjax.methods.symbolic import symbolic
+from nesyjax.methods.vcl import vcl
 
+_FACTORIES: Sequence[Callable[..., Learner]] = (
+    cbln,
+    nesybicl,
+    symbolic,
+    finetune,
+    joint,
+    separate,
+    bnn,
+    ewc,
+    si,
+    lwf,
+    er,
+    gem,
+    imm,
+    vcl,
+    slda,
+)
 METHODS: Mapping[str, Callable[..., Learner]] = MappingProxyType(
+    {factory.__name__: factory for factory in _FACTORIES}
+)
+
+# Sizes of networks and buffers are budgets, not settings, so they are not searched.
+GRIDS: Mapping[str, Mapping[str, Sequence[Any]]] = MappingProxyType(
     {
-        "cbln": cbln,
-        "nesybicl": nesybicl,
-        "symbolic": symbolic,
-        "finetune": finetune,
+        "cbln": {"prior_deviation": (0.1, 0.2, 0.4), "initial_rho": (-5.0, -4.0)},
+        "finetune": {"learning_rate": (1e-4, 1e-3)},
+        "ewc": {"strength": (1e1, 1e3, 1e5, 1e7, 1e9)},
+        "si": {"strength": (0.1, 1.0, 10.0, 1e2, 1e3, 1e4)},
+        "lwf": {"strength": (0.3, 1.0, 3.0, 10.0)},
+        "er": {"learning_rate": (1e-4, 1e-3)},
+        "gem": {"margin": (0.0, 0.5, 1.0)},
+        "imm": {
+            "merge": ("mean", "mode"),
+            "l2_transfer": (0.0, 1e-3, 1e-1),
+            "drop_transfer": (0.0, 0.5),
+        },
+        "vcl": {"initial_rho": (-6.0, -4.0, -3.0)},
+        "slda": {"shrinkage": (1e-4, 1e-2, 0.3)},
     }
 )

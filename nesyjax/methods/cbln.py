@@ -2,16 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import optax
 
-from nesyjax.base import Examples, Footprint, Info, Inputs, Key, Learner, Spec, State, Syllabus
+from nesyjax.base import Examples, Footprint, Info, Inputs, Key, Learner, State, Syllabus
 from nesyjax.batching import capacity_for, host_rng
 from nesyjax.bayes.em import MergeSettings
-from nesyjax.bayes.gaussians import Gaussians
+from nesyjax.bayes.gaussians import Gaussians, zero_mean
 from nesyjax.bayes.mixture import (
     Mixture,
     add_task,
@@ -20,13 +21,14 @@ from nesyjax.bayes.mixture import (
     pack_mixture,
     unpack_mixture,
 )
-from nesyjax.bayes.network import BayesianSettings, Beliefs, bayesian_network, count_weights
+from nesyjax.bayes.network import BayesianSettings, Beliefs, Believe, count_weights, make_believe
 from nesyjax.bayes.uncertainty import MEASURES, Uncertainty
-from nesyjax.bayes.variational import posterior_of
+from nesyjax.bayes.variational import Variational, elbo_step, posterior_of
 from nesyjax.errors import InputError, require_choice
 from nesyjax.inputs import features_of
 from nesyjax.learner import configured_by, make_learner
-from nesyjax.training import shuffled_feed
+from nesyjax.nets.classifier import Classifier, initial_params
+from nesyjax.training import Trainee, make_loop, shuffled_feed
 
 Merge = Callable[[Key, Mixture], Mixture]
 
@@ -70,37 +72,14 @@ def cbln(config: CblnConfig) -> Learner:
     class. A task's score is the negated uncertainty of its network. `CblnConfig` has the settings.
     """
     measure = config.uncertainty
-    network = bayesian_network(config, measure if callable(measure) else MEASURES[measure])
-    prior = Gaussians(*np.float32([0, config.prior_deviation]))  # type: ignore[arg-type, misc]
-    merge, flatten = _merge_function(config), jax.jit(posterior_of)
-
-    def init(key: Key, spec: Spec) -> CblnMemory:
-        return CblnMemory(empty_mixture(), empty_mixture(), np.zeros(0, np.int32))
+    beliefs = make_believe(config, measure if callable(measure) else MEASURES[measure])
+    believe, train = functools.partial(ask_solution, beliefs), _make_train(config)
 
     def learn(key: Key, state: State, examples: Examples) -> tuple[CblnMemory, Info]:
-        start_key, order_key, train_key, merge_key = jax.random.split(key, 4)
-        (x, y), syllabus, memory = examples, state.syllabus, state.memory
-        shape, outputs = syllabus.spec.shape, len(syllabus.labels)
-        allowed = _first_outputs(syllabus, outputs)
-        data = (features_of(x), y, np.zeros_like(y))
-        feed = shuffled_feed(host_rng(order_key), data, config.steps_for(len(y)), config.batch_size)
-        params = network.fresh(start_key, shape, len(allowed))
-        params, loss = network.train(train_key, params, prior, len(y), allowed[None], feed)
-
-        weights = count_weights(config.body, shape, outputs)
-        posterior = jax.tree.map(lambda values: np.asarray(values)[:weights], flatten(params))
-        parallel = config.merge == "parallel"
-        grown = add_task(memory.unmerged if parallel else memory.merged, posterior)
-        merged = merge(merge_key, grown)
-        unmerged = grown if parallel else memory.unmerged
-        memory = CblnMemory(merged, unmerged, np.append(memory.outputs, np.int32(outputs)))
-        return memory, {"loss": loss, "parameters": merged.parameters}
-
-    def believe(key: Key, state: State, x: Inputs, task: int) -> Beliefs:
-        mixture = state.memory.merged
-        posterior = Gaussians(mixture.mean[task], mixture.deviation[task])
-        allowed = _first_outputs(state.syllabus, state.memory.outputs[task])
-        return network.believe(jax.random.fold_in(key, task), posterior, allowed, features_of(x))
+        posterior, loss = train(key, state.syllabus, examples)
+        outputs = len(state.syllabus.labels)
+        memory = _remember(config, key, state.memory, posterior, outputs)
+        return memory, {"loss": loss, "parameters": memory.merged.parameters}
 
     def predict(key: Key, state: State, x: Inputs, task: int) -> np.ndarray:
         classes = state.syllabus.tasks[task]
@@ -109,12 +88,15 @@ def cbln(config: CblnConfig) -> Learner:
 
     def task_scores(key: Key, state: State, x: Inputs) -> np.ndarray:
         tasks = range(len(state.syllabus.tasks))
-        return -np.stack([believe(key, state, x, task).uncertainty for task in tasks])
+        unsure = np.stack([believe(key, state, x, task).uncertainty for task in tasks])
+        if unsure.ndim != 2:
+            raise InputError("uncertainty must map [draws, examples, classes] to [examples]")
+        return -unsure
 
     return make_learner(
         name="cbln",
         config=config,
-        init=init,
+        init=lambda key, spec: _no_tasks(),
         learn=learn,
         predict=predict,
         task_scores=task_scores,
@@ -122,6 +104,77 @@ def cbln(config: CblnConfig) -> Learner:
         compact=functools.partial(_map_mixtures, pack_mixture),
         expand=functools.partial(_map_mixtures, unpack_mixture),
     )
+
+
+def ask_solution(believe: Believe, key: Key, state: State, x: Inputs, task: int) -> Beliefs:
+    """The beliefs of one task's network."""
+    mixture = state.memory.merged
+    posterior = Gaussians(mixture.mean[task], mixture.deviation[task])
+    allowed = _first_outputs(state.syllabus, state.memory.outputs[task])
+    return believe(jax.random.fold_in(key, task), posterior, allowed, features_of(x))
+
+
+def merge_afterwards(config: CblnConfig, keys: Sequence[Key], state: State) -> State:
+    """From a state that was never merged, the one that `config` gives with the same keys."""
+    memory, (mixture, _, outputs) = _no_tasks(), state.memory
+    for task, key in enumerate(keys):
+        own = mixture.owner[task] >= 0
+        posterior = Gaussians(mixture.mean[task, own], mixture.deviation[task, own])
+        last_only = config.merge == "parallel" and task < len(keys) - 1  # it starts anew each time
+        memory = _remember(config, key, memory, posterior, outputs[task], merge=not last_only)
+    return State(state.syllabus, memory)
+
+
+def _no_tasks() -> CblnMemory:
+    return CblnMemory(empty_mixture(), empty_mixture(), np.zeros(0, np.int32))
+
+
+def _remember(
+    config: CblnConfig,
+    key: Key,
+    memory: CblnMemory,
+    posterior: Gaussians,
+    outputs: int,
+    merge: bool = True,
+) -> CblnMemory:
+    parallel = config.merge == "parallel"
+    grown = add_task(memory.unmerged if parallel else memory.merged, posterior)
+    merged = _merge_function(config)(jax.random.split(key, 4)[3], grown) if merge else grown
+    unmerged = grown if parallel else memory.unmerged
+    return CblnMemory(merged, unmerged, np.append(memory.outputs, np.int32(outputs)))
+
+
+def _make_train(config: CblnConfig) -> Callable[[Key, Syllabus, Examples], tuple[Gaussians, float]]:
+    """Compiles the training of a fresh network. It gives the flat posterior and the final loss."""
+    optimiser, prior = optax.adam(config.learning_rate), zero_mean(config.prior_deviation)
+
+    def model(outputs: int) -> Variational:
+        return Variational(Classifier(config.body, outputs), config.initial_rho)
+
+    @functools.partial(jax.jit, static_argnums=(1, 2))
+    def fresh(key: Key, shape: tuple[int, ...], outputs: int) -> Trainee:
+        params = initial_params(key, model(outputs), shape)
+        return Trainee(params, optimiser.init(params))
+
+    def step(key: Key, trainee: Trainee, fixed: Any, batch: Any) -> Any:
+        kl_scale, allowed = fixed
+        terms = {"prior": prior, "kl_scale": kl_scale, "allowed": allowed, "train": True}
+        network = model(len(allowed))
+        return elbo_step(key, trainee, *batch, optimiser=optimiser, model=network, **terms)
+
+    loop, flatten = make_loop(step), jax.jit(posterior_of)
+
+    def train(key: Key, syllabus: Syllabus, examples: Examples) -> tuple[Gaussians, float]:
+        start_key, order_key, train_key, _ = jax.random.split(key, 4)
+        shape, outputs, count = syllabus.spec.shape, len(syllabus.labels), len(examples.y)
+        allowed, data = _first_outputs(syllabus, outputs), (features_of(examples.x), examples.y)
+        feed = shuffled_feed(host_rng(order_key), data, config.steps_for(count), config.batch_size)
+        fixed = (np.float32(config.kl_weight / 2 / count), allowed)
+        trainee, loss = loop(train_key, fresh(start_key, shape, len(allowed)), fixed, [feed])
+        weights = count_weights(config.body, shape, outputs)
+        return jax.tree.map(lambda each: np.asarray(each)[:weights], flatten(trainee.params)), loss
+
+    return train
 
 
 def _first_outputs(syllabus: Syllabus, count: int) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Any flax body with an output layer that can grow."""
 
+import functools
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -64,6 +66,16 @@ def initial_rows(key: Key, outputs: int, width: int) -> Float[Array, "outputs wi
 def initial_params(key: Key, network: nn.Module, shape: tuple[int, ...]) -> Any:
     """Fresh parameters of a network for examples of `shape`."""
     return only_params(network.init(key, jnp.zeros((1, *shape))))
+
+
+def compiled_initialiser(body: nn.Module) -> Callable[[Key, tuple[int, ...], int], Any]:
+    """`(key, example shape, outputs) -> fresh parameters` of a `Classifier`."""
+
+    @functools.partial(jax.jit, static_argnums=(1, 2))
+    def fresh(key: Key, shape: tuple[int, ...], outputs: int) -> Any:
+        return initial_params(key, Classifier(body, outputs), shape)
+
+    return fresh
 
 
 def only_params(variables: Any) -> Any:

@@ -79,6 +79,21 @@ def accuracy_matrices(runs: Sequence[Run]) -> Figure:
     return figure
 
 
+def accuracy_by_length(runs: Sequence[Run]) -> Figure:
+    """For each scenario, the final accuracy against the number of tasks in the stream."""
+    groups, names = group_runs(runs), list(dict.fromkeys(run.method for run in runs))
+    lengths = sorted({run.tasks for run in runs})
+    figure, (grid,) = panels(1, len(groups), size=(3.8, 3.4), sharey=True)
+    for (scenario, methods), axes in zip(groups.items(), grid, strict=True):
+        for method, own in methods.items():
+            values = [[100 * run.a_all for run in own if run.tasks == n] for n in lengths]
+            plot_seeds(axes, lengths, np.transpose(values), method, names.index(method))
+        axes.set(title=f"{scenario} scenario", xlabel="number of tasks", ylim=(0, 103))
+    grid[0].set_ylabel("final accuracy (%)")
+    legend_below(figure)
+    return figure
+
+
 def _square(run: Run) -> np.ndarray:
     size = len(run.accuracy)
     return np.array([[*row, *[None] * (size - len(row))] for row in run.accuracy], float)

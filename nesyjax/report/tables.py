@@ -1,8 +1,9 @@
 """Tables of runs. The same text reads well in a terminal and as Markdown."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean, stdev
 from types import MappingProxyType
+from typing import Any
 
 from nesyjax.evaluation.results import Run
 
@@ -72,7 +73,7 @@ def summary(runs: Sequence[Run]) -> str:
             if set(cells) != {"-"}:
                 columns[title] = cells
         table = format_table(list(columns), list(zip(*columns.values(), strict=True)))
-        sections.append(f"Scenario `{scenario}`: the learner gets {TOLD[scenario]}.\n\n{table}")
+        sections.append(_under_scenario(scenario, table))
     return "\n\n".join(sections)
 
 
@@ -87,3 +88,42 @@ def every_seed(runs: Sequence[Run]) -> str:
         ]
         sections.append(format_table([f"`{scenario}`: A_all / A_last", *seeds], rows))
     return "\n\n".join(sections)
+
+
+def by_length(runs: Sequence[Run]) -> str:
+    """A table for each scenario, of A_all for each method and number of tasks."""
+    lengths, sections = sorted({run.tasks for run in runs}), []
+    for scenario, methods in group_runs(runs).items():
+        rows = [
+            [method, *(mean_and_spread([r.a_all for r in own if r.tasks == n]) for n in lengths)]
+            for method, own in methods.items()
+        ]
+        table = format_table(["A_all % with tasks:", *map(str, lengths)], rows)
+        sections.append(_under_scenario(scenario, table))
+    return "\n\n".join(sections)
+
+
+def searched(candidates: Sequence[Mapping[str, Any]]) -> str:
+    """Settings and their accuracy on validation data."""
+    names = ["method", "scenario", "tasks", "seed"]
+    rows = [
+        [
+            *(str(row[name]) for name in names),
+            ", ".join(f"{field}={value}" for field, value in row["settings"].items()),
+            mean_and_spread([row["validation_a_all"]]).replace("-", "diverged"),
+        ]
+        for row in candidates
+    ]
+    return format_table([*names, "settings", "validation A_all %"], rows)
+
+
+def group_rows(rows: Sequence[Mapping[str, Any]], *names: str) -> dict[tuple, list[Any]]:
+    """Rows by the values of some fields, in order of appearance."""
+    groups: dict[tuple, list[Any]] = {}
+    for row in rows:
+        groups.setdefault(tuple(row[name] for name in names), []).append(row)
+    return groups
+
+
+def _under_scenario(scenario: str, table: str) -> str:
+    return f"Scenario `{scenario}`: the learner gets {TOLD[scenario]}.\n\n{table}"

@@ -57,7 +57,9 @@ def test_em_is_accurate_for_narrow_gaussians_far_from_zero():
 
 
 def test_alike_gaussians_share_their_moments_and_a_distant_one_is_untouched():
-    (mean, deviation), group = merged([0, 0.01, 5, 9], [0.1, 0.1, 0.2, 1], [3, 1, 1, 0])
+    (mean, deviation), group = merged(
+        [0, 0.01, 5, 9], [0.1, 0.1, 0.2, 1], [3, 1, 1, 0], keep="moments"
+    )
     assert group[0] == group[1] != group[2]
     assert group[3] == -1
     np.testing.assert_allclose(mean[:3], [0.0025, 0.0025, 5], rtol=1e-5)
@@ -93,7 +95,7 @@ def test_the_whole_merge_recovers_planted_groups(tasks):
     result = merge_mixture(KEY, mixture_of(10 * planted, np.full(planted.shape, 0.1)))
     first_alike = (planted[:, None] == planted).argmax(axis=1)
     np.testing.assert_array_equal(result.owner, first_alike)
-    np.testing.assert_allclose(result.mean, 10 * planted, atol=1e-4)
+    np.testing.assert_allclose(result.mean, 10 * planted, atol=0.3)
     assert result.parameters == 2 * sum(len(set(column)) for column in planted.T)
 
 

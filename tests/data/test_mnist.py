@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nesyjax import InputError, load_mnist, split_mnist
+from nesyjax import InputError, load_mnist, permuted_mnist, split_mnist
 from nesyjax.data.idx import read_idx
 from tests.toys import assert_same, idx_bytes, write_digits
 
@@ -75,3 +75,32 @@ def test_bad_files_are_refused(tmp_path, contents, message):
     (write_digits(tmp_path) / "t10k-images-idx3-ubyte").write_bytes(contents)
     with pytest.raises(InputError, match=message):
         load_mnist(tmp_path)
+
+
+def test_the_seed_shuffles_classes_only_when_asked(tmp_path):
+    folder = write_digits(tmp_path, classes=10)
+    orders = [split_mnist(data_dir=folder, seed=s, shuffle_classes=True).classes for s in (0, 0, 1)]
+    assert orders[0] == orders[1] != orders[2]
+    assert sorted(sum(orders[2], ())) == list(range(10))
+
+
+def test_each_permuted_task_but_the_first_reorders_all_its_images_alike(tmp_path):
+    folder = write_digits(tmp_path)
+    plain, stream = load_mnist(folder), permuted_mnist(3, data_dir=folder)
+    assert_same(stream[0], plain)
+    assert_same(stream[1], permuted_mnist(2, data_dir=folder)[1])
+
+    def pixel_histories(task):
+        return [tuple(column) for column in np.concatenate([e.x for e in task]).reshape(240, -1).T]
+
+    first, second, third = map(pixel_histories, stream)
+    assert first != second != third
+    assert sorted(first) == sorted(second) == sorted(third)
+
+
+def test_permuted_labels_are_new_in_the_class_scenario_alone(tmp_path):
+    stream = permuted_mnist(2, data_dir=write_digits(tmp_path), padding=2, train_examples=50)
+    assert stream[1].train.x.shape == (50, 14, 10, 1)
+    for scenario in ("task", "domain", "batch", "class"):
+        first = 4 if scenario == "class" else 0
+        assert set(stream.for_scenario(scenario)[1].test.y) == set(range(first, first + 4))

@@ -11,16 +11,8 @@ from PIL import Image
 from experiments import launcher
 from experiments.sketch_long import SKETCH_LONG
 from experiments.split_mnist import SPLIT_MNIST
-from tests.toys import write_digits
 
 QUICK = ["--tasks=2", "--set=cbln.steps=200", "--set=cbln.draws=10", "--set=finetune.steps=25"]
-
-
-@pytest.fixture(autouse=True)
-def empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(launcher, "enable_compile_cache", lambda: None)  # it is process-wide
-    write_digits(tmp_path / "digits")
 
 
 def split_mnist(*flags):
@@ -73,6 +65,7 @@ def test_a_run_prints_a_table_and_writes_its_files(capsys):
         ("--set=cbln.drwas=3", "has no setting 'drwas'"),
         ("--set=ewc.strength=3", "ewc is not among --methods"),
         ("--set=draws=3", "METHOD.FIELD=VALUE"),
+        ("--search=cbln.draws=5,0", "draws must be"),
         ("--task=2", "Unknown command line flag 'task'"),
         ("cbln", "unexpected argument"),
         ("--data_dir=nowhere", "nowhere is not a folder"),

@@ -4,10 +4,8 @@ from experiments import launcher
 from experiments.sketch_long import SKETCH_LONG
 
 
-def test_from_pixels_with_a_cold_cache(tmp_path, monkeypatch):
+def test_from_pixels_with_a_cold_cache(tmp_path):
     """The one slow test: it pretrains the real detector."""
-    monkeypatch.setenv("NESYJAX_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(launcher, "enable_compile_cache", lambda: None)
     flags = ["--tasks=3", "--validation", f"--out={tmp_path / 'out'}"]
     assert launcher.launch(SKETCH_LONG.experiment, flags) == 0
     results = json.loads((tmp_path / "out/results.json").read_text())

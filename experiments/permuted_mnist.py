@@ -1,0 +1,43 @@
+"""Permuted MNIST: every task has all ten digits, with the pixels in another order."""
+
+import sys
+
+from absl import flags
+
+from experiments.benchmark import Benchmark
+from experiments.common_flags import mnist_flags
+from experiments.launcher import Flags, launch
+from experiments.protocols import protocol_flag, protocol_settings, standard_flags
+from nesyjax.data.mnist import permuted_mnist
+from nesyjax.data.stream import Stream
+
+
+def examples_flag(options: Flags) -> None:
+    text = "Random training images for each task; by default all."
+    flags.DEFINE_integer("train_examples", None, text, flag_values=options)
+
+
+def stream(options: Flags, tasks: int, seed: int) -> Stream:
+    return permuted_mnist(
+        tasks,
+        data_dir=options.data_dir,
+        seed=seed,
+        padding=2 if options.protocol == "standard" else 0,
+        train_examples=options.train_examples,
+    )
+
+
+PERMUTED_MNIST = Benchmark(
+    name="permuted_mnist",
+    description=__doc__,
+    stream=stream,
+    tasks=5,
+    methods="cbln,finetune",
+    scenarios="task,domain,batch",
+    defaults=lambda options, scenario: protocol_settings("permuted", options.protocol, scenario),
+    own_flags=[mnist_flags, protocol_flag, examples_flag],
+    flag_defaults=lambda options: standard_flags(options, tasks=10),
+)
+
+if __name__ == "__main__":
+    sys.exit(launch(PERMUTED_MNIST.experiment))

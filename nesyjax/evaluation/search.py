@@ -1,0 +1,107 @@
+"""Chooses a method's settings on validation data."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from nesyjax.base import Learner, Scenario
+from nesyjax.data.stream import Stream
+from nesyjax.errors import Diverged, InputError
+from nesyjax.evaluation.compare import checked_seeds, compare
+
+Grid = Mapping[str, Iterable[Any]]
+
+
+class Candidate(NamedTuple):
+    """Some settings and their mean `a_all` on validation data; `None` if training diverged."""
+
+    settings: dict[str, Any]
+    a_all: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """The outcome of a search.
+
+    Attributes:
+        learner: made with the best settings, and not yet trained.
+        settings: the best; of equals, the first in the grid.
+        candidates: all that were tried, in the grid's order.
+    """
+
+    learner: Learner
+    settings: dict[str, Any]
+    candidates: Sequence[Candidate]
+
+
+def search(
+    factory: Callable[..., Learner],
+    grid: Grid,
+    stream: Stream | Callable[[int], Stream],
+    *,
+    scenario: Scenario = "task",
+    seeds: int | Iterable[int] = 1,
+    **options: Any,
+) -> Search:
+    """Tries every combination in a grid on `stream.validation()`, for the best final accuracy.
+
+    Args:
+        factory: makes a learner from settings, as `nesyjax.ewc` does. Fix others with
+            `functools.partial`.
+        grid: for each setting, the values to try.
+        stream: as for `compare`. Its test examples play no part.
+        scenario: the one to do well in.
+        seeds: as for `compare`; candidates are judged by their mean.
+        **options: `head`, `pool` or `progress`, for `compare`.
+    """
+    return search_scenarios(factory, grid, stream, [scenario], seeds=seeds, **options)[scenario]
+
+
+def search_scenarios(
+    factory: Callable[..., Learner],
+    grid: Grid,
+    stream: Stream | Callable[[int], Stream],
+    scenarios: Sequence[Scenario],
+    *,
+    seeds: int | Iterable[int] = 1,
+    **options: Any,
+) -> dict[Scenario, Search]:
+    """A search for each scenario, in which scenarios share the training that they can."""
+    points, seeds = grid_points(grid), checked_seeds(seeds)
+    learners = [factory(**settings) for settings in points]
+
+    def validation(seed: int) -> Stream:
+        return (stream(seed) if callable(stream) else stream).validation()
+
+    def scores(learner: Learner) -> dict[Scenario, float]:
+        try:
+            runs = compare(
+                learner, validation, scenarios=scenarios, seeds=seeds, evaluate="final", **options
+            )
+        except Diverged:
+            return {}
+        return {s: fmean(run.a_all for run in runs if run.scenario == s) for s in scenarios}
+
+    table = [scores(learner) for learner in learners]
+    if not any(table):
+        raise Diverged(f"{learners[0].name} diverged with every setting of the search")
+
+    def outcome(scenario: Scenario) -> Search:
+        best = max(range(len(points)), key=lambda index: table[index].get(scenario, -1))
+        tried = [Candidate(p, row.get(scenario)) for p, row in zip(points, table, strict=True)]
+        return Search(learners[best], points[best], tried)
+
+    return {scenario: outcome(scenario) for scenario in scenarios}
+
+
+def grid_points(grid: Grid) -> list[dict[str, Any]]:
+    """Every combination of a grid's values."""
+    columns = {}
+    for name, values in grid.items():
+        listed = isinstance(values, Iterable) and not isinstance(values, str)
+        columns[name] = list(values) if listed else []
+        if not columns[name]:
+            raise InputError(f"the grid must give a list of values for {name}; got {values!r}")
+    return [dict(zip(columns, row, strict=True)) for row in itertools.product(*columns.values())]

@@ -1,0 +1,48 @@
+"""One Bayesian network on all tasks at once: the CBLN paper's reference."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from nesyjax.base import Learner
+from nesyjax.bayes.gaussians import zero_mean
+from nesyjax.bayes.rule import VariationalConfig, variational_rule
+from nesyjax.gradient.buffer import count_examples, everything_so_far, no_examples
+from nesyjax.gradient.rule import Batch, Lesson, Params, Plan
+from nesyjax.gradient.trainer import gradient_learner
+from nesyjax.learner import configured_by
+from nesyjax.nets.classifier import compiled_initialiser
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BnnConfig(VariationalConfig):
+    """`VariationalConfig`, with the CBLN paper's network."""
+
+    hidden: tuple[int, ...] = (25, 25)
+
+
+@configured_by(BnnConfig)
+def bnn(config: BnnConfig) -> Learner:
+    """Stores every example. At each task it trains a fresh mean-field network on all so far.
+
+    Each of those tasks adds its own number of steps. The loss is that of `cbln`.
+    """
+    fresh = compiled_initialiser(config.body)
+
+    def before_task(lesson: Lesson, params: Params, stored: Batch) -> Plan:
+        feed = everything_so_far(config, lesson, stored)
+        mean = fresh(lesson.key(), lesson.data.x.shape[1:], lesson.heads.capacity)
+        rho = jax.tree.map(lambda leaf: np.full(leaf.shape, config.initial_rho, np.float32), mean)
+        kl_scale = np.float32(config.kl_weight / 2 / count_examples(feed.data))
+        fixed = (zero_mean(config.prior_deviation), kl_scale)
+        return Plan(fixed=fixed, feed=feed, start={**mean, "rho": rho})
+
+    rule = variational_rule(
+        config,
+        init=no_examples,
+        before_task=before_task,
+        after_task=lambda lesson, trainee, plan, stored: plan.feed.data,
+        stored_examples=count_examples,
+    )
+    return gradient_learner("bnn", config, rule)
