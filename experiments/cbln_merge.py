@@ -59,7 +59,7 @@ def prepare(options: Flags) -> Job:
     def run(folder: Path) -> Findings:
         from nesyjax.report.merge_study import merge_findings
 
-        rows, shown = [], {}
+        rows, shown = [], dict[str, Any]()
         for width, modes in learners.items():
             consult, warm = make_consult(modes["none"].config), False
             for tasks, seed in progress([(n, s) for n in lengths for s in seeds], f"width {width}"):

@@ -33,7 +33,7 @@ def checked_training_flags(options: Flags) -> list[int]:
 
 def counts_in(options: Flags, name: str) -> list[int]:
     """The distinct numbers of a list flag, such as `--tasks=2,5`."""
-    texts = options[name].value
+    texts = getattr(options, name)
     if not texts or not all(text.isdecimal() and int(text) > 0 for text in texts):
         raise InputError(
             f"--{name} must be a whole number of at least 1, or several between commas; "

@@ -33,7 +33,7 @@ def line_up(options: Flags, defaults: Mapping[Scenario, Defaults], stream: Strea
     chosen = parse_assignments(options.set, names)
     searched = parse_assignments(options.search, names, parse_values)
     specs = {scenario: stream.for_scenario(scenario, options.head).spec for scenario in defaults}
-    entries, skipped, named = [], [], options["methods"].present
+    entries, skipped, named = list[Entry](), list[str](), options["methods"].present
     for name in names:
         usual = GRIDS.get(name, {}) if options.tune else {}
         grid = {field: usual[field] for field in usual if field not in chosen[name]} | searched[

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
 
 from nesyjax.base import Examples, Head, Learner, Progress, Scenario, State
 from nesyjax.data.stream import Stream

@@ -76,7 +76,7 @@ def _sum_by_example(
 
 
 def _sum_by_layer(
-    body: MLP, params: Params, x: Array, weights: Float[Array, " n"], allowed: Array
+    body: nn.Module, params: Params, x: Array, weights: Float[Array, " n"], allowed: Array
 ) -> Params:
     """An example's gradient in a dense layer is input ⊗ δ, so its square sums as one product."""
     names = [f"Dense_{index}" for index in range(len(body.hidden))]

@@ -62,8 +62,8 @@ def imm(config: ImmConfig) -> Learner:
 
     def loss(params: Params, step: Step) -> Scalar:
         if config.drop_transfer:
-            key = jax.random.fold_in(step.key, 1)
-            params = drop_transfer(key, params, *step.fixed, rate=config.drop_transfer)
+            key, (previous, old) = jax.random.fold_in(step.key, 1), step.fixed
+            params = drop_transfer(key, params, previous, old, config.drop_transfer)
         return step.cross_entropy(params, step.batch)
 
     def penalty(params: Params, step: Step) -> Scalar:
