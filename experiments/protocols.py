@@ -12,10 +12,10 @@ from experiments.launcher import Flags
 from experiments.learners import Defaults
 from nesyjax.base import Scenario
 
-# For the task and domain scenarios, and then for class and batch.
+# From van de Ven's code: for the task and domain scenarios, and then for class and batch.
 _STRENGTHS = {
     "split": {"ewc": (1e5, 1e10, 1e9), "si": (10.0, 5e4, 5e3)},
-    "permuted": {"ewc": (1e2, 1e2, 1e2), "si": (10.0, 10.0, 0.1)},
+    "permuted": {"ewc": (1e2, 1e2, 1e2), "si": (10.0, 10.0, 5.0)},
 }
 
 _NETWORKS: dict[tuple[str, str], Defaults] = {

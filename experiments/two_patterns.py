@@ -13,7 +13,8 @@ from nesyjax.report.files import Findings
 
 SETTINGS: Defaults = {
     "*": {"hidden": (800, 800), "dropout": 0.5, "steps": 1000},
-    "cbln": {"hidden": (200, 200), "dropout": 0.0},
+    # The prior and rho were chosen on the validation part of generated series.
+    "cbln": {"hidden": (200, 200), "dropout": 0.0, "prior_deviation": 0.3, "initial_rho": -6.0},
     "bnn": {"hidden": (200, 200), "dropout": 0.0},
     "vcl": {"dropout": 0.0},
 }

@@ -93,6 +93,8 @@ def make_loop(step: Step) -> Callable[[Key, Trainee, Any, Sequence[Feed]], tuple
     def many_steps(
         key: Key, first: Any, count: Any, trainee: Trainee, fixed: Any, blocks: Any
     ) -> Any:
+        count = _STEPS_PER_CALL if count is None else count
+
         def body(index: Any, carry: Any) -> Any:
             trainee, loss = one_step(key, first + index, carry[0], fixed, take(blocks, index))
             return trainee, carry[1] + loss / count
@@ -115,7 +117,10 @@ def make_loop(step: Step) -> Callable[[Key, Trainee, Any, Sequence[Feed]], tuple
                 trainee, loss = single_step(key, first, trainee, fixed, batches)
             else:
                 blocks = [take(f.data, resize(f.rows[first:], _STEPS_PER_CALL)) for f in feeds]
-                count = min(_STEPS_PER_CALL, steps - first)
+                count: int | None = min(_STEPS_PER_CALL, steps - first)
+                # An accelerator waits for the host at each step unless the count is compiled in.
+                if jax.default_backend() != "cpu" and first + _STEPS_PER_CALL < steps:
+                    count = None
                 trainee, loss = many_steps(key, first, count, trainee, fixed, blocks)
             jax.block_until_ready(earlier_loss)  # keeps the host only one block ahead
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(trainee))):

@@ -20,6 +20,7 @@ class VclConfig(VariationalConfig):
 
     prior_deviation: float = 1.0
     kl_weight: float = 2.0
+    initial_rho: float = -8.0
     draws: int = 20
 
 
