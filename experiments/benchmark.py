@@ -25,6 +25,7 @@ from nesyjax.evaluation.results import Run
 from nesyjax.methods.catalog import METHODS
 from nesyjax.report import tables
 from nesyjax.report.files import Findings
+from nesyjax.report.folder import CHECKPOINTS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -97,23 +98,27 @@ def _prepare(benchmark: Benchmark, options: Flags) -> Job:
     defaults = {scenario: benchmark.defaults(options, scenario) for scenario in options.scenarios}
     entries, head = line_up(options, defaults, first), options.head or first.spec.head
 
-    def run_length(tasks: int, seeds: list[int]) -> tuple[list[Run], list[dict[str, Any]]]:
+    def run_length(
+        folder: Path, tasks: int, seeds: list[int]
+    ) -> tuple[list[Run], list[dict[str, Any]]]:
         stream = functools.partial(make_stream, tasks)
         common: dict[str, Any] = {"head": head, "pool": options.pool, "progress": progress}
-        learners, tried = tuned(entries, stream, seeds[0], **common)
+        searches = folder / CHECKPOINTS / f"searches-tasks-{tasks}"
+        learners, tried = tuned(entries, stream, seeds[0], checkpoints=searches, **common)
         runs = compare(
             learners,
             lambda seed: stream(seed).validation() if options.validation else stream(seed),
             scenarios=options.scenarios,
             seeds=seeds,
             evaluate=options.evaluate,
+            checkpoints=folder / CHECKPOINTS,
             **common,
         )
         return runs, [{"tasks": tasks} | row for row in tried]
 
     def run(folder: Path) -> Findings:
         groups = [[seed] for seed in seeds] if benchmark.cross_validated(options) else [seeds]
-        parts = [run_length(tasks, group) for tasks in lengths for group in groups]
+        parts = [run_length(folder, tasks, group) for tasks in lengths for group in groups]
         runs, tried = ([item for part in parts for item in part[side]] for side in (0, 1))
         notes = {
             "task": f" In `task`, baselines have {head} outputs.",

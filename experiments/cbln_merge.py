@@ -1,5 +1,7 @@
 """What CBLN's merge saves and costs: parameters, accuracy, uncertainty and time."""
 
+import functools
+import itertools
 import sys
 import time
 from pathlib import Path
@@ -23,12 +25,15 @@ from experiments.common_flags import (
     describe_seeds,
     training_flags,
 )
-from experiments.launcher import Experiment, Flags, Job, launch, progress
-from nesyjax.base import Examples, Learner, State
-from nesyjax.evaluation.compare import final_state
+from experiments.launcher import Experiment, Flags, Job, launch, once, progress
+from nesyjax.base import Examples, Key, Learner, State
+from nesyjax.data.stream import Stream
+from nesyjax.evaluation.episode import final_state
 from nesyjax.evaluation.trial import learn_key, packed_bytes, scoring_key
+from nesyjax.inputs import take
 from nesyjax.methods.cbln import merge_afterwards
 from nesyjax.report.files import Findings
+from nesyjax.report.folder import CHECKPOINTS
 
 MODES = ("none", "sequential", "parallel")
 _DEFAULTS = {
@@ -56,23 +61,37 @@ def prepare(options: Flags) -> Job:
     }
     stream_for(options, options.benchmark, max(lengths), seeds[0])
 
+    consults = {width: make_consult(modes["none"].config) for width, modes in learners.items()}
+
+    def unmerged_run(folder: Path, width: int, tasks: int, seed: int) -> tuple[State, Stream]:
+        stream = stream_for(options, options.benchmark, tasks, seed)
+        saved = folder / CHECKPOINTS / f"width-{width}"
+        return final_state(learners[width]["none"], stream, seed, saved), stream
+
+    def rows_of(folder: Path, width: int, tasks: int, seed: int) -> list[dict[str, Any]]:
+        unmerged, stream = unmerged_run(folder, width, tasks, seed)
+        modes, consult, tests = learners[width], consults[width], [task.test for task in stream]
+        # Once before the clock starts, so that no time includes compilation.
+        merge_afterwards(modes["parallel"].config, learn_keys(seed, tasks), unmerged)
+        consult(scoring_key(seed), unmerged, take(tests[0], slice(1)))
+        return [
+            row | {"tasks": tasks, "width": width, "merge": mode}
+            for mode, learner in modes.items()
+            for row in study(learner, consult, unmerged, tests, seed, options.pool)
+        ]
+
     def run(folder: Path) -> Findings:
         from nesyjax.report.merge_study import merge_findings
 
-        rows, shown = [], dict[str, Any]()
-        for width, modes in learners.items():
-            consult, warm = make_consult(modes["none"].config), False
-            for tasks, seed in progress([(n, s) for n in lengths for s in seeds], f"width {width}"):
-                stream = stream_for(options, options.benchmark, tasks, seed)
-                unmerged = final_state(modes["none"], stream, seed)
-                tests = [task.test for task in stream]
-                if not warm and tasks > 1:  # so that no time below includes compilation
-                    warm = bool(study(modes["parallel"], consult, unmerged, tests, seed, 1))
-                for mode, learner in modes.items():
-                    state, own = study(learner, consult, unmerged, tests, seed, options.pool)
-                    rows += [row | {"tasks": tasks, "width": width, "merge": mode} for row in own]
-                    if mode == "sequential" and tasks > 1 and not shown:
-                        shown = {"before": unmerged.memory.merged, "after": state.memory.merged}
+        cases, rows, shown = list(itertools.product(learners, lengths, seeds)), [], {}
+        for case in progress(cases, "runs"):
+            name = "width-{}-tasks-{}-seed-{}".format(*case)
+            rows += once(folder, name, functools.partial(rows_of, folder, *case))
+        for width, tasks, seed in [case for case in cases if case[1] > 1][:1]:
+            before, _ = unmerged_run(folder, width, tasks, seed)
+            config = learners[width]["sequential"].config
+            after = merge_afterwards(config, learn_keys(seed, tasks), before)
+            shown = {"before": before.memory.merged, "after": after.memory.merged}
         heading = f"cbln_merge on {options.benchmark}: {describe_seeds(options)}."
         generated = options.benchmark == "two_patterns" and options.data_dir is None
         return merge_findings(heading + " The series are generated." * generated, rows, **shown)
@@ -80,13 +99,16 @@ def prepare(options: Flags) -> Job:
     return Job({"learners": {f"width {w}": own["none"].config for w, own in learners.items()}}, run)
 
 
+def learn_keys(seed: int, tasks: int) -> list[Key]:
+    return [learn_key(seed, task) for task in range(tasks)]
+
+
 def study(
     learner: Learner, consult: Any, unmerged: State, tests: list[Examples], seed: int, pool: int
-) -> tuple[State, list[dict[str, Any]]]:
+) -> list[dict[str, Any]]:
     """Merges trained networks in the learner's way, and scores the result in two scenarios."""
     started = time.perf_counter()
-    keys = [learn_key(seed, task) for task in range(len(tests))]
-    state = merge_afterwards(learner.config, keys, unmerged)
+    state = merge_afterwards(learner.config, learn_keys(seed, len(tests)), unmerged)
     merged, (key, pool_key) = time.perf_counter(), jax.random.split(scoring_key(seed))
     told, pooled, variance = [], [], []
     for task, test in enumerate(tests):
@@ -102,7 +124,7 @@ def study(
         "variance": variance,
     }
     scores = {"task": (np.mean(told), None), "batch": np.mean(pooled, axis=0)}
-    return state, [
+    return [
         {"method": "cbln", "scenario": scenario, "seed": seed, "a_all": a_all}
         | {"task_selection": selection, **common}
         for scenario, (a_all, selection) in scores.items()

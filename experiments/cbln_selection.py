@@ -1,5 +1,6 @@
 """How often CBLN finds the task of a pool of examples, by each measure and for each pool size."""
 
+import functools
 import itertools
 import sys
 from pathlib import Path
@@ -17,13 +18,15 @@ from experiments.common_flags import (
     mnist_flags,
     training_flags,
 )
-from experiments.launcher import Experiment, Flags, Job, launch, progress
+from experiments.launcher import Experiment, Flags, Job, launch, once, progress
+from nesyjax.base import State
 from nesyjax.bayes.uncertainty import MEASURES
 from nesyjax.errors import require_count
-from nesyjax.evaluation.compare import final_state
+from nesyjax.evaluation.episode import final_state
 from nesyjax.evaluation.trial import scoring_key
 from nesyjax.inputs import take
 from nesyjax.report.files import Findings
+from nesyjax.report.folder import CHECKPOINTS
 
 _POOLS = (1, 2, 5, 10, 20, 50, 100)
 
@@ -47,12 +50,17 @@ def prepare(options: Flags) -> Job:
     pools = [*(size for size in _POOLS if size < options.pool), options.pool]
     stream_for(options, "split_mnist", max(lengths), seeds[0])
 
-    def study(benchmark: str, tasks: int, seed: int) -> tuple[list[dict[str, Any]], list[Any]]:
-        stream = stream_for(options, benchmark, tasks, seed)
-        state, rng = final_state(learners[benchmark], stream, seed), np.random.default_rng(seed)
-        key, pool_key = jax.random.split(scoring_key(seed))
+    def ask(folder: Path, benchmark: str, tasks: int, seed: int) -> tuple[State, list, list]:
+        """The trained state, each task's test examples, and every network's opinions of them."""
+        stream, rng = stream_for(options, benchmark, tasks, seed), np.random.default_rng(seed)
+        state = final_state(learners[benchmark], stream, seed, folder / CHECKPOINTS / benchmark)
         tests = [take(test, rng.permutation(len(test.y))[: options.examples]) for _, test in stream]
-        opinions = [consults[benchmark](key, state, test) for test in tests]
+        key = jax.random.split(scoring_key(seed))[0]
+        return state, tests, [consults[benchmark](key, state, test) for test in tests]
+
+    def rows_of(folder: Path, benchmark: str, tasks: int, seed: int) -> list[dict[str, Any]]:
+        state, tests, opinions = ask(folder, benchmark, tasks, seed)
+        pool_key = jax.random.split(scoring_key(seed))[1]
         rows = []
         for measure, pool in itertools.product(MEASURES, pools):
             outcomes = [
@@ -65,21 +73,22 @@ def prepare(options: Flags) -> Job:
                 | {"tasks": tasks, "uncertainty": measure, "pool": pool}
                 | {"a_all": a_all, "task_selection": selection}
             )
-        points = [
-            (each.probabilities.max(axis=2), each.uncertainty["variance"]) for each in opinions
-        ]
-        return rows, points
+        return rows
 
     def run(folder: Path) -> Findings:
         from nesyjax.report.selection_study import selection_findings
 
-        rows, shown = [], dict[int, Any]()
-        for (benchmark, tasks), seed in progress(list(itertools.product(streams, seeds)), "runs"):
-            own, points = study(benchmark, tasks, seed)
-            rows += own
-            if benchmark == "split_mnist":
-                shown.setdefault(tasks, points)
-        return selection_findings(f"cbln_selection: {describe_seeds(options)}.", rows, shown)
+        rows = []
+        for case in progress([(*stream, seed) for stream in streams for seed in seeds], "runs"):
+            name = "{}-tasks-{}-seed-{}".format(*case)
+            rows += once(folder, name, functools.partial(rows_of, folder, *case))
+
+        def points(tasks: int) -> list[tuple[np.ndarray, np.ndarray]]:
+            _, _, opinions = ask(folder, "split_mnist", tasks, seeds[0])
+            return [(o.probabilities.max(axis=2), o.uncertainty["variance"]) for o in opinions]
+
+        shown = points(min(lengths, key=lambda tasks: abs(tasks - 5))), points(max(lengths))
+        return selection_findings(f"cbln_selection: {describe_seeds(options)}.", rows, *shown)
 
     return Job({"learners": {name: learner.config for name, learner in learners.items()}}, run)
 

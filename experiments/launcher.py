@@ -12,8 +12,10 @@ from absl import flags
 from tqdm import tqdm
 
 from experiments.compile_cache import enable_compile_cache
+from nesyjax.checkpoint import file_name, remembered
 from nesyjax.errors import InputError
-from nesyjax.report.files import Findings, claim_folder, write_findings
+from nesyjax.report.files import Findings, write_findings
+from nesyjax.report.folder import CHECKPOINTS, claimed
 
 Flags = flags.FlagValues
 
@@ -39,28 +41,34 @@ class Experiment:
         name: of its module.
         description: for `--help`.
         define_flags: functions that each add some flags.
-        prepare: checks the flags and the data, and raises `InputError` before any training.
+        prepare: checks the flags and the data, and raises `InputError` before any training. It
+            returns `None` if there is nothing to run.
+        incidental: flags that do not affect results, and so may change when a run goes on.
     """
 
     name: str
     description: str | None
     define_flags: Sequence[Callable[[Flags], None]]
-    prepare: Callable[[Flags], Job]
+    prepare: Callable[[Flags], Job | None]
+    incidental: Sequence[str] = ()
 
 
 def launch(experiment: Experiment, argv: Sequence[str] | None = None) -> int:
     """Runs an experiment and returns its exit status: 2 for a mistake in flags or data."""
     try:
         options = _parse(experiment, sys.argv[1:] if argv is None else argv)
-        if options is not None:
-            _run(experiment, options)
+        return 0 if options is None else _run(experiment, options)
     except (InputError, flags.Error) as error:
         print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+        print("interrupted; run again with the same --out to go on", file=sys.stderr)
         return 130
-    return 0
+
+
+def once(folder: Path, name: str, compute: Callable[[], Any]) -> Any:
+    """The JSON value of `compute()`, unless an earlier run into this folder has saved it."""
+    return remembered(folder / CHECKPOINTS / f"{file_name(name)}.npz", {}, compute)
 
 
 def progress(items: Iterable[Any], description: str) -> Iterable[Any]:
@@ -73,7 +81,7 @@ def _parse(experiment: Experiment, argv: Sequence[str]) -> Flags | None:
     options.set_gnu_getopt()
     for define in experiment.define_flags:
         define(options)
-    flags.DEFINE_string("out", None, "Folder for results; by default a new one in runs/.", options)
+    flags.DEFINE_string("out", None, "Results folder, to go on in; or a new one in runs/.", options)
     if {"-h", "-help", "--help", "--helpfull", "--helpshort"} & set(argv):
         print(f"{experiment.description}\nusage: python -m experiments.{experiment.name} [flags]\n")
         for flag in (options[name] for name in options):
@@ -88,20 +96,25 @@ def _parse(experiment: Experiment, argv: Sequence[str]) -> Flags | None:
     return options
 
 
-def _run(experiment: Experiment, options: Flags) -> None:
-    job = experiment.prepare(options)
-    recorded = {name: options[name].value for name in options if name not in ("out", "set")}
-    config = recorded | dict(job.config)
+def _run(experiment: Experiment, options: Flags) -> int:
+    if (job := experiment.prepare(options)) is None:
+        return 0
+    left_out = ("out", "set", *experiment.incidental)  # `set` shows in the learners' settings
+    config = {name: options[name].value for name in options if name not in left_out}
+    config |= job.config
     folder = Path(options.out).expanduser() if options.out else _new_folder(experiment.name)
-    claim_folder(folder, experiment.name, config)
-    enable_compile_cache()
-    findings = job.run(folder)
-    print(findings.text)
-    try:
-        write_findings(folder, experiment.name, config, findings)
-    except OSError as error:
-        raise InputError(f"cannot write results to {folder}: {error.strerror}") from None
+    with claimed(folder, experiment.name, config):
+        enable_compile_cache()
+        if not options.out:
+            print(f"saving to {folder}", file=sys.stderr)
+        findings = job.run(folder)
+        print(findings.text)
+        try:
+            write_findings(folder, experiment.name, config, findings)
+        except OSError as error:
+            raise InputError(f"cannot write results to {folder}: {error.strerror}") from None
     print(f"results are in {folder}", file=sys.stderr)
+    return findings.status
 
 
 def _new_folder(name: str) -> Path:

@@ -11,7 +11,7 @@ from nesyjax.base import Learner, Scenario
 from nesyjax.data.stream import Stream
 from nesyjax.errors import InputError
 from nesyjax.evaluation.search import grid_points, search_scenarios
-from nesyjax.methods.catalog import GRIDS
+from nesyjax.methods.catalog import GRIDS, METHODS
 
 Learners = dict[str, dict[Scenario, Learner]]
 
@@ -65,7 +65,10 @@ def settings_of(entries: Sequence[Entry]) -> dict[str, Any]:
     configs: dict[str, dict[str, Any]] = {}
     for entry in entries:
         own = configs.setdefault(entry.learner.name, {})
-        own[",".join(entry.recipe.scenarios)] = entry.learner.config
+        config = entry.learner.config
+        if entry.recipe.name not in METHODS:  # a user's config may not show all its arguments
+            config = {"config": config, "arguments": sorted(entry.recipe.settings.items())}
+        own[",".join(entry.recipe.scenarios)] = config
     return {
         name: own if len(own) > 1 else next(iter(own.values())) for name, own in configs.items()
     }

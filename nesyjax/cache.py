@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import io
 import json
 import os
 import re
@@ -17,7 +16,7 @@ import platformdirs
 from filelock import FileLock
 
 from nesyjax.errors import InputError
-from nesyjax.files import write_whole
+from nesyjax.files import open_whole
 
 Arrays = dict[str, np.ndarray]
 
@@ -93,7 +92,7 @@ def _read(path: Path) -> Arrays | None:
 
 def _write(path: Path, arrays: Arrays) -> None:
     contents: dict[str, Any] = {**arrays, _DIGEST: _digest(path, arrays)}
-    np.savez(packed := io.BytesIO(), **contents)
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
-    write_whole(path, packed.getbuffer())
+    with open_whole(path) as file:
+        np.savez(file, **contents)

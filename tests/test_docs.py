@@ -29,6 +29,13 @@ def test_the_guide_to_own_data_runs():
     assert names["scene_runs"][0].a_all > 0.9
 
 
+def test_the_guide_to_a_new_method_runs():
+    names = run_examples("docs/new-method.md")
+    plain, anchored = (candidate.a_all for candidate in names["found"].candidates)
+    assert anchored > plain
+    assert names["means_run"].a_all == pytest.approx(0.82, abs=0.005)
+
+
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs/api.md").read_text()
     assert [name for name in nesyjax.__all__ if not re.search(rf"`{name}\b", reference)] == []

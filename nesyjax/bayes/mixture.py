@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int
 
 from nesyjax.base import Key
 from nesyjax.batching import capacity_for, map_chunks, resize
 from nesyjax.bayes.em import MergeSettings, merge_weight
 from nesyjax.bayes.gaussians import Gaussians
+from nesyjax.devices import usable_devices
 
 _NARROWEST_BLOCK = 6  # Gaussians a weight; a few widths serve all merges, so few are compiled
 _BLOCK_ELEMENTS = 2**20  # responsibilities held at once: small enough for a processor's cache
@@ -87,6 +89,7 @@ def merge_mixture(
     """Runs `merge_weight` on every weight. Tasks that already share a Gaussian stay together.
 
     Weights go through `vmap` in blocks of bounded size, each only as wide as its weights need.
+    A block is sharded over the local devices, unless `jax.default_device` names one.
     """
     tasks, weights = mixture.owner.shape
     sharers = np.zeros((tasks, weights), np.float32)
@@ -96,14 +99,16 @@ def merge_mixture(
     counts = (sharers > 0).sum(axis=0)
     widths = np.array([capacity_for(n, _NARROWEST_BLOCK) for n in range(tasks + 1)])[counts]
 
+    mesh = Mesh(np.array(usable_devices()), "weights")
+    key = jax.device_put(key, NamedSharding(mesh, PartitionSpec()))
     mean, deviation, owner = (np.array(table) for table in mixture)
     for width in np.unique(widths[counts > 1]):
         columns = np.flatnonzero((widths == width) & (counts > 1))
         slots = (owners_first[:width, columns].T, columns[:, None])
         used = slots[0].shape[1]
         padded = [resize(table[slots], width, axis=1) for table in (mean, deviation, sharers)]
-        block = max(_BLOCK_ELEMENTS // int(width**2 * settings.samples), 1)
-        kernel = functools.partial(_merge_block, key, settings=settings)
+        block = max(_BLOCK_ELEMENTS // int(width**2 * settings.samples), 1) * mesh.size
+        kernel = functools.partial(_merge_block, key, settings=settings, mesh=mesh)
         merged, first_slot = map_chunks(kernel, (columns.astype(np.int32), *padded), block)
         mean[slots], deviation[slots] = merged.mean[:, :used], merged.deviation[:, :used]
         owner[slots] = np.take_along_axis(slots[0], first_slot[:, :used], axis=1)
@@ -111,16 +116,21 @@ def merge_mixture(
     return Mixture(_of_owner(mean, old), _of_owner(deviation, old), _of_owner(owner, old, -1))
 
 
-@functools.partial(jax.jit, static_argnames="settings")
+@functools.partial(jax.jit, static_argnames=("settings", "mesh"))
 def _merge_block(
-    key: Key, block: tuple[Array, ...], settings: MergeSettings
+    key: Key, block: tuple[Array, ...], settings: MergeSettings, mesh: Mesh
 ) -> tuple[Gaussians, Int[Array, "weights slots"]]:
     def merge(index: Array, mean: Array, deviation: Array, tasks: Array) -> tuple[Gaussians, Array]:
         weight_key = jax.random.fold_in(key, index)  # so that blocks do not affect the result
         merged, group = merge_weight(weight_key, Gaussians(mean, deviation), tasks, settings)
         return merged, (group[:, None] == group).argmax(axis=1)
 
-    return jax.vmap(merge)(*block)
+    # Each device stops iterating when its own weights have converged, and none waits for another.
+    split = PartitionSpec("weights")
+    sharded = jax.shard_map(
+        jax.vmap(merge), mesh=mesh, in_specs=split, out_specs=split, check_vma=False
+    )
+    return sharded(*block)
 
 
 def _of_owner(table: np.ndarray, owner: np.ndarray, absent: int = 0) -> np.ndarray:

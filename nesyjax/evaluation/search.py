@@ -2,11 +2,14 @@
 
 import dataclasses
 import itertools
+import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from nesyjax.base import Learner, Scenario
+from nesyjax.checkpoint import file_name, remembered
 from nesyjax.data.stream import Stream
 from nesyjax.errors import Diverged, InputError
 from nesyjax.evaluation.compare import checked_seeds, compare
@@ -54,7 +57,7 @@ def search(
         stream: as for `compare`. Its test examples play no part.
         scenario: the one to do well in.
         seeds: as for `compare`; candidates are judged by their mean.
-        **options: `head`, `pool` or `progress`, for `compare`.
+        **options: `head`, `pool`, `checkpoints` or `progress`, as for `compare`.
     """
     return search_scenarios(factory, grid, stream, [scenario], seeds=seeds, **options)[scenario]
 
@@ -66,6 +69,7 @@ def search_scenarios(
     scenarios: Sequence[Scenario],
     *,
     seeds: int | Iterable[int] = 1,
+    checkpoints: str | Path | None = None,
     **options: Any,
 ) -> dict[Scenario, Search]:
     """A search for each scenario, in which scenarios share the training that they can."""
@@ -75,16 +79,24 @@ def search_scenarios(
     def validation(seed: int) -> Stream:
         return (stream(seed) if callable(stream) else stream).validation()
 
-    def scores(learner: Learner) -> dict[Scenario, float]:
+    def scores(learner: Learner, folder: Path | None) -> dict[Scenario, float]:
+        common = {"scenarios": scenarios, "seeds": seeds, "evaluate": "final", **options}
         try:
-            runs = compare(
-                learner, validation, scenarios=scenarios, seeds=seeds, evaluate="final", **options
-            )
+            runs = compare(learner, validation, checkpoints=folder, **common)
         except Diverged:
             return {}
         return {s: fmean(run.a_all for run in runs if run.scenario == s) for s in scenarios}
 
-    table = [scores(learner) for learner in learners]
+    def saved_scores(index: int, learner: Learner) -> dict[Scenario, float]:
+        if checkpoints is None:
+            return scores(learner, None)
+        folder = Path(checkpoints, file_name("search", learner.name, *scenarios, *seeds, index))
+        settings = {"learner": learner.config, "point": points[index], **options, "progress": None}
+        found = remembered(folder.with_suffix(".npz"), settings, lambda: scores(learner, folder))
+        shutil.rmtree(folder, ignore_errors=True)  # a candidate's state is of no further use
+        return found
+
+    table = [saved_scores(index, learner) for index, learner in enumerate(learners)]
     if not any(table):
         raise Diverged(f"{learners[0].name} diverged with every setting of the search")
 

@@ -7,20 +7,16 @@ import io
 import json
 import os
 import platform
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
 import jax
-import numpy as np
 
-from nesyjax.errors import InputError
 from nesyjax.files import write_whole
+from nesyjax.settings import describe, flattened
 
 FORMAT = 1
-_RESULT_FILES = ("results.json", "results.csv", "report.md")
 _PACKAGES = ("nesyjax", "jax", "jaxlib", "flax", "optax", "distrax", "numpy", "scipy")
 
 
@@ -34,6 +30,7 @@ class Findings:
         rows: of `results.csv`. Nested dictionaries become columns, and lists are left out.
         details: more Markdown, for the report alone.
         figures: matplotlib figures, by file name without its ending.
+        status: the exit status: 1 if some of the work failed.
     """
 
     text: str
@@ -41,27 +38,7 @@ class Findings:
     rows: Sequence[Mapping[str, Any]]
     details: str = ""
     figures: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-
-
-def describe(value: Any) -> Any:
-    """Any setting as JSON values, the same in every process."""
-    if isinstance(value, np.generic | np.ndarray | jax.Array):
-        return value.tolist()
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, Mapping):
-        return {str(name): describe(each) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [describe(each) for each in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        if isinstance(value, nn.Module):
-            fields = {**fields, "module": type(value), "parent": None}
-        return describe(fields)
-    named = value if hasattr(value, "__qualname__") else type(value)
-    return f"{named.__module__}:{named.__qualname__}"
+    status: int = 0
 
 
 def environment() -> dict[str, Any]:
@@ -79,23 +56,6 @@ def environment() -> dict[str, Any]:
         if hasattr(os, "sched_getaffinity")
         else os.cpu_count(),
     }
-
-
-def claim_folder(folder: Path, experiment: str, config: Mapping[str, Any]) -> None:
-    """Makes sure that results can go into `folder` without replacing those of another run."""
-    try:
-        if folder.exists() and not folder.is_dir():
-            raise InputError(f"cannot write results to {folder}: it is a file, not a folder")
-        if held := [name for name in _RESULT_FILES if (folder / name).exists()]:
-            difference = _difference(folder / "results.json", experiment, describe(config))
-            if difference:
-                raise InputError(
-                    f"{folder / held[0]} holds other results ({difference}); choose another --out"
-                )
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"cannot write results to {folder}: {error.strerror}") from None
 
 
 def write_findings(
@@ -119,32 +79,8 @@ def write_findings(
     write_whole(folder / "report.md", "\n\n".join(filter(None, sections)).encode())
 
 
-def _difference(path: Path, experiment: str, config: Mapping[str, Any]) -> str | None:
-    """The first way in which stored results differ from this run's."""
-    try:
-        stored = json.loads(path.read_bytes())
-        theirs = _flat({"experiment": stored["experiment"], **stored["config"]})
-    except (OSError, ValueError, KeyError, TypeError):
-        return "not from a run that can be recognised"
-    ours = _flat({"experiment": experiment, **config})
-    for name in ours | theirs:
-        if ours.get(name) != theirs.get(name):
-            return f"its {name} is {theirs.get(name)}, not {ours.get(name)}"
-    return None
-
-
-def _flat(nested: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in nested.items():
-        if isinstance(value, Mapping):
-            flat |= {name + separator + key: v for key, v in _flat(value, separator).items()}
-        else:
-            flat[name] = value
-    return flat
-
-
 def _csv(rows: Sequence[Mapping[str, Any]]) -> str:
-    flat = [_flat(describe(row), "_") for row in rows]
+    flat = [flattened(describe(row), "_") for row in rows]
     names = {name: None for row in flat for name, v in row.items() if not isinstance(v, list)}
     writer = csv.DictWriter(text := io.StringIO(), list(names), extrasaction="ignore")
     writer.writeheader()

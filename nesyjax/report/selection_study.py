@@ -16,8 +16,8 @@ Rows = Sequence[Mapping[str, Any]]
 Points = Sequence[tuple[Float[np.ndarray, "solutions n"], Float[np.ndarray, "solutions n"]]]
 
 
-def selection_findings(heading: str, rows: Rows, splits: Mapping[int, Points]) -> Findings:
-    """`splits` holds one run of Split MNIST for each number of tasks."""
+def selection_findings(heading: str, rows: Rows, scatter: Points, grid: Points) -> Findings:
+    """`scatter` and `grid` are the runs of Split MNIST to show in those two figures."""
     pool = max(row["pool"] for row in rows)
     by_measure = _table([row for row in rows if row["pool"] == pool], "uncertainty")
     by_pool = _table([row for row in rows if row["uncertainty"] == "variance"], "pool")
@@ -27,8 +27,8 @@ def selection_findings(heading: str, rows: Rows, splits: Mapping[int, Points]) -
     )
     figures = {
         "selection_by_pool": _by_pool(rows),
-        "score_and_variance": _scatter_grid(splits[min(splits, key=lambda tasks: abs(tasks - 5))]),
-        "selection_grid": _choice_grid(splits[max(splits)]),
+        "score_and_variance": _scatter_grid(scatter),
+        "selection_grid": _choice_grid(grid),
     }
     return Findings(text=text, data={"runs": rows}, rows=rows, figures=figures)
 

@@ -1,0 +1,65 @@
+"""Takes trials through one stream together, so that each task is made once."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from nesyjax.base import Examples, Learner, State
+from nesyjax.data.stream import Stream
+from nesyjax.evaluation.journal import Journal, Saved, fingerprint_of
+from nesyjax.evaluation.results import Run
+from nesyjax.evaluation.trial import Standing, Trial, advance, begin, conclude
+
+
+def run_episode(
+    trials: Sequence[Trial],
+    stream: Stream,
+    steps: Iterable[int],
+    *,
+    evaluate: str,
+    pool: int,
+    checkpoints: Path | None,
+) -> list[tuple[Standing, list[Run]]]:
+    """Each trial's last standing and its runs. `steps` counts the tasks, as a progress bar may."""
+    last, limit = len(stream) - 1, functools.cache(stream.bayes_limit)
+    scoring = {"tasks": len(stream), "evaluate": evaluate, "pool": pool}
+    journals = [Journal(checkpoints, trial, scoring) for trial in trials] if checkpoints else []
+    saved = [journal.read() for journal in journals] or [Saved()] * len(trials)
+    standings = [own.standing or begin(trial) for trial, own in zip(trials, saved, strict=True)]
+    runs = [own.runs for own in saved]
+    wanted: Callable[[int, int], bool] = {
+        "all": lambda newest, task: True,
+        "final": lambda newest, task: newest in (task, last),
+        "none": lambda newest, task: False,
+    }[evaluate]
+
+    tests, fingerprints = list[Examples](), list[int]()
+    for index in steps:
+        if index and None not in runs:
+            continue  # all finished earlier; the first task showed that the data is the same
+        task = stream[index]
+        tests.append(task.test)
+        if journals:
+            fingerprints.append(fingerprint_of(task))
+        for journal, own in zip(journals, saved, strict=False):
+            journal.check_data(own, index, fingerprints[-1])
+        for place, trial in enumerate(trials):
+            if runs[place] is not None or len(standings[place].scores) > index:
+                continue
+            standing = standings[place] = advance(
+                trial, standings[place], stream, task.train, tests, wanted=wanted, pool=pool
+            )
+            if index == last:
+                runs[place] = [conclude(trial, standing, s, limit(s)) for s in trial.scenarios]
+            if journals:
+                journals[place].write(standing, fingerprints, runs[place])
+    return [(standing, own or []) for standing, own in zip(standings, runs, strict=True)]
+
+
+def final_state(
+    learner: Learner, stream: Stream, seed: int, checkpoints: Path | None = None
+) -> State:
+    """The state that `compare` would reach with this seed, without any scoring."""
+    trial, steps = Trial(learner, stream.spec, "given", (), seed), range(len(stream))
+    outcomes = run_episode([trial], stream, steps, evaluate="none", pool=1, checkpoints=checkpoints)
+    return outcomes[0][0].state

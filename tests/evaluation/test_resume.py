@@ -1,0 +1,130 @@
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nesyjax
+from nesyjax import InputError, compare
+from nesyjax.checkpoint import FORMAT, load_checkpoint
+from nesyjax.methods.catalog import METHODS
+from tests.toys import KEY, as_percepts, assert_same, blobs, shared_learner, toy_stream
+
+FORMATS = Path(__file__).parent / "formats"
+
+
+class Stopped(Exception):
+    pass
+
+
+def stopping_at(stream, stop):
+    def load(index):
+        if index == stop:
+            raise Stopped
+        return stream.load(index)
+
+    return dataclasses.replace(stream, load=load)
+
+
+def counting(learner, calls):
+    return dataclasses.replace(learner, learn=lambda *a: calls.append(1) or learner.learn(*a))
+
+
+def untimed(runs):
+    return [dataclasses.replace(run, seconds={}, learn_seconds=()) for run in runs]
+
+
+def saved_arrays(folder):
+    return [
+        load_checkpoint(path, manifest_of(path)["settings"]).arrays for path in folder.iterdir()
+    ]
+
+
+def manifest_of(path):
+    with np.load(path, allow_pickle=False) as stored:
+        return json.loads(stored["manifest"].tobytes())
+
+
+@pytest.mark.parametrize("name", ["cbln", "er", "si", "nesybicl"])
+def test_a_resumed_run_equals_an_unbroken_one_and_repeats_no_work(tmp_path, name):
+    x, y = blobs(range(6))
+    x += np.random.default_rng(1).normal(0, 2, x.shape)
+    stream, calls = nesyjax.stream_from_arrays(as_percepts(x), y), []
+    unbroken = compare(shared_learner(name), stream, checkpoints=tmp_path / "unbroken")
+    learner, folder = counting(shared_learner(name), calls), tmp_path / "broken"
+    for stop in (1, 2):
+        with pytest.raises(Stopped):
+            compare(learner, stopping_at(stream, stop), checkpoints=folder)
+    resumed = compare(learner, stream, checkpoints=folder)
+    assert untimed(resumed) == untimed(unbroken)
+    assert_same(saved_arrays(folder), saved_arrays(tmp_path / "unbroken"))
+    assert compare(learner, stopping_at(stream, 1), checkpoints=folder) == resumed
+    assert len(calls) == 3
+
+
+def test_a_state_that_cannot_be_saved_is_learnt_again(tmp_path):
+    learner = dataclasses.replace(nesyjax.slda(), pack=None, unpack=None)
+    with pytest.raises(Stopped):
+        compare(learner, stopping_at(toy_stream(), 2), checkpoints=tmp_path)
+    resumed = compare(learner, toy_stream(), checkpoints=tmp_path)
+    assert untimed(resumed) == untimed(compare(learner, toy_stream()))
+
+
+def test_a_search_tries_no_setting_twice(tmp_path):
+    calls, grid = [], {"shrinkage": [0.1, 0.2]}
+
+    def factory(**settings):
+        return counting(nesyjax.slda(**settings), calls)
+
+    first, second = (
+        nesyjax.search(factory, grid, toy_stream(), checkpoints=tmp_path) for _ in "12"
+    )
+    assert first.candidates == second.candidates
+    assert len(calls) == 2 * 3
+
+
+def rewrite(path, **changes):
+    text = json.dumps(manifest_of(path) | changes).encode()
+    np.savez(path, manifest=np.frombuffer(text, np.uint8))
+
+
+def test_other_settings_other_data_and_bad_files_are_refused_and_left_alone(tmp_path):
+    learner, stream = nesyjax.slda(), toy_stream()
+    compare(learner, stream, checkpoints=tmp_path)
+    (path,) = tmp_path.iterdir()
+    whole = path.read_bytes()
+
+    def refused(message, learner=learner, stream=stream):
+        before = path.read_bytes()
+        with pytest.raises(InputError, match=message):
+            compare(learner, stream, checkpoints=tmp_path)
+        assert path.read_bytes() == before
+        path.write_bytes(whole)
+
+    refused("its learner.shrinkage is 0.0001, not 0.5", learner=nesyjax.slda(shrinkage=0.5))
+    refused("other data: task 0", stream=toy_stream(per_class=41))
+    rewrite(path, format=FORMAT + 1)
+    refused("from a newer nesyjax")
+    for damaged in (b"", whole[:-100], whole.replace(b"learn_seconds", b"learn_sec0nds")):
+        path.write_bytes(damaged)
+        refused("is damaged")
+    np.savez(path, manifest=np.array([{"format": 1}], object))  # this would need pickle
+    refused("is damaged")
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("name", METHODS)
+def test_checkpoints_of_every_format_still_open(tmp_path, name, version):
+    """Each was saved after two of the toy stream's three tasks. Never make them again."""
+    stream, calls = toy_stream(), []
+    for path in (FORMATS / str(version)).glob(f"{name}-*.npz"):
+        shutil.copy(path, tmp_path)
+        (arrays,) = saved_arrays(tmp_path)
+        state, (x, y) = shared_learner(name).unpack(arrays), stream[1].test
+        answers = nesyjax.classify(shared_learner(name), KEY, state, x, task=1)
+        np.testing.assert_array_equal(answers, y)
+        (run,) = compare(counting(shared_learner(name), calls), stream, checkpoints=tmp_path)
+        assert run.a_last == 1
+    assert len(calls) == 1

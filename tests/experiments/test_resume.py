@@ -1,0 +1,47 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from filelock import FileLock
+
+from experiments.launcher import launch
+from experiments.permuted_mnist import PERMUTED_MNIST
+
+FLAGS = ["--data_dir=digits", "--methods=er,slda", "--scenarios=class", "--tasks=6", "--seeds=2"]
+FLAGS += ["--set=er.steps=20", "--set=er.hidden=8", "--set=er.buffer_total=9"]
+
+
+def accuracies(folder):
+    return [run["accuracy"] for run in json.loads(Path(folder, "results.json").read_text())["runs"]]
+
+
+def saves():
+    return {(path, path.stat().st_mtime_ns) for path in Path("killed").glob("checkpoints/*.npz")}
+
+
+def test_a_killed_run_goes_on_to_the_same_accuracies(capsys):
+    command = [sys.executable, "-m", "experiments.permuted_mnist", *FLAGS, "--out=killed"]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    for more_saves in (1, 5):
+        process, seen = subprocess.Popen(command, env=environment), saves()
+        enough = len(seen) + more_saves
+        while len(seen) < enough and process.poll() is None:
+            seen |= saves()
+            time.sleep(0.001)
+        process.kill()
+        assert process.wait() < 0
+    assert launch(PERMUTED_MNIST.experiment, [*FLAGS, "--out=killed", "--seed=1"]) == 2
+    assert "its seed is 0, not 1" in capsys.readouterr().err
+    for out in ("killed", "unbroken"):
+        assert launch(PERMUTED_MNIST.experiment, [*FLAGS, f"--out={out}"]) == 0
+    assert accuracies("killed") == accuracies("unbroken")
+    assert not list(Path("killed/checkpoints").glob(".*"))
+
+
+def test_two_runs_cannot_share_a_folder(capsys):
+    with FileLock("out/.lock"):
+        assert launch(PERMUTED_MNIST.experiment, [*FLAGS, "--out=out"]) == 2
+    assert "another run is writing" in capsys.readouterr().err
