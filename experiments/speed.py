@@ -1,0 +1,165 @@
+"""Times nesyjax and its peers on the same cores and work, and checks that the answers agree."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from absl import flags
+
+from experiments.common_flags import mnist_flags
+from experiments.launcher import Experiment, Flags, Job, launch, once, progress
+from experiments.timing.bayesian import compare_merge, compare_selection
+from experiments.timing.measure import Row, in_fresh_process
+from experiments.timing.scene_graphs import compare_distance, largest_graphs
+from experiments.timing.step_rate import step_share
+from experiments.timing.training import NOTES, Training, compare_training
+from nesyjax.errors import InputError, require_choice, require_count
+from nesyjax.evaluation.compare import checked_seeds
+from nesyjax.report.files import Findings
+from nesyjax.report.tables import format_table
+
+NAMES = (*NOTES, "merge", "edit_distance", "selection", "step")
+_SIZES = {
+    "steps": (2000, "Gradient steps for each task."),
+    "seeds": (1, "Seeds of si, ewc and er."),
+    "finetune_seeds": (10, "Seeds of finetune, whose accuracy varies far more."),
+    "peer_weights": (1000, "Weights that scikit-learn is timed on."),
+    "graphs": (1000, "Scene graphs."),
+    "prototypes": (500, "Graphs that each is compared with."),
+    "peer_pairs": (500, "Pairs that networkx is timed on at 3 objects; a 25th as many at 6."),
+    "large_pairs": (50, "Pairs of 10 objects."),
+    "draws": (200, "Draws of the weights in selection."),
+    "examples": (200, "Examples in selection."),
+    "matrix": (2048, "Side of the matrices that measure the machine's rate."),
+}
+
+
+def define_flags(options: Flags) -> None:
+    flags.DEFINE_list("only", ",".join(NAMES), "What to time.", options)
+    peer = "A Python that has avalanche-lib. Without it, Avalanche is skipped."
+    flags.DEFINE_string("peer_python", None, peer, options)
+    flags.DEFINE_integer("seed", 0, "The first seed.", flag_values=options)
+    for name, (default, text) in _SIZES.items():
+        flags.DEFINE_integer(name, default, text, flag_values=options)
+
+
+def prepare(options: Flags) -> Job:
+    if not options.only:
+        raise InputError(f"--only needs some of {', '.join(NAMES)}")
+    for name in options.only:
+        require_choice("--only", name, NAMES)
+    for name in _SIZES:
+        require_count(f"--{name}", options[name].value, minimum=2 if name == "draws" else 1)
+    require_count("--seed", options.seed, minimum=0)
+    checked_seeds([options.seed + max(options.seeds, options.finetune_seeds) - 1])
+    if set(options.only) != {"edit_distance"}:
+        Training("finetune", options.steps, options.seed, options.data_dir).stream()
+    parts = _parts(options)
+
+    def run(folder: Path) -> Findings:
+        return _findings(
+            {name: _kept(folder, name, parts[name]) for name in progress(list(parts), "timing")}
+        )
+
+    return Job({}, run)
+
+
+def _parts(options: Flags) -> dict[str, Callable[[], Row]]:
+    """Each measurement that was asked for, by the name that it is saved under."""
+    python = options.peer_python and os.path.expanduser(options.peer_python)
+
+    def runs(method: str) -> list[Training]:
+        count = options.finetune_seeds if method == "finetune" else options.seeds
+        seeds = range(options.seed, options.seed + count)
+        return [Training(method, options.steps, seed, options.data_dir) for seed in seeds]
+
+    def fresh(work: Callable[..., Row], *arguments: object) -> Callable[[], Row]:
+        return functools.partial(in_fresh_process, work, *arguments)
+
+    def distance(objects: int, pairs: int) -> Callable[[], Row]:
+        sizes = (options.graphs, options.prototypes, pairs)
+        return functools.partial(compare_distance, objects, *sizes, options.seed)
+
+    first = runs("finetune")[0]
+    parts: dict[str, dict[str, Callable[[], Row]]] = {
+        **{name: {name: functools.partial(compare_training, runs(name), python)} for name in NOTES},
+        "merge": {"merge": fresh(compare_merge, first, options.peer_weights)},
+        "edit_distance": {
+            "edit_distance_3": distance(3, options.peer_pairs),
+            "edit_distance_6": distance(6, max(options.peer_pairs // 25, 1)),
+            "largest_graphs": functools.partial(largest_graphs, options.large_pairs, options.seed),
+        },
+        "selection": {
+            "selection": fresh(compare_selection, first, options.draws, options.examples)
+        },
+        "step": {"training_step": fresh(step_share, first, options.matrix)},
+    }
+    return {saved: work for name in options.only for saved, work in parts[name].items()}
+
+
+class _Skipped(Exception):
+    pass
+
+
+def _kept(folder: Path, name: str, measure: Callable[[], Row]) -> Row:
+    """Saves a measurement unless its peer was missing, so that the next run tries again."""
+    measure = functools.cache(measure)
+
+    def whole() -> Row:
+        if measure().get("skipped"):
+            raise _Skipped
+        return measure()
+
+    with contextlib.suppress(_Skipped):
+        return once(folder, name, whole)
+    return measure()
+
+
+def _findings(found: dict[str, Row]) -> Findings:
+    alone = {name: row for name, row in found.items() if "peer" not in row}
+    rows = [row for row in found.values() if "peer" in row]
+    sections = ["speed: seconds on the CPU, one side after the other."]
+    if rows:
+        header = ["name", "work", "peer", "ours s", "peer s", "ratio", "answers agree"]
+        sections.append(format_table(header, [_cells(row) for row in rows]))
+    if alone:
+        lines = [_line(name, row) for name, row in alone.items()]
+        sections.append(format_table(["with no peer", "work", "result"], lines))
+    sections.append("\n".join(f"- `{r['name']}`: {r['note']}" for r in rows if "note" in r))
+    return Findings(
+        text="\n\n".join(filter(None, sections)),
+        data={"comparisons": rows, **alone},
+        rows=rows + [{"name": name, **row} for name, row in alone.items()],
+    )
+
+
+def _cells(row: Row) -> list[str]:
+    ours = [row["name"], row["work"], row["peer"], f"{row['seconds']:,.3f}"]
+    if row["skipped"]:
+        return [*ours, "-", "-", f"skipped: {row['skipped']}"]
+    verdict = f"{'yes' if row['agree'] else 'NO'}: {row['check']}"
+    return [*ours, f"{row['peer_seconds']:,.3f}", f"{row['ratio']:,.2f}", verdict]
+
+
+def _line(name: str, row: Row) -> list[str]:
+    if name == "largest_graphs":
+        result = f"median {row['median_seconds']:.3f} s, longest {row['longest_seconds']:.3f} s"
+        return ["edit_distance", f"{row['pairs']:,} pairs of {row['objects']} objects", result]
+    network = "-".join(map(str, row["widths"]))
+    return [
+        "step",
+        f"finetune, {network}, batch {row['batch_size']}, {row['steps']:,} steps",
+        f"{1e3 * row['seconds']:.2f} ms, {row['gflops']:.1f} GFLOP/s: {row['share']:.0%} of the "
+        f"{max(row['matmul_gflops'].values()):.1f} of matrices of side {row['matrix']:,}",
+    ]
+
+
+SPEED = Experiment(
+    name="speed", description=__doc__, define_flags=[define_flags, mnist_flags], prepare=prepare
+)
+
+if __name__ == "__main__":
+    sys.exit(launch(SPEED))

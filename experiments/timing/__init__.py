@@ -1,0 +1,1 @@
+"""The measurements of `experiments.speed` and `experiments.scaling`."""
