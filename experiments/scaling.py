@@ -179,7 +179,7 @@ def _figure(curves: list[Row]) -> Any:
         time.loglog(sizes, needed, ":", color="grey", label="growth that the job needs")
         time.set(title=curve["name"], ylabel="seconds")
         memory.semilogx(sizes, np.array([_megabytes(p) for p in curve["points"]], float), "o-")
-        memory.set(xlabel=curve["unit"], ylabel="peak MB", ylim=(0, None))
+        memory.set(xlabel=curve["unit"], ylabel="peak MB", ylim=(0, 1.1 * memory.get_ylim()[1]))
         memory.set_xticks(sizes, [f"{size:,}" for size in sizes])
         memory.set_xticks([], minor=True)
     legend_below(figure)

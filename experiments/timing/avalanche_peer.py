@@ -143,7 +143,7 @@ def method_plugins(work: Work) -> list[Any]:
     return []
 
 
-def train(work: Work, threads: int, workers: int, trial: bool = False) -> dict[str, Any]:
+def train(work: Work, threads: int, workers: int, *, trial: bool = False) -> dict[str, Any]:
     """The whole run, or a trial of a few steps on two tasks."""
     tasks, steps = (work.tasks[:2], _TRIAL_STEPS) if trial else (work.tasks, None)
     torch.set_num_threads(threads)
