@@ -95,6 +95,8 @@ def _prepare(benchmark: Benchmark, options: Flags) -> Job:
     make_stream = functools.lru_cache(maxsize=1)(functools.partial(benchmark.stream, options))
     for tasks in reversed(lengths):
         first = make_stream(tasks, seeds[0])
+        for scenario in options.scenarios:
+            first.for_scenario(scenario)  # refuses one that makes no sense for this length
     defaults = {scenario: benchmark.defaults(options, scenario) for scenario in options.scenarios}
     entries, head = line_up(options, defaults, first), options.head or first.spec.head
 

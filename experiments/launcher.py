@@ -59,11 +59,11 @@ def launch(experiment: Experiment, argv: Sequence[str] | None = None) -> int:
         options = _parse(experiment, sys.argv[1:] if argv is None else argv)
         return 0 if options is None else _run(experiment, options)
     except (InputError, flags.Error) as error:
-        print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
-        return 2
+        status, message = 2, f"error: {' '.join(str(error).split())}"
     except KeyboardInterrupt:
-        print("interrupted; run again with the same --out to go on", file=sys.stderr)
-        return 130
+        status, message = 130, "interrupted; run again with the same --out to go on"
+    print(message, file=sys.stderr)  # only now, when any progress bar has ended its line
+    return status
 
 
 def once(folder: Path, name: str, compute: Callable[[], Any]) -> Any:

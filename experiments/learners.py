@@ -41,6 +41,10 @@ class Recipe:
         except InputError as error:
             prefix = "" if str(error).startswith(f"{name} ") else f"{name}: "
             raise InputError(f"{prefix}{error}") from None
+        except TypeError as error:
+            if not any(f"keyword argument {field!r}" in str(error) for field in settings):
+                raise
+            raise InputError(f"{name}: {error}") from None  # passed on through its **settings
         if not isinstance(learner, Learner):
             raise InputError(f"{name} must return a Learner; got {type(learner).__name__}")
         # A user's variant of one of our methods must not pass for the published one.
@@ -61,7 +65,7 @@ def recipes_for(
     fields = inspect.signature(factory).parameters
     recipes: dict[str, Recipe] = {}
     for scenario, given in defaults.items():
-        general = given.get("*", {}) if name in METHODS else {}
+        general = given.get("*", {}) if follows_protocol(factory) else {}
         settings = {field: value for field, value in general.items() if field in fields}
         settings |= given.get(name, {})
         if "epochs" in fields and (epochs is not None or "steps" in chosen):
@@ -72,6 +76,11 @@ def recipes_for(
             recipe, scenarios=(*recipe.scenarios, scenario)
         )
     return list(recipes.values())
+
+
+def follows_protocol(factory: Callable[..., Learner]) -> bool:
+    """Whether `configured_by` made it, so that its `hidden` and `steps` mean what ours do."""
+    return hasattr(factory, "__signature__")
 
 
 def find_factory(name: str) -> Callable[..., Learner]:

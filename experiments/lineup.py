@@ -6,7 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from experiments.launcher import Flags
-from experiments.learners import Defaults, Recipe, parse_assignments, parse_values, recipes_for
+from experiments.learners import (
+    Defaults,
+    Recipe,
+    follows_protocol,
+    parse_assignments,
+    parse_values,
+    recipes_for,
+)
 from nesyjax.base import Learner, Scenario
 from nesyjax.data.stream import Stream
 from nesyjax.errors import InputError
@@ -35,6 +42,8 @@ def line_up(options: Flags, defaults: Mapping[Scenario, Defaults], stream: Strea
     specs = {scenario: stream.for_scenario(scenario, options.head).spec for scenario in defaults}
     entries, skipped, named = list[Entry](), list[str](), options["methods"].present
     for name in names:
+        if both := sorted(set(chosen[name]) & set(searched[name])):
+            raise InputError(f"{name}.{both[0]} is in both --set and --search; choose one")
         usual = GRIDS.get(name, {}) if options.tune else {}
         grid = {field: usual[field] for field in usual if field not in chosen[name]} | searched[
             name
@@ -57,6 +66,13 @@ def line_up(options: Flags, defaults: Mapping[Scenario, Defaults], stream: Strea
         raise InputError(skipped[0])
     for reason in skipped:
         print(f"skipped: {reason}", file=sys.stderr)
+    for name in dict.fromkeys(
+        e.recipe.name for e in entries if not follows_protocol(e.recipe.factory)
+    ):
+        print(
+            f"note: {name} keeps its own network and training, not this experiment's",
+            file=sys.stderr,
+        )
     return entries
 
 

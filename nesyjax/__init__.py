@@ -27,7 +27,7 @@ from nesyjax.graphs import (
     take_graphs,
     to_networkx,
 )
-from nesyjax.learner import make_learner
+from nesyjax.learner import configured_by, make_learner
 from nesyjax.methods.bnn import bnn
 from nesyjax.methods.cbln import cbln
 from nesyjax.methods.er import er
@@ -83,6 +83,7 @@ __all__ = [
     "classify",
     "compare",
     "compass_relations",
+    "configured_by",
     "edit_distance",
     "elbo_loss",
     "elbo_step",

@@ -57,15 +57,22 @@ def as_examples(examples: Any, spec: Spec | None = None, name: str = "the task")
     return Examples(x, y)
 
 
+def require_key(key: Any) -> None:
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise InputError(
+            f"the first argument must be a key, such as jax.random.key(0); got {key!r}"
+        )
+
+
 def _is_pair(value: Any) -> bool:
     return isinstance(value, tuple | list) and len(value) == 2
 
 
 def _as_floats(x: Any, name: str) -> np.ndarray:
     try:
-        array = np.asarray(x)
-        if array.dtype.kind == "c":
-            raise TypeError("it holds complex numbers")
+        array = x.astype(np.float32).filled(np.nan) if np.ma.isMaskedArray(x) else np.asarray(x)
+        if array.dtype.kind in "cMm":
+            raise TypeError(f"it holds {array.dtype}")
         if array.dtype != np.float16:  # kept, since it halves the memory of stored features
             with np.errstate(over="ignore"):
                 array = array.astype(np.float32, copy=False)

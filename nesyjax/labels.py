@@ -13,6 +13,8 @@ Label = int | float | str
 
 def as_labels(y: Any, name: str = "y") -> np.ndarray:
     """Checks labels and returns them as a vector, without turning numbers into text."""
+    if np.ma.isMaskedArray(y) and np.ma.is_masked(y):
+        raise InputError(f"{name} has masked entries; drop those examples")
     labels = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
@@ -24,7 +26,7 @@ def as_labels(y: Any, name: str = "y") -> np.ndarray:
 
 
 def _checked(label: Any, row: int, name: str) -> Label:
-    if getattr(label, "shape", None) == ():
+    if getattr(label, "shape", None) == () and label.dtype.kind not in "Mm":  # not dates or spans
         label = label.item()
     if isinstance(label, int | str) or (isinstance(label, float) and math.isfinite(label)):
         return label
@@ -34,7 +36,8 @@ def _checked(label: Any, row: int, name: str) -> Label:
 def label_array(labels: Sequence[Label]) -> np.ndarray:
     """An array of checked labels. Mixed types stay as they are, in an array of objects."""
     mixed = len({type(label) for label in labels}) > 1
-    return np.array(labels, dtype=object if mixed else None)
+    huge = any(isinstance(label, int) and abs(label) >= 2**63 for label in labels)
+    return np.array(labels, dtype=object if mixed or huge else None)
 
 
 def distinct_labels(labels: Iterable[Label]) -> tuple[Label, ...]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from nesyjax.base import Examples, Info, Inputs, Key, Learner, Spec, State, Syllabus
 from nesyjax.errors import InputError
-from nesyjax.inputs import as_examples, as_inputs, count_of
+from nesyjax.inputs import as_examples, as_inputs, count_of, require_key
 from nesyjax.labels import label_indices, sorted_labels
 
 Settings = ParamSpec("Settings")
@@ -50,6 +50,7 @@ def make_learner(
     """
 
     def checked_init(key: Key, spec: Spec) -> State:
+        require_key(key)
         if not isinstance(spec, Spec):
             raise InputError(f"init needs a Spec, such as stream.spec; got {type(spec).__name__}")
         if reason := learner.why_undefined(spec):
@@ -57,6 +58,7 @@ def make_learner(
         return State(Syllabus(spec, spec.labels), init(key, spec))
 
     def checked_learn(key: Key, state: State, examples: Examples) -> tuple[State, Info]:
+        require_key(key)
         x, y = as_examples(examples, state.syllabus.spec)
         syllabus = _add_task(state.syllabus, y)
         indexed = Examples(x, label_indices(y, syllabus.labels))
@@ -64,10 +66,10 @@ def make_learner(
         return State(syllabus, memory), info
 
     def checked(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
-        return lambda key, state, x: np.asarray(function(key, state, _test_inputs(state, x)))
+        return lambda key, state, x: np.asarray(function(key, state, _test_inputs(key, state, x)))
 
     def checked_predict(key: Key, state: State, x: Any, task: int) -> np.ndarray:
-        inputs = _test_inputs(state, x)
+        inputs = _test_inputs(key, state, x)
         state.syllabus.check_task(task)
         return np.asarray(predict(key, state, inputs, int(task)))
 
@@ -127,7 +129,8 @@ def _add_task(syllabus: Syllabus, y: np.ndarray) -> Syllabus:
     return Syllabus(syllabus.spec, labels, (*syllabus.tasks, classes))
 
 
-def _test_inputs(state: State, x: Any) -> Inputs:
+def _test_inputs(key: Key, state: State, x: Any) -> Inputs:
+    require_key(key)
     if not state.syllabus.tasks:
         raise InputError("no task has been learnt yet")
     inputs = as_inputs(x, state.syllabus.spec)

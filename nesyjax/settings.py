@@ -1,13 +1,20 @@
 """Settings as JSON, to record them and to tell whether two runs had the same."""
 
 import dataclasses
+import functools
+import inspect
 import os
+import zlib
 from collections.abc import Mapping
+from types import FunctionType
 from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
+
+# Their functions are known by name alone, so that an upgrade does not count as another setting.
+_LIBRARIES = ("nesyjax", "jax", "flax", "optax")
 
 
 def describe(value: Any) -> Any:
@@ -27,8 +34,24 @@ def describe(value: Any) -> Any:
         if isinstance(value, nn.Module):
             fields = {**fields, "module": type(value), "parent": None}
         return describe(fields)
+    if isinstance(value, functools.partial):
+        return describe({"function": value.func, "args": value.args, **value.keywords})
     named = value if hasattr(value, "__qualname__") else type(value)
-    return f"{named.__module__}:{named.__qualname__}"
+    name = f"{named.__module__}:{named.__qualname__}"
+    if inspect.isfunction(value) and name.split(".")[0] not in _LIBRARIES:
+        return f"{name}#{_checksum(value):08x}"
+    return name
+
+
+def _checksum(function: FunctionType) -> int:
+    """Of a function's code and the plain values bound into it, which its name does not show."""
+    try:
+        code = inspect.getsource(function)
+    except OSError:  # typed at a prompt
+        code = repr((function.__code__.co_code, function.__code__.co_names))
+    bound = [*function.__code__.co_consts, *(function.__defaults__ or ())]
+    bound += inspect.getclosurevars(function).nonlocals.values()
+    return zlib.crc32(repr([code, *(v for v in bound if isinstance(v, int | float))]).encode())
 
 
 def flattened(nested: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Trains a mean-field network on the shared trainer: its parameters are the means."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nesyjax.base import Key
+from nesyjax.bayes.gaussians import Gaussians
 from nesyjax.bayes.network import BayesianSettings, make_believe
 from nesyjax.bayes.variational import Variational, elbo_loss, posterior_of
 from nesyjax.gradient.rule import Params, Rule, Scalar, Step
@@ -24,24 +26,32 @@ class VariationalConfig(BayesianSettings, GradientConfig):
         GradientConfig.__post_init__(self)
 
 
-def as_variational(params: Params) -> dict[str, Params]:
-    """The trainer's parameters, arranged as those of a `Variational` layer."""
-    return {"mean": {name: params[name] for name in params if name != "rho"}, "rho": params["rho"]}
+def as_variational(config: VariationalConfig, params: Params) -> dict[str, Params]:
+    """The trainer's parameters as those of a `Variational` layer.
+
+    The trainer's "rho" is the change from the initial one, so that a new output's row of zeros
+    starts where it should.
+    """
+    rho = jax.tree.map(lambda step: config.initial_rho + step, params["rho"])
+    return {"mean": {name: params[name] for name in params if name != "rho"}, "rho": rho}
+
+
+def compiled_posterior(config: VariationalConfig) -> Callable[[Params], Gaussians]:
+    return jax.jit(lambda params: posterior_of(as_variational(config, params)))
 
 
 def variational_rule(config: VariationalConfig, **hooks: Any) -> Rule:
     """A rule whose loss is the negated ELBO. Its plans fix `(prior, kl_scale)`."""
-    believe = make_believe(config)
-    flatten = jax.jit(lambda params: posterior_of(as_variational(params)))
+    believe, flatten = make_believe(config), compiled_posterior(config)
 
     def more_params(params: Params) -> dict[str, Params]:
-        return {"rho": jax.tree.map(lambda leaf: jnp.full_like(leaf, config.initial_rho), params)}
+        return {"rho": jax.tree.map(jnp.zeros_like, params)}
 
     def loss(params: Params, step: Step) -> Scalar:
         (prior, kl_scale), (x, y, task) = step.fixed, step.batch
         model = Variational(Classifier(step.body, len(params["head"])))
         terms = {"prior": prior, "kl_scale": kl_scale, "allowed": step.allowed[task], "train": True}
-        return elbo_loss(step.key, as_variational(params), x, y, model=model, **terms)
+        return elbo_loss(step.key, as_variational(config, params), x, y, model=model, **terms)
 
     def test_logits(key: Key, params: Params, wanted: np.ndarray, x: np.ndarray) -> np.ndarray:
         return np.log(believe(key, flatten(params), wanted, x).probabilities + np.float32(1e-30))

@@ -51,7 +51,7 @@ def stream_from_arrays(
     else:
         test = as_examples((x_test, y_test), spec_for(train.x, ((0,),), kind), "the test data")
     labels = sorted_labels(np.concatenate([train.y.astype(object), test.y.astype(object)]))
-    classes = _classes_of_tasks(labels, tasks)
+    classes = _classes_of_tasks(labels, tasks, train.y.dtype)
     train_rows, test_rows = _deal(train.y, classes, "training"), _deal(test.y, classes, "test")
 
     def load(index: int) -> Task:
@@ -121,7 +121,7 @@ def hold_out(examples: Examples, fraction: float, seed: int) -> Task:
     return Task(take(examples, ~held), take(examples, held))
 
 
-def _classes_of_tasks(labels: tuple[Label, ...], tasks: Any) -> Classes:
+def _classes_of_tasks(labels: tuple[Label, ...], tasks: Any, dtype: np.dtype) -> Classes:
     if tasks is None:
         tasks = max(len(labels) // 2, 1)
     if isinstance(tasks, numbers.Number | str):
@@ -132,6 +132,11 @@ def _classes_of_tasks(labels: tuple[Label, ...], tasks: Any) -> Classes:
     if not len(tasks) or any(np.ndim(own) != 1 or not len(own) for own in tasks):
         raise InputError("tasks must be a number, or a list of labels for each task")
     classes = tuple(distinct_labels(own) for own in tasks)
+    if dtype.kind == "f":  # 0.1 in a list is not the 0.1 of a float32 array
+        classes = tuple(
+            tuple(dtype.type(each).item() if isinstance(each, float) else each for each in own)
+            for own in classes
+        )
     for label in sum(classes, ()):
         if label not in labels:
             raise InputError(f"tasks names the label {label!r}, which no example has")

@@ -88,5 +88,6 @@ def sketch_stream(
         classes=tuple(map(tuple, labels.tolist())),
         load=loader("test"),
         load_validation=loader("validation"),
+        generated=True,
         bayes_limit=bayes_limit,
     )

@@ -23,6 +23,7 @@ class Stream:
         load: `(index) -> Task`.
         load_validation: the same, with validation examples as `test`, none of them in `train`.
         new_labels_per_task: in the `class` scenario, give each task labels of its own.
+        generated: all tasks follow from the same settings, so if the first is unchanged, all are.
         bayes_limit: `(scenario) -> accuracy` of the best possible classifier, where it is known.
     """
 
@@ -31,12 +32,15 @@ class Stream:
     load: Callable[[int], Task]
     load_validation: Callable[[int], Task] | None = None
     new_labels_per_task: bool = False
+    generated: bool = False
     bayes_limit: Callable[[Scenario], float | None] = lambda scenario: None
 
     def __len__(self) -> int:
         return len(self.classes)
 
     def __getitem__(self, index: int) -> Task:
+        if isinstance(index, slice):
+            raise InputError("a stream cannot be sliced; make one with fewer tasks")
         return self.load(range(len(self))[index])
 
     def __iter__(self) -> Iterator[Task]:
@@ -73,6 +77,8 @@ class Stream:
         """The same tasks, with the spec and the labels of a scenario."""
         spec = dataclasses.replace(self.spec, scenario=scenario, head=head or self.spec.head)
         labelling = self.labelling(scenario)
+        if labelling == "position" and max(map(len, self.classes)) == 1:
+            raise InputError("the domain scenario needs tasks of two classes or more")
         if labelling == "given":
             return dataclasses.replace(self, spec=spec)
 

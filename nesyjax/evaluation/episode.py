@@ -35,10 +35,11 @@ def run_episode(
 
     tests, fingerprints = list[Examples](), list[int]()
     for index in steps:
-        if index and None not in runs:
+        if index and stream.generated and None not in runs:
             continue  # all finished earlier; the first task showed that the data is the same
         task = stream[index]
-        tests.append(task.test)
+        if None in runs:
+            tests.append(task.test)
         if journals:
             fingerprints.append(fingerprint_of(task))
         for journal, own in zip(journals, saved, strict=False):

@@ -1,6 +1,7 @@
 """Chooses a method's settings on validation data."""
 
 import dataclasses
+import functools
 import itertools
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,11 +9,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from nesyjax.base import Learner, Scenario
+from nesyjax.base import Learner, Progress, Scenario
 from nesyjax.checkpoint import file_name, remembered
 from nesyjax.data.stream import Stream
 from nesyjax.errors import Diverged, InputError
 from nesyjax.evaluation.compare import checked_seeds, compare
+from nesyjax.evaluation.journal import fingerprint_of
 
 Grid = Mapping[str, Iterable[Any]]
 
@@ -70,6 +72,7 @@ def search_scenarios(
     *,
     seeds: int | Iterable[int] = 1,
     checkpoints: str | Path | None = None,
+    progress: Progress | None = None,
     **options: Any,
 ) -> dict[Scenario, Search]:
     """A search for each scenario, in which scenarios share the training that they can."""
@@ -78,6 +81,14 @@ def search_scenarios(
 
     def validation(seed: int) -> Stream:
         return (stream(seed) if callable(stream) else stream).validation()
+
+    @functools.cache
+    def data() -> list[int]:
+        return [
+            fingerprint_of(task)
+            for tasks in map(validation, seeds)
+            for task in itertools.islice(tasks, 1 if tasks.generated else None)
+        ]
 
     def scores(learner: Learner, folder: Path | None) -> dict[Scenario, float]:
         common = {"scenarios": scenarios, "seeds": seeds, "evaluate": "final", **options}
@@ -91,12 +102,13 @@ def search_scenarios(
         if checkpoints is None:
             return scores(learner, None)
         folder = Path(checkpoints, file_name("search", learner.name, *scenarios, *seeds, index))
-        settings = {"learner": learner.config, "point": points[index], **options, "progress": None}
+        settings = {"learner": learner.config, "point": points[index], "data": data(), **options}
         found = remembered(folder.with_suffix(".npz"), settings, lambda: scores(learner, folder))
         shutil.rmtree(folder, ignore_errors=True)  # a candidate's state is of no further use
         return found
 
-    table = [saved_scores(index, learner) for index, learner in enumerate(learners)]
+    shown = progress(learners, f"searching {learners[0].name}") if progress else learners
+    table = [saved_scores(index, learner) for index, learner in enumerate(shown)]
     if not any(table):
         raise Diverged(f"{learners[0].name} diverged with every setting of the search")
 

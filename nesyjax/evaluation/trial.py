@@ -10,6 +10,7 @@ import jax
 
 from nesyjax.base import Examples, Key, Learner, Scenario, Spec, State
 from nesyjax.data.stream import Labelling, Stream
+from nesyjax.errors import Diverged
 from nesyjax.evaluation.results import Run
 from nesyjax.evaluation.scoring import Score, score_task
 
@@ -65,7 +66,10 @@ def advance(
     newest, learner = len(standing.scores), trial.learner
     train = stream.relabel(train, newest, trial.labelling)
     started = time.perf_counter()
-    state, _ = learner.learn(learn_key(trial.seed, newest), standing.state, train)
+    try:
+        state, _ = learner.learn(learn_key(trial.seed, newest), standing.state, train)
+    except Diverged as error:
+        raise Diverged(f"{learner.name}, seed {trial.seed}, task {newest}: {error}") from None
     jax.block_until_ready(state)
     seconds = time.perf_counter() - started
 

@@ -2,13 +2,13 @@
 
 import dataclasses
 
-import jax
 import numpy as np
 
 from nesyjax.base import Learner
 from nesyjax.bayes.gaussians import zero_mean
 from nesyjax.bayes.rule import VariationalConfig, variational_rule
 from nesyjax.gradient.buffer import count_examples, everything_so_far, no_examples
+from nesyjax.gradient.penalties import zeros_like
 from nesyjax.gradient.rule import Batch, Lesson, Params, Plan
 from nesyjax.gradient.trainer import gradient_learner
 from nesyjax.learner import configured_by
@@ -33,10 +33,9 @@ def bnn(config: BnnConfig) -> Learner:
     def before_task(lesson: Lesson, params: Params, stored: Batch) -> Plan:
         feed = everything_so_far(config, lesson, stored)
         mean = fresh(lesson.key(), lesson.data.x.shape[1:], lesson.heads.capacity)
-        rho = jax.tree.map(lambda leaf: np.full(leaf.shape, config.initial_rho, np.float32), mean)
         kl_scale = np.float32(config.kl_weight / 2 / count_examples(feed.data))
         fixed = (zero_mean(config.prior_deviation), kl_scale)
-        return Plan(fixed=fixed, feed=feed, start={**mean, "rho": rho})
+        return Plan(fixed=fixed, feed=feed, start={**mean, "rho": zeros_like(mean)})
 
     rule = variational_rule(
         config,

@@ -57,7 +57,7 @@ GRIDS: Mapping[str, Mapping[str, Sequence[Any]]] = MappingProxyType(
             "l2_transfer": (0.0, 1e-3, 1e-1),
             "drop_transfer": (0.0, 0.5),
         },
-        "vcl": {"initial_rho": (-10.0, -9.0, -8.0, -7.0, -6.0)},
+        "vcl": {"prior_deviation": (1.0, 100.0), "initial_rho": (-8.0, -7.0, -6.0)},
         "slda": {"shrinkage": (1e-4, 1e-2, 0.3)},
     }
 )

@@ -76,8 +76,12 @@ def cbln(config: CblnConfig) -> Learner:
     believe, train = functools.partial(ask_solution, beliefs), _make_train(config)
 
     def learn(key: Key, state: State, examples: Examples) -> tuple[CblnMemory, Info]:
+        if (outputs := len(state.syllabus.labels)) < 2:
+            raise InputError(
+                "a network with one output is never unsure, so cbln needs two labels or more; "
+                "list those of later tasks in Spec.labels"
+            )
         posterior, loss = train(key, state.syllabus, examples)
-        outputs = len(state.syllabus.labels)
         memory = _remember(config, key, state.memory, posterior, outputs)
         return memory, {"loss": loss, "parameters": memory.merged.parameters}
 

@@ -24,7 +24,7 @@ def plot_seeds(axes: Any, x: Any, seeds: Any, label: str, colour: int) -> None:
     line = {"linestyle": "-" if colour < 10 else "--", "marker": "o", "markersize": 3}
     axes.plot(x, values.mean(axis=0), label=label, **style, **line)
     axes.fill_between(x, values.min(axis=0), values.max(axis=0), alpha=0.15, lw=0, **style)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     axes.grid(True, alpha=0.3)
 
 

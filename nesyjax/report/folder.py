@@ -43,6 +43,10 @@ def claimed(folder: Path, experiment: str, config: Mapping[str, Any]) -> Iterato
 
 
 def _refuse_others(folder: Path, header: Mapping[str, Any]) -> None:
+    if {path.name for path in folder.glob("*")} <= {"settings.json", ".lock"} and (
+        folder / ".lock"
+    ).exists():
+        return  # a run that failed before it saved anything
     held = [folder / name for name in _OURS if (folder / name).exists()]
     for path in [path for path in held if path.name in _WITH_SETTINGS] or held:
         try:

@@ -46,6 +46,9 @@ def test_labels_equal_as_numbers_are_one_class():
         ({"tasks": [0, 1]}, "a list of labels for each task"),
         ({"y": np.eye(6)[Y]}, "one label for each example"),
         ({"y": np.where(Y == 3, np.nan, Y)}, r"\[3\] is nan"),
+        ({"y": np.ma.masked_equal(Y, 3)}, "masked entries"),
+        ({"x": np.ma.masked_equal(X, 3)}, r"missing or infinite value at \[3, 0\]"),
+        ({"y": Y.astype("datetime64[ns]")}, "text or a finite number"),
         ({"y": [None] * 120}, "is None"),
         ({"x": [[1, 2], [3]] * 60}, "not a rectangular array"),
         ({"x": [["a"]] * 120}, "not a rectangular array of numbers"),
@@ -60,3 +63,15 @@ def test_labels_equal_as_numbers_are_one_class():
 def test_bad_data_is_refused(changes, message):
     with pytest.raises(InputError, match=message):
         stream_from_arrays(**{"x": X, "y": Y} | changes)
+
+
+def test_labels_survive_their_types():
+    hashes = (-1, 5, 2**63, 2**63 + 1)
+    assert sum(stream_from_arrays(X, list(hashes) * 30).classes, ()) == hashes
+    tenths = stream_from_arrays(X, np.float32(Y / 10), tasks=[[0.1, 0.2]])
+    assert len(tenths[0].train.y) == 32
+
+
+def test_domain_is_refused_where_every_label_would_be_the_same():
+    with pytest.raises(InputError, match="two classes or more"):
+        stream_from_arrays(X, Y, tasks=6).for_scenario("domain")

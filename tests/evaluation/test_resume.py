@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 import shutil
 from pathlib import Path
@@ -10,6 +11,7 @@ import nesyjax
 from nesyjax import InputError, compare
 from nesyjax.checkpoint import FORMAT, load_checkpoint
 from nesyjax.methods.catalog import METHODS
+from nesyjax.settings import describe
 from tests.toys import KEY, as_percepts, assert_same, blobs, shared_learner, toy_stream
 
 FORMATS = Path(__file__).parent / "formats"
@@ -60,7 +62,7 @@ def test_a_resumed_run_equals_an_unbroken_one_and_repeats_no_work(tmp_path, name
     resumed = compare(learner, stream, checkpoints=folder)
     assert untimed(resumed) == untimed(unbroken)
     assert_same(saved_arrays(folder), saved_arrays(tmp_path / "unbroken"))
-    assert compare(learner, stopping_at(stream, 1), checkpoints=folder) == resumed
+    assert compare(learner, stream, checkpoints=folder) == resumed
     assert len(calls) == 3
 
 
@@ -83,6 +85,18 @@ def test_a_search_tries_no_setting_twice(tmp_path):
     )
     assert first.candidates == second.candidates
     assert len(calls) == 2 * 3
+    with pytest.raises(InputError, match="its data is"):
+        nesyjax.search(factory, grid, toy_stream(per_class=41), checkpoints=tmp_path)
+
+
+def test_functions_as_settings_are_told_apart():
+    def scaled(factor):
+        return lambda p: factor * p
+
+    functions = [scaled(1), scaled(2), lambda p: p, lambda p: p + 1]
+    functions += [functools.partial(round, ndigits=digits) for digits in (1, 2)]
+    assert len({json.dumps(describe(function)) for function in functions}) == 6
+    assert describe(scaled(1)) == describe(scaled(1))
 
 
 def rewrite(path, **changes):
@@ -105,6 +119,8 @@ def test_other_settings_other_data_and_bad_files_are_refused_and_left_alone(tmp_
 
     refused("its learner.shrinkage is 0.0001, not 0.5", learner=nesyjax.slda(shrinkage=0.5))
     refused("other data: task 0", stream=toy_stream(per_class=41))
+    later = dataclasses.replace(stream, load=lambda task: stream[min(task, 1)])
+    refused("other data: task 2", stream=later)
     rewrite(path, format=FORMAT + 1)
     refused("from a newer nesyjax")
     for damaged in (b"", whole[:-100], whole.replace(b"learn_seconds", b"learn_sec0nds")):

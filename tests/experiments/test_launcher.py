@@ -150,3 +150,26 @@ def test_damaged_compiled_code_is_rebuilt(tmp_path):
     assert result.stdout == b"42\n"
     assert b"Error reading" not in result.stderr
     assert all(entry.read_bytes() != b"damaged" for entry in entries)
+
+
+def test_a_users_configured_method_gets_the_protocol_and_any_other_a_notice(monkeypatch, capsys):
+    source = "from nesyjax import finetune\ndef loose(**settings):\n return finetune(**settings)\n"
+    Path("theirs.py").write_text(source)
+    monkeypatch.syspath_prepend(".")
+    flags = ["--tasks=2", "--scenarios=task", "--epochs=1", "--out=out"]
+    assert split_mnist(*flags, "--methods=theirs:loose", "--set=theirs:loose.stpes=1") == 2
+    both = ["--methods=theirs:finetune,theirs:loose", "--set=theirs:loose.steps=1"]
+    assert split_mnist(*flags, *both) == 0
+    assert "note: theirs:loose keeps its own network" in capsys.readouterr().err
+    config = json.loads(Path("out/results.json").read_text())["config"]["learners"]
+    assert config["theirs:finetune"]["config"]["hidden"] == [250, 250]
+    assert config["theirs:finetune"]["config"]["epochs"] == 1
+
+
+def test_a_run_that_diverged_at_once_can_be_corrected_in_its_folder(capsys):
+    flags = ["--tasks=2", "--methods=finetune", "--scenarios=task", "--epochs=3", "--out=out"]
+    assert split_mnist(*flags, "--set=finetune.learning_rate=1e30") == 2
+    last_line = capsys.readouterr().err.splitlines()[-1]
+    assert last_line.startswith("error: finetune, seed 0, task 0: training diverged")
+    assert split_mnist(*flags, "--set=finetune.steps=1", "--search=finetune.steps=1,2") == 2
+    assert split_mnist(*flags) == 0

@@ -260,7 +260,10 @@ def test_vcl_returns_to_the_last_posterior_where_a_task_says_nothing():
     learner = small("vcl", hidden=(), steps=1500, prior_deviation=0.5)
     first, second = (
         np.reshape(
-            posterior_of(as_variational(learn_all(learner, stream, n).memory.params)), (2, 2, 9)
+            posterior_of(
+                as_variational(learner.config, learn_all(learner, stream, n).memory.params)
+            ),
+            (2, 2, 9),
         )
         for n in (1, 2)
     )
@@ -273,7 +276,9 @@ def test_bnn_is_at_its_prior_where_no_task_says_anything():
     stream = nesyjax.stream_from_arrays(x * (np.arange(8) < 4), y).for_scenario("class")
     learner = small("bnn", hidden=(), steps=1500, prior_deviation=0.5)
     state = learn_all(learner, stream)
-    mean, deviation = np.reshape(posterior_of(as_variational(state.memory.params)), (2, 4, 9))
+    mean, deviation = np.reshape(
+        posterior_of(as_variational(learner.config, state.memory.params)), (2, 4, 9)
+    )
     np.testing.assert_allclose(mean[:, 4:8], 0, atol=0.02)
     np.testing.assert_allclose(deviation[:, 4:8], 0.5, atol=0.02)
     assert (nesyjax.classify(learner, KEY, state, stream[0].test.x) == stream[0].test.y).all()

@@ -84,3 +84,9 @@ def test_the_uncertainty_can_be_swapped():
 def test_bad_parts_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         nesyjax.compare(small("cbln", **settings), toy_stream())
+
+
+def test_a_single_known_label_is_refused():
+    learner = small("cbln")
+    with pytest.raises(InputError, match=r"Spec\.labels"):
+        learner.learn(KEY, learner.init(KEY, nesyjax.Spec(shape=(8,))), blobs([0]))
