@@ -70,7 +70,7 @@ def _is_pair(value: Any) -> bool:
 
 def _as_floats(x: Any, name: str) -> np.ndarray:
     try:
-        array = x.astype(np.float32).filled(np.nan) if np.ma.isMaskedArray(x) else np.asarray(x)
+        array = np.asarray(np.ma.filled(x * 1.0, np.nan) if np.ma.isMaskedArray(x) else x)
         if array.dtype.kind in "cMm":
             raise TypeError(f"it holds {array.dtype}")
         if array.dtype != np.float16:  # kept, since it halves the memory of stored features
