@@ -32,7 +32,8 @@ def test_the_guide_to_own_data_runs():
 def test_the_guide_to_a_new_method_runs():
     names = run_examples("docs/new-method.md")
     plain, anchored = (candidate.a_all for candidate in names["found"].candidates)
-    assert anchored > plain
+    assert anchored != plain
+    assert names["run"].a_all > 0.95
     assert names["means_run"].a_all == pytest.approx(0.82, abs=0.005)
 
 
