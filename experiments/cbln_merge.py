@@ -123,7 +123,7 @@ def study(
         "seconds": {"merge": merged - started, "test": time.perf_counter() - merged},
         "variance": variance,
     }
-    scores = {"task": (np.mean(told), None), "batch": np.mean(pooled, axis=0)}
+    scores: dict[str, Any] = {"task": (np.mean(told), None), "batch": np.mean(pooled, axis=0)}
     return [
         {"method": "cbln", "scenario": scenario, "seed": seed, "a_all": a_all}
         | {"task_selection": selection, **common}

@@ -26,7 +26,7 @@ def joined(old: Batch, new: Batch) -> Batch:
 def everything_so_far(schedule: Schedule, lesson: Lesson, stored: Batch) -> Feed:
     """Batches of all tasks so far, for as many steps as those tasks would get one by one."""
     data = joined(stored, lesson.data)
-    steps = sum(schedule.steps_for(count) for count in np.bincount(data.task))
+    steps = sum(schedule.steps_for(count) for count in np.bincount(data.task).tolist())
     return shuffled_feed(lesson.rng, data, steps, schedule.batch_size)
 
 
