@@ -94,6 +94,11 @@ class Syllabus:
         """The classes of all tasks so far, in rising order."""
         return tuple(sorted(set().union(*self.tasks)))
 
+    def rows_of(self, task: int) -> slice:
+        """A task's rows, in a table that has one for each class of each task in order."""
+        first = sum(map(len, self.tasks[:task]))
+        return slice(first, first + len(self.tasks[task]))
+
     def check_task(self, task: int) -> None:
         require_count("task", task, minimum=0)
         if task >= len(self.tasks):

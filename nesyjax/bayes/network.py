@@ -23,7 +23,13 @@ from nesyjax.errors import (
     require_non_negative,
     require_positive,
 )
-from nesyjax.nets.classifier import Classifier, initial_params, logits_of, masked_log_softmax
+from nesyjax.nets.classifier import (
+    Classifier,
+    count_parameters,
+    initial_params,
+    logits_of,
+    masked_log_softmax,
+)
 from nesyjax.nets.mlp import Architecture
 from nesyjax.training import Schedule
 
@@ -68,7 +74,7 @@ Believe = Callable[[Key, Gaussians, np.ndarray, np.ndarray], Beliefs]
 
 def count_weights(body: nn.Module, shape: tuple[int, ...], outputs: int) -> int:
     """How many weights and biases a classifier has."""
-    return sum(leaf.size for leaf in jax.tree.leaves(_shapes(body, shape, outputs)))
+    return count_parameters(_shapes(body, shape, outputs))
 
 
 def make_believe(

@@ -18,7 +18,13 @@ from nesyjax.gradient.readout import read_logits
 from nesyjax.gradient.rule import Batch, Lesson, Params, Rule, Step
 from nesyjax.inputs import features_of
 from nesyjax.learner import make_learner
-from nesyjax.nets.classifier import Classifier, initial_params, initial_rows, logits_of
+from nesyjax.nets.classifier import (
+    Classifier,
+    count_parameters,
+    initial_params,
+    initial_rows,
+    logits_of,
+)
 from nesyjax.nets.mlp import Architecture
 from nesyjax.training import Schedule, Trainee, descend, make_loop, shuffled_feed
 
@@ -118,7 +124,7 @@ def gradient_learner(
         return resize_heads(state.memory, heads_in(state).used)
 
     def footprint(state: State) -> Footprint:
-        parameters = sum(leaf.size for leaf in jax.tree.leaves(compact(state).params))
+        parameters = count_parameters(compact(state).params)
         return Footprint(parameters, rule.stored_examples(state.memory.kept))
 
     return make_learner(

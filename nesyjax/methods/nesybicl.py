@@ -24,7 +24,7 @@ from nesyjax.methods.symbolic import (
     no_knowledge,
     reason,
 )
-from nesyjax.nets.classifier import Classifier, initial_params, logits_of
+from nesyjax.nets.classifier import Classifier, count_parameters, initial_params, logits_of
 from nesyjax.nets.mlp import MLP, checked_widths, require_module
 from nesyjax.percepts import Objects, Percepts
 from nesyjax.reasoner import Reasoner, ReasonerBatch, reasoner_step
@@ -107,7 +107,7 @@ def nesybicl(config: NesybiclConfig) -> Learner:
         return resize_heads(state.memory, _newest_classes(state.syllabus))
 
     def footprint(state: State) -> Footprint:
-        return Footprint(sum(leaf.size for leaf in jax.tree.leaves(compact(state).neural)))
+        return Footprint(count_parameters(compact(state).neural))
 
     return make_learner(
         name="nesybicl",

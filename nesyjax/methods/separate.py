@@ -14,7 +14,7 @@ from nesyjax.gradient.rule import Rule
 from nesyjax.gradient.trainer import GradientConfig, gradient_learner
 from nesyjax.inputs import features_of, take
 from nesyjax.learner import configured_by, make_learner
-from nesyjax.nets.classifier import logits_of
+from nesyjax.nets.classifier import count_parameters, logits_of
 
 
 @configured_by(GradientConfig)
@@ -39,9 +39,9 @@ def separate(config: GradientConfig) -> Learner:
 
     def predict(key: Key, state: State, x: Inputs, task: int) -> np.ndarray:
         syllabus = state.syllabus
-        classes, first = syllabus.tasks[task], sum(map(len, syllabus.tasks[:task]))
+        classes = syllabus.tasks[task]
         outputs = capacity_for(len(classes), syllabus.spec.task_classes)
-        head = resize(state.memory["head"][first:], outputs)
+        head = resize(state.memory["head"][syllabus.rows_of(task)], outputs)
         params = jax.device_put({"body": take(state.memory["body"], task), "head": head})
         logits = map_chunks(functools.partial(forward, params), features_of(x))
         return syllabus.spread(softmax(logits[:, : len(classes)], axis=1), classes)
@@ -52,5 +52,5 @@ def separate(config: GradientConfig) -> Learner:
         init=lambda key, spec: arranged(start(key, spec).memory.params, 0, 0),
         learn=learn,
         predict=predict,
-        footprint=lambda state: Footprint(sum(a.size for a in jax.tree.leaves(state.memory))),
+        footprint=lambda state: Footprint(count_parameters(state.memory)),
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from nesyjax.base import Examples, Info, Key, Learner, Spec, State, Syllabus
+from nesyjax.base import Examples, Info, Key, Learner, Spec, State
 from nesyjax.errors import InputError, require_choice, require_count, require_non_negative
 from nesyjax.graphs import (
     EditCosts,
@@ -81,7 +81,7 @@ def symbolic(config: SymbolicConfig) -> Learner:
     def task_scores(key: Key, state: State, x: Percepts) -> np.ndarray:
         each = _match(config, state.memory.knowledge, x)
         tasks = range(len(state.syllabus.tasks))
-        return np.log([each[:, _entries(state.syllabus, task)].max(axis=1) for task in tasks])
+        return np.log([each[:, state.syllabus.rows_of(task)].max(axis=1) for task in tasks])
 
     return make_learner(
         name="symbolic",
@@ -130,17 +130,12 @@ def reason(config: SymbolicConfig, state: State, x: Percepts, task: int | None) 
     """Class probabilities from the knowledge base."""
     syllabus = state.syllabus
     everything = task is None or config.candidates == "all"
-    entries = slice(None) if everything else _entries(syllabus, task or 0)
+    entries = slice(None) if everything else syllabus.rows_of(task or 0)
     each = _match(config, take_graphs(state.memory.knowledge, entries), x)
     probabilities = np.zeros((len(syllabus.labels), len(each)))
     for entry, label in enumerate(sum(syllabus.tasks, ())[entries]):
         probabilities[label] = np.maximum(probabilities[label], each[:, entry])
     return (probabilities / probabilities.sum(axis=0)).T
-
-
-def _entries(syllabus: Syllabus, task: int) -> slice:
-    first = sum(map(len, syllabus.tasks[:task]))
-    return slice(first, first + len(syllabus.tasks[task]))
 
 
 def _match(

@@ -78,6 +78,10 @@ def compiled_initialiser(body: nn.Module) -> Callable[[Key, tuple[int, ...], int
     return fresh
 
 
+def count_parameters(params: Any) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(params))
+
+
 def only_params(variables: Any) -> Any:
     if running := sorted(set(variables) - {"params"}):
         raise InputError(
