@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from nesyjax.base import Key
 from nesyjax.batching import resize
+from nesyjax.compiling import outer_jit
 from nesyjax.errors import Diverged, require_count, require_positive
 from nesyjax.inputs import take
 
@@ -101,7 +102,7 @@ def make_loop(step: Step) -> Callable[[Key, Trainee, Any, Sequence[Feed]], tuple
 
         return jax.lax.fori_loop(0, count, body, (trainee, jnp.zeros(())))
 
-    single_step = jax.jit(one_step)
+    single_step = outer_jit(one_step)
 
     def loop(
         key: Key, trainee: Trainee, fixed: Any, feeds: Sequence[Feed]

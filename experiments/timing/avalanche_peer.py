@@ -25,6 +25,7 @@ from avalanche.training.plugins import (
     SynapticIntelligencePlugin,
 )
 from avalanche.training.storage_policy import ExemplarsBuffer
+from avalanche.training.utils import zerolike_params_dict
 
 _TRIAL_STEPS = 40
 
@@ -108,6 +109,41 @@ def _copy_all(weights: dict[str, Any]) -> None:
         each.data = each.data.clone()
 
 
+class ExactEwc(EWCPlugin):
+    """Avalanche's EWC with our Fisher information, which is over the model's own labels.
+
+    Its own squares each batch's gradient at the true labels. That all but vanishes once a task is
+    learnt, so it forgets more and the two sides' answers could not be compared.
+    """
+
+    def __init__(self, work: Work) -> None:
+        # Its penalty has no 1/2. "online" keeps one penalty, as we do, and is its faster mode.
+        super().__init__(work.settings["strength"] / 2, mode="online", decay_factor=1.0)
+        self.work = work
+
+    def after_training_exp(self, strategy: Any, **options: Any) -> None:
+        self.task = strategy.clock.train_exp_counter
+        super().after_training_exp(strategy, **options)
+
+    def compute_importances(self, model: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        x, y = self.work.arrays[f"x{self.task}"], self.work.arrays[f"y{self.task}"]
+        layers, inputs, outputs = list(model)[::2], [x], []
+        for layer in layers:
+            outputs.append(layer(inputs[-1]))
+            inputs.append(outputs[-1].relu())
+        log_p = (outputs[-1] + self.work.other_heads[y]).log_softmax(1)
+        squares = [torch.zeros_like(each) for each in outputs]
+        for label in y.unique():
+            deltas = torch.autograd.grad(log_p[:, label].sum(), outputs, retain_graph=True)
+            for square, delta in zip(squares, deltas, strict=True):
+                square += log_p.detach()[:, label, None].exp() * delta**2 / len(x)
+        importances = zerolike_params_dict(model)
+        for index, square in enumerate(squares):
+            importances[f"{2 * index}.weight"].data = square.T @ inputs[index].detach() ** 2
+            importances[f"{2 * index}.bias"].data = square.sum(0)
+        return importances
+
+
 class PerClassBuffer(ExemplarsBuffer):
     """What ClassBalancedBuffer keeps, in one flat list, which is quicker to fetch from."""
 
@@ -131,10 +167,7 @@ class PerClassBuffer(ExemplarsBuffer):
 def method_plugins(work: Work) -> list[Any]:
     settings = work.settings
     if settings["method"] == "ewc":
-        # Its penalty has no 1/2, and the square of a batch's mean gradient is about 1/batch of
-        # the mean square. "online" keeps one penalty, as we do, and is its faster mode.
-        strength = settings["strength"] / 2 * settings["batch_size"]
-        return [EWCPlugin(strength, mode="online", decay_factor=1.0)]
+        return [ExactEwc(work)]
     if settings["method"] == "si":
         return [RepairedSi(2 * settings["strength"], eps=settings["damping"])]  # it halves λ
     if settings["method"] == "er":

@@ -33,8 +33,8 @@ NOTES = {
     "rounding grows to points of accuracy on old tasks, so the check needs many seeds.",
     "si": "On a CPU, Avalanche's SI keeps views of the weights in place of copies, so its penalty "
     "is 0. Here it makes the copies, and its importances have a floor of 0 and no cap.",
-    "ewc": "Avalanche squares each batch's gradient for the Fisher information, which is less work "
-    "than our gradient for each example and label. Its strength is scaled to match.",
+    "ewc": "Avalanche's estimate of the Fisher information, from batch gradients at the true "
+    "labels, forgets more. Here it computes the exact one, layer by layer, as we do.",
     "er": "Avalanche replays nothing in the first task, shuffles for itself after it, and weights "
     "new and old examples equally.",
 }
