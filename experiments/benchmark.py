@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from experiments.common_flags import (
 )
 from experiments.launcher import Experiment, Flags, Job, progress
 from experiments.learners import Defaults
-from experiments.lineup import line_up, settings_of, tuned
+from experiments.lineup import Entry, line_up, settings_of, tuned
 from nesyjax.base import HEADS, SCENARIOS, Scenario
 from nesyjax.data.stream import Stream
 from nesyjax.errors import require_choice, require_count
@@ -26,6 +27,8 @@ from nesyjax.methods.catalog import METHODS
 from nesyjax.report import tables
 from nesyjax.report.files import Findings
 from nesyjax.report.folder import CHECKPOINTS
+
+MakeStream = Callable[[Flags, int, int], Stream]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,12 +47,14 @@ class Benchmark:
         flag_defaults: `(flags) -> {flag: default}`, for defaults that depend on other flags.
         cross_validated: `(flags) -> bool`. One seed's training rows are then another's test rows,
             so each seed needs a search of its own.
+        pixels: `(flags) -> a function like stream`, or `None`. It gives the same scenes as images,
+            to the methods that have a `network` to train on them.
         annotate: `(flags, findings) -> findings`, to say more about the data.
     """
 
     name: str
     description: str | None
-    stream: Callable[[Flags, int, int], Stream]
+    stream: MakeStream
     tasks: int
     methods: str
     scenarios: str
@@ -57,6 +62,7 @@ class Benchmark:
     own_flags: Sequence[Callable[[Flags], None]]
     flag_defaults: Callable[[Flags], Mapping[str, Any]] = lambda options: {}
     cross_validated: Callable[[Flags], bool] = lambda options: False
+    pixels: Callable[[Flags], MakeStream | None] = lambda options: None
     annotate: Callable[[Flags, Findings], Findings] = lambda options, findings: findings
 
     @property
@@ -100,27 +106,23 @@ def _prepare(benchmark: Benchmark, options: Flags) -> Job:
     defaults = {scenario: benchmark.defaults(options, scenario) for scenario in options.scenarios}
     entries, head = line_up(options, defaults, first), options.head or first.spec.head
 
-    def run_length(
-        folder: Path, tasks: int, seeds: list[int]
-    ) -> tuple[list[Run], list[dict[str, Any]]]:
-        stream = functools.partial(make_stream, tasks)
-        common: dict[str, Any] = {"head": head, "pool": options.pool, "progress": progress}
-        searches = folder / CHECKPOINTS / f"searches-tasks-{tasks}"
-        learners, tried = tuned(entries, stream, seeds[0], checkpoints=searches, **common)
-        runs = compare(
-            learners,
-            lambda seed: stream(seed).validation() if options.validation else stream(seed),
-            scenarios=options.scenarios,
-            seeds=seeds,
-            evaluate=options.evaluate,
-            checkpoints=folder / CHECKPOINTS,
-            **common,
-        )
-        return runs, [{"tasks": tasks} | row for row in tried]
+    groups = [(entries, make_stream)]
+    on_pixels = [e for e in entries if getattr(e.learner.config, "network", None) is not None]
+    if pixels := benchmark.pixels(options):
+        make_pixels = functools.lru_cache(maxsize=1)(functools.partial(pixels, options))
+        make_pixels(lengths[0], seeds[0])
+        groups = [
+            (on_pixels, make_pixels),
+            ([e for e in entries if e not in on_pixels], make_stream),
+        ]
 
     def run(folder: Path) -> Findings:
-        groups = [[seed] for seed in seeds] if benchmark.cross_validated(options) else [seeds]
-        parts = [run_length(folder, tasks, group) for tasks in lengths for group in groups]
+        together = [[seed] for seed in seeds] if benchmark.cross_validated(options) else [seeds]
+        parts = [
+            _run_group(options, folder, own, functools.partial(make, tasks), tasks, some, head)
+            for tasks, some, (own, make) in itertools.product(lengths, together, groups)
+            if own
+        ]
         runs, tried = ([item for part in parts for item in part[side]] for side in (0, 1))
         notes = {
             "task": f" In `task`, baselines have {head} outputs.",
@@ -128,10 +130,38 @@ def _prepare(benchmark: Benchmark, options: Flags) -> Job:
         }
         heading = f"{benchmark.name}: {', '.join(options.tasks)} tasks, {describe_seeds(options)}."
         heading += "".join(notes.get(scenario, "") for scenario in defaults)
+        if pixels and on_pixels:
+            names = ", ".join(dict.fromkeys(entry.learner.name for entry in on_pixels))
+            heading += f" Trained on pixels, with no frozen backbone: {names}."
         return benchmark.annotate(options, _findings(heading, runs, tried))
 
     resolved = {"tasks": lengths if len(lengths) > 1 else lengths[0], "head": head}
     return Job(resolved | {"learners": settings_of(entries)}, run)
+
+
+def _run_group(
+    options: Flags,
+    folder: Path,
+    entries: Sequence[Entry],
+    stream: Callable[[int], Stream],
+    tasks: int,
+    seeds: list[int],
+    head: str,
+) -> tuple[list[Run], list[dict[str, Any]]]:
+    """The runs of methods that share a stream, and the settings that were tried for them."""
+    common: dict[str, Any] = {"head": head, "pool": options.pool, "progress": progress}
+    searches = folder / CHECKPOINTS / f"searches-tasks-{tasks}"
+    learners, tried = tuned(entries, stream, seeds[0], checkpoints=searches, **common)
+    runs = compare(
+        learners,
+        lambda seed: stream(seed).validation() if options.validation else stream(seed),
+        scenarios=options.scenarios,
+        seeds=seeds,
+        evaluate=options.evaluate,
+        checkpoints=folder / CHECKPOINTS,
+        **common,
+    )
+    return runs, [{"tasks": tasks} | row for row in tried]
 
 
 def _findings(heading: str, runs: Sequence[Any], tried: Sequence[Any]) -> Findings:

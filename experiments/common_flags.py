@@ -42,8 +42,8 @@ def counts_in(options: Flags, name: str) -> list[int]:
     return list(dict.fromkeys(map(int, texts)))
 
 
-def describe_seeds(options: Flags) -> str:
+def describe_seeds(options: Flags, spread: bool = True) -> str:
     last = options.seed + options.seeds - 1
     seeds = f"seed {last}" if options.seeds == 1 else f"seeds {options.seed} to {last}"
-    spread = " (mean +- standard deviation)" * (options.seeds > 1)
-    return f"{'validation' if options.validation else 'test'} data, {seeds}{spread}"
+    legend = " (mean +- standard deviation)" * (spread and options.seeds > 1)
+    return f"{'validation' if options.validation else 'test'} data, {seeds}{legend}"

@@ -8,7 +8,7 @@ from nesyjax.bayes.uncertainty import mutual_information, predictive_entropy, pr
 from nesyjax.bayes.variational import Variational, elbo_loss, elbo_step
 from nesyjax.data.arrays import stream_from_arrays, stream_from_tasks
 from nesyjax.data.mnist import load_mnist, permuted_mnist, split_mnist
-from nesyjax.data.scenes import sketch_stream
+from nesyjax.data.scenes import clevr_stream, sketch_stream
 from nesyjax.data.stream import Stream
 from nesyjax.data.two_patterns import two_patterns
 from nesyjax.errors import InputError
@@ -81,6 +81,7 @@ __all__ = [
     "bnn",
     "cbln",
     "classify",
+    "clevr_stream",
     "compare",
     "compass_relations",
     "configured_by",

@@ -35,7 +35,9 @@ def entry_name(prefix: str, **settings: Any) -> str:
     return f"{prefix}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
 
-def cached_arrays(name: str, build: Callable[[], Mapping[str, Any]]) -> Arrays:
+def cached_arrays(
+    name: str, build: Callable[[], Mapping[str, Any]], *, compress: bool = False
+) -> Arrays:
     """The arrays stored as `name`, from `build()` if the entry is missing or damaged.
 
     Processes that ask for one entry at the same time build it once. If the cache cannot be
@@ -44,6 +46,7 @@ def cached_arrays(name: str, build: Callable[[], Mapping[str, Any]]) -> Arrays:
     Args:
         name: must change whenever the contents would; see `entry_name`.
         build: returns arrays by name.
+        compress: deflate them on disk.
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
         raise InputError(f"a cache entry's name must be a plain file name; got {name!r}")
@@ -62,7 +65,7 @@ def cached_arrays(name: str, build: Callable[[], Mapping[str, Any]]) -> Arrays:
         if any(array.dtype.hasobject for array in arrays.values()):
             raise InputError(f"cache entry {name} must hold plain arrays, not Python objects")
         try:
-            _write(path, arrays)
+            _write(path, arrays, compress)
         except OSError as error:
             warnings.warn(
                 f"cannot write to the cache {path.parent} ({error.strerror or error}), so work "
@@ -90,9 +93,9 @@ def _read(path: Path) -> Arrays | None:
         return None
 
 
-def _write(path: Path, arrays: Arrays) -> None:
+def _write(path: Path, arrays: Arrays, compress: bool) -> None:
     contents: dict[str, Any] = {**arrays, _DIGEST: _digest(path, arrays)}
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     with open_whole(path) as file:
-        np.savez(file, **contents)
+        (np.savez_compressed if compress else np.savez)(file, **contents)

@@ -1,5 +1,10 @@
 import jax
+import numpy as np
 import pytest
+
+from nesyjax.data import pretrained
+from nesyjax.perception import Perception
+from nesyjax.perception.detector import init_params
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -7,3 +12,21 @@ def compiled_once(tmp_path_factory):
     """Many tests make a learner of their own, and would each compile the same programs."""
     jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
+
+
+@pytest.fixture
+def untrained(tmp_path, monkeypatch):
+    """Perception with random weights, in place of minutes of pretraining. Lists each one's data."""
+    calls = []
+
+    def pretrain(key, config, images, *_):
+        calls.append(images.shape)
+        rng, shapes = np.random.default_rng(0), jax.eval_shape(init_params, key, config)
+        params = jax.tree.map(lambda s: 0.1 * rng.standard_normal(s.shape, np.float32), shapes)
+        return Perception(config, params, np.zeros(32, np.float32), np.ones(32, np.float32))
+
+    few = {name: own._replace(scenes=((8.0, 1),)) for name, own in pretrained.RECIPES.items()}
+    monkeypatch.setenv("NESYJAX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(pretrained, "RECIPES", few)
+    monkeypatch.setattr(pretrained, "pretrain", pretrain)
+    return calls

@@ -6,9 +6,13 @@ from absl import flags
 
 from experiments.cbln_merge import CBLN_MERGE
 from experiments.cbln_selection import CBLN_SELECTION
+from experiments.clevr_long import CLEVR_LONG
 from experiments.launcher import Experiment, Flags
 from experiments.permuted_mnist import PERMUTED_MNIST
+from experiments.scenes import SCENES
+from experiments.sketch_few_shot import SKETCH_FEW_SHOT
 from experiments.sketch_long import SKETCH_LONG
+from experiments.sketch_noise import SKETCH_NOISE
 from experiments.split_mnist import SPLIT_MNIST
 from experiments.two_patterns import TWO_PATTERNS
 from nesyjax.errors import InputError, require_choice
@@ -18,15 +22,26 @@ _ALL = (
     PERMUTED_MNIST.experiment,
     TWO_PATTERNS.experiment,
     SKETCH_LONG.experiment,
+    CLEVR_LONG.experiment,
+    SCENES.experiment,
     CBLN_MERGE,
     CBLN_SELECTION,
+    SKETCH_NOISE,
+    SKETCH_FEW_SHOT,
 )
 EXPERIMENTS = MappingProxyType({experiment.name: experiment for experiment in _ALL})
 REFUSED = MappingProxyType(
-    dict.fromkeys(["speed", "scaling"], "its timings need the machine to themselves")
+    dict.fromkeys(
+        ["speed", "scaling", "reasoner_times"], "its timings need the machine to themselves"
+    )
+    | dict.fromkeys(["detector", "gallery"], "it runs no learner")
     | {"sweep": "sweeps do not nest"}
 )
-STUDIED = "cbln"  # the one method of the experiments that have no --methods
+# The one method of each experiment that has no --methods.
+STUDIED = MappingProxyType(
+    dict.fromkeys(["cbln_merge", "cbln_selection"], "cbln")
+    | dict.fromkeys(["sketch_noise", "sketch_few_shot"], "nesybicl")
+)
 
 
 def find_experiment(name: str) -> Experiment:

@@ -1,19 +1,15 @@
 """Reads the cells' results and makes one report of them."""
 
 import json
-import math
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import fmean, stdev
 from types import MappingProxyType
 from typing import Any
 
-from scipy.special import stdtrit
-
 from experiments.sweeping.grid import Cell
 from nesyjax.report.files import FORMAT, Findings
-from nesyjax.report.tables import TOLD, format_table, group_rows
+from nesyjax.report.tables import TOLD, format_table, group_rows, interval, percent_interval
 
 Row = dict[str, Any]
 
@@ -38,15 +34,6 @@ def results_of(cell: Cell, folder: Path) -> Row | None:
     except (OSError, ValueError, KeyError, TypeError):
         return None
     return results if found == (FORMAT, cell.experiment, cell.learners, {cell.seed}) else None
-
-
-def interval(values: Sequence[float | None]) -> dict[str, float | None]:
-    """The mean, and half the width of its 95% confidence interval by Student's t."""
-    known = [value for value in values if value is not None]
-    count, half = len(known), None
-    if count > 1:
-        half = float(stdtrit(count - 1, 0.975)) * stdev(known) / math.sqrt(count)
-    return {"mean": fmean(known) if known else None, "ci95": half}
 
 
 def gather(
@@ -85,6 +72,7 @@ def gather(
 def _conditions(run: Row, results: Row) -> Row:
     # Generated data and oracle perception must be labelled here as in the cell's own report.
     sources = {"data": results.get("data")}
+    sources["noise"] = f"{run['noise']:g}" if "noise" in run else None
     sources["perception"] = results.get("perception", {}).get("source")
     return {
         name: value
@@ -107,17 +95,13 @@ def _table(scenario: str, lines: Sequence[Row]) -> str:
             line["method"],
             ", ".join(f"{name}={value}" for name, value in line["settings"].items()),
             str(len(line["seeds"])),
-            *(_percent(**line[name]) for name in metrics),
+            *(percent_interval(**line[name]) for name in metrics),
         ]
         for line in lines
     ]
     header = ["experiment", "method", "settings", "seeds", *(_METRICS[name] for name in metrics)]
     told = f"Scenario `{scenario}`: the learner gets {TOLD[scenario]}."
     return f"{told}\n\n{format_table(header, rows)}"
-
-
-def _percent(mean: float | None, ci95: float | None) -> str:
-    return " +- ".join(f"{100 * value:.2f}" for value in (mean, ci95) if value is not None) or "-"
 
 
 def _failure(cell: Cell, folder: Path, causes: Mapping[str, str]) -> Row:

@@ -156,7 +156,7 @@ def _methods(experiment: Experiment, given: Axes, common: Sequence[str]) -> list
     if "methods" in given:
         return list(dict.fromkeys(name.strip() for name in given["methods"][0].split(",")))
     if "methods" not in flags_of(experiment):
-        return [STUDIED]
+        return [STUDIED[experiment.name]]
     return list(_checked(experiment, common)[1])  # the defaults can depend on other flags
 
 

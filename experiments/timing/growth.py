@@ -9,8 +9,9 @@ from experiments.timing.measure import Row, peak_bytes, timed
 from nesyjax.base import Examples, Learner, Task
 from nesyjax.bayes.mixture import Mixture, merge_mixture
 from nesyjax.data.mnist import permuted_mnist
+from nesyjax.data.pretrained import feature_count
 from nesyjax.data.scenes import sketch_stream
-from nesyjax.data.sketch_perception import FEATURES
+from nesyjax.data.sketch import SKETCH
 from nesyjax.data.stream import Stream
 from nesyjax.evaluation.compare import compare
 from nesyjax.inputs import take
@@ -56,12 +57,12 @@ def _sketch(tasks: int, seed: int, features: bool) -> Stream:
 
     def with_features(examples: Examples) -> Examples:
         # The learner's cost does not depend on their values, and the backbone's would swamp it.
-        row = np.random.default_rng(seed).random((1, FEATURES)).astype(np.float16)
+        row = np.random.default_rng(seed).random((1, feature_count(SKETCH))).astype(np.float16)
         return Examples(examples.x._replace(features=row.repeat(len(examples.y), 0)), examples.y)
 
     return dataclasses.replace(
         stream,
-        spec=dataclasses.replace(stream.spec, shape=(FEATURES,)),
+        spec=dataclasses.replace(stream.spec, shape=(feature_count(SKETCH),)),
         load=lambda index: Task(*map(with_features, stream[index])),
     )
 

@@ -2,35 +2,21 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Protocol
 
 import numpy as np
 from jaxtyping import Float
 
-from nesyjax.data.layouts import Curriculum, Layout, task_layouts
+from nesyjax.data.domain import Scenes, World
+from nesyjax.data.layouts import Layout, task_layouts
 from nesyjax.data.placement import Placements, acceptance, anchors
 from nesyjax.errors import InputError
 
 _TOLERANCE = 1e-9  # without noise a box is a point, which rounding would miss
 
 
-class Domain(Protocol):
-    """The settings of a scene generator, such as `Sketch`."""
-
-    @property
-    def curriculum(self) -> Curriculum: ...
-
-
-class PlacedScenes(Protocol):
-    """Scenes that know their true geometry, such as Sketch's `Scenes`."""
-
-    @property
-    def placements(self) -> Placements: ...
-
-
 def bayes_correct(
-    domain: Domain,
-    scenes: PlacedScenes,
+    world: World,
+    scenes: Scenes,
     task: int,
     candidate_tasks: Iterable[int],
     shared_labels: bool = False,
@@ -42,7 +28,7 @@ def bayes_correct(
     over scenes estimates the Bayes limit. With `shared_labels`, the i-th classes of all tasks
     are one class.
     """
-    curriculum, placements = domain.curriculum, scenes.placements
+    curriculum, placements = world.curriculum, scenes.placements
     others = set(candidate_tasks)
     if task not in others:
         raise InputError(f"candidate_tasks must include the scenes' own task, {task}")

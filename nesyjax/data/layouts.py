@@ -34,6 +34,7 @@ class Purpose(enum.IntEnum):
     SCENES = 3
     PRETRAINING_CLASSES = 4
     PRETRAINING_SCENES = 5
+    DETECTOR_SCENES = 6
 
 
 def generator(seed: int, purpose: Purpose, *path: int) -> np.random.Generator:

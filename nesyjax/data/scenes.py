@@ -1,18 +1,33 @@
 """Streams of generated scenes, perceived one task at a time."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
+from types import MappingProxyType
 
 import numpy as np
 
-from nesyjax.base import Examples, Progress, Scenario, Spec, Task
+from nesyjax.base import Examples, Inputs, Kind, Progress, Scenario, Spec, Task
 from nesyjax.data.bayes_limit import bayes_correct
-from nesyjax.data.sketch import Sketch, render, sample_scenes, true_objects
-from nesyjax.data.sketch_perception import FEATURES, sketch_perception
+from nesyjax.data.clevr import CLEVR
+from nesyjax.data.domain import Scenes, World, sample_scenes
+from nesyjax.data.pretrained import feature_count, pretrained_perception
+from nesyjax.data.sketch import SKETCH
 from nesyjax.data.stream import Stream
+from nesyjax.data.views import percepts_of, pixels_of
 from nesyjax.errors import InputError, require_choice, require_count
-from nesyjax.perception import perceive
 from nesyjax.percepts import Percepts
+
+DOMAINS = MappingProxyType({domain.name: domain for domain in (SKETCH, CLEVR)})
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """What learners get of scenes: inputs of this kind and shape, from `see(scenes)`."""
+
+    kind: Kind
+    shape: tuple[int, ...]
+    see: Callable[[Scenes], Inputs]
 
 
 def sketch_stream(
@@ -43,23 +58,84 @@ def sketch_stream(
         test_per_class: test scenes of each class, and as many validation scenes.
         progress: wraps the steps of pretraining, as `progress(iterable, description)`.
     """
-    sketch = Sketch(preset, noise, seed)
+    world = World(SKETCH, preset, noise, seed)
+    view = perceived(world, perception, features, progress)
+    return scene_stream(world, tasks, view, train_per_class, test_per_class)
+
+
+def clevr_stream(
+    tasks: int = 10,
+    *,
+    classes: int = 10,
+    preset: str = "relational",
+    noise: float = 8.0,
+    seed: int = 0,
+    perception: str = "detector",
+    features: bool = True,
+    train_per_class: int = 200,
+    test_per_class: int = 50,
+    progress: Progress | None = None,
+) -> Stream:
+    """Tasks of `classes` Clevr-style classes each. The other arguments are `sketch_stream`'s.
+
+    `noise` is on the floor, where the ring has radius 18. Images and percepts are cached.
+    """
+    world = World(CLEVR, preset, noise, seed, classes)
+    view = perceived(world, perception, features, progress)
+    return scene_stream(world, tasks, view, train_per_class, test_per_class)
+
+
+def perceived(
+    world: World,
+    perception: str = "detector",
+    features: bool = True,
+    progress: Progress | None = None,
+) -> View:
+    require_choice("perception", perception, ("detector", "oracle"))
+    domain = world.domain
+    pretrained = functools.cache(lambda: pretrained_perception(domain, progress))
+
+    def see(scenes: Scenes) -> Percepts:
+        seen = functools.cache(lambda: percepts_of(domain, pretrained(), scenes))
+        return Percepts(
+            seen().features if features else np.zeros((len(scenes.labels), 1), np.float16),
+            seen().objects if perception == "detector" else domain.true_objects(scenes),
+        )
+
+    return View("percepts", (feature_count(domain) if features else 1,), see)
+
+
+def as_pixels(world: World, shrink: int = 1) -> View:
+    require_count("shrink", shrink)
+    height, width, channels = world.domain.image_shape
+    if height % shrink or width % shrink:
+        raise InputError(f"shrink must divide the image's {width} × {height} pixels; got {shrink}")
+    see = functools.partial(pixels_of, world.domain, shrink=shrink)
+    return View("image", (height // shrink, width // shrink, channels), see)
+
+
+def scene_stream(
+    world: World,
+    tasks: int,
+    view: View,
+    train_per_class: int = 200,
+    test_per_class: int = 50,
+    *,
+    keep: bool = False,
+) -> Stream:
+    """The first tasks of a world. With `keep`, each is made once and then stays in memory."""
     require_count("tasks", tasks)
     require_count("train_per_class", train_per_class)
     require_count("test_per_class", test_per_class)
-    require_choice("perception", perception, ("detector", "oracle"))
-    if tasks > sketch.max_tasks:
-        raise InputError(f"the {preset} preset has at most {sketch.max_tasks} tasks; got {tasks}")
-    pretrained = functools.cache(lambda: sketch_perception(progress))
+    if tasks > world.max_tasks:
+        raise InputError(
+            f"the {world.preset} preset has at most {world.max_tasks} tasks; got {tasks}"
+        )
 
+    @functools.lru_cache(maxsize=None if keep else 0)
     def examples(task: int, split: str, per_class: int) -> Examples:
-        scenes = sample_scenes(sketch, task, split, per_class)
-        x = Percepts(np.zeros((len(scenes.labels), 1), np.float16), true_objects(scenes))
-        if features or perception == "detector":
-            seen = perceive(pretrained(), render(scenes))
-            x = x._replace(features=seen.features) if features else x
-            x = x._replace(objects=seen.objects) if perception == "detector" else x
-        return Examples(x, task * sketch.classes + scenes.labels)
+        scenes = sample_scenes(world, task, split, per_class)
+        return Examples(view.see(scenes), task * world.classes + scenes.labels)
 
     def loader(split: str) -> Callable[[int], Task]:
         return lambda task: Task(
@@ -70,20 +146,20 @@ def sketch_stream(
         def correct(task: int) -> np.ndarray:
             # A pool gives its task away, so `batch` has the limit of `task`.
             rivals = [task] if scenario in ("task", "batch") else range(tasks)
-            scenes = sample_scenes(sketch, task, "test", test_per_class)
-            return bayes_correct(sketch, scenes, task, rivals, shared_labels=scenario == "domain")
+            scenes = sample_scenes(world, task, "test", test_per_class)
+            return bayes_correct(world, scenes, task, rivals, shared_labels=scenario == "domain")
 
         return float(np.mean([correct(task) for task in range(tasks)]))
 
-    labels = np.arange(tasks * sketch.classes).reshape(tasks, -1)
+    labels = np.arange(tasks * world.classes).reshape(tasks, -1)
     return Stream(
         spec=Spec(
-            shape=(FEATURES if features else 1,),
-            kind="percepts",
+            shape=view.shape,
+            kind=view.kind,
             head="shared",
             labels=tuple(labels.ravel().tolist()),
             tasks=tasks,
-            task_classes=sketch.classes,
+            task_classes=world.classes,
         ),
         classes=tuple(map(tuple, labels.tolist())),
         load=loader("test"),

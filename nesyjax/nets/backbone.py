@@ -1,7 +1,13 @@
-"""The convolutional backbone of NeSyBiCL."""
+"""The convolutional backbone of NeSyBiCL, and a whole network around it."""
+
+from collections.abc import Sequence
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+from nesyjax.nets.mlp import MLP
 
 STRIDE = 4
 
@@ -16,11 +22,44 @@ class Backbone(nn.Module):
 
     @nn.compact
     def __call__(
-        self, images: Float[Array, "*batch height width _colours"]
-    ) -> Float[Array, "*batch rows columns channels"]:
+        self, images: Float[Array, "batch height width _colours"]
+    ) -> Float[Array, "batch rows columns channels"]:
         # This padding centres each output's field of view on its cell, at any image size.
         x = images
-        for channels, before in zip(self.channels, (1, 2), strict=True):
+        for channels, before, convolve in zip(self.channels, (1, 2), (None, _folded), strict=True):
             padding = [(before, 3 + size % 2 - before) for size in x.shape[-3:-1]]
-            x = nn.relu(nn.Conv(channels, (5, 5), strides=2, padding=padding)(x))
+            layer = nn.Conv(channels, (5, 5), 2, padding, conv_general_dilated=convolve)
+            x = nn.relu(layer(x))
         return x
+
+
+class ConvNet(nn.Module):
+    """The backbone, a mean over squares of `pool` cells a side, and an MLP."""
+
+    hidden: Sequence[int]
+    pool: int = 2
+
+    @nn.compact
+    def __call__(self, images: Float[Array, "batch height width _colours"]) -> Array:
+        window = (self.pool, self.pool)
+        # Without their mean, pictures on a grey floor are learnt as fast as those on black.
+        maps = Backbone()(4 * (images - images.mean(axis=(1, 2), keepdims=True)))
+        return MLP(self.hidden)(nn.avg_pool(maps, window, window, "SAME"))
+
+
+def _folded(
+    x: Array, kernel: Array, strides: object, padding: Sequence[tuple[int, int]], **options: object
+) -> Array:
+    """A 5×5 convolution of stride 2, as a 3×3 one of stride 1 over squares of 2×2 inputs.
+
+    The gradient for its input is then a plain convolution, which is far faster on a CPU.
+    """
+    x = jnp.pad(x, [(0, 0), *((before, after + 1) for before, after in padding), (0, 0)])
+    count, height, width, channels = x.shape
+    x = x.reshape(count, height // 2, 2, width // 2, 2, channels).swapaxes(2, 3)
+    kernel = jnp.pad(kernel, [(0, 1), (0, 1), (0, 0), (0, 0)])
+    kernel = kernel.reshape(3, 2, 3, 2, channels, -1).swapaxes(1, 2).reshape(3, 3, 4 * channels, -1)
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(
+        x.reshape(*x.shape[:3], -1), kernel, (1, 1), "VALID", dimension_numbers=layout
+    )

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
+from nesyjax.compiling import outer_jit
 from nesyjax.nets.backbone import STRIDE
 from nesyjax.perception.detector import (
     CELLS_PER_OBJECT,
@@ -66,7 +67,7 @@ def pool(
     return nn.avg_pool(maps, (config.pool, config.pool), (config.pool, config.pool), "SAME")
 
 
-@jax.jit
+@outer_jit
 def _perceive_chunk(
     perception: Perception, images: UInt8[Array, "scenes height width colours"]
 ) -> tuple[Array, ...]:

@@ -12,6 +12,7 @@ import optax
 from jaxtyping import Array, Float, UInt8
 
 from nesyjax.base import Progress
+from nesyjax.compiling import outer_jit
 from nesyjax.errors import InputError, require_count, require_positive
 from nesyjax.nets.backbone import STRIDE
 from nesyjax.perception.detector import (
@@ -133,7 +134,7 @@ def _start(key: Array, config: DetectorConfig, schedule: Pretraining) -> tuple[A
     return params, _optimizer(schedule).init(params)
 
 
-@functools.partial(jax.jit, static_argnames="schedule")
+@functools.partial(outer_jit, static_argnames="schedule")
 def _step(
     config: DetectorConfig, schedule: Pretraining, params: Any, state: Any, batch: _Batch
 ) -> tuple[Any, Any]:

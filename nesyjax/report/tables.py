@@ -1,9 +1,12 @@
 """Tables of runs. The same text reads well in a terminal and as Markdown."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean, stdev
 from types import MappingProxyType
 from typing import Any
+
+from scipy.special import stdtrit
 
 from nesyjax.evaluation.results import Run
 
@@ -34,6 +37,19 @@ def mean_and_spread(values: Values, scale: float = 100, digits: int = 2) -> str:
         return "-"
     spread = f" +- {stdev(known):.{digits}f}" if len(known) > 1 else ""
     return f"{fmean(known):.{digits}f}{spread}"
+
+
+def interval(values: Values) -> dict[str, float | None]:
+    """The mean, and half the width of its 95% confidence interval by Student's t."""
+    known = [value for value in values if value is not None]
+    count, half = len(known), None
+    if count > 1:
+        half = float(stdtrit(count - 1, 0.975)) * stdev(known) / math.sqrt(count)
+    return {"mean": fmean(known) if known else None, "ci95": half}
+
+
+def percent_interval(mean: float | None, ci95: float | None) -> str:
+    return " +- ".join(f"{100 * value:.2f}" for value in (mean, ci95) if value is not None) or "-"
 
 
 def mean_count(values: Values, digits: int = 0) -> str:

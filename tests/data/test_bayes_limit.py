@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from nesyjax.data.bayes_limit import bayes_correct
+from nesyjax.data.domain import World, sample_scenes
 from nesyjax.data.layouts import PRESETS, Curriculum, task_layouts
 from nesyjax.data.placement import acceptance, place_task
-from nesyjax.data.sketch import Sketch, sample_scenes
+from nesyjax.data.sketch import SKETCH
 from nesyjax.errors import InputError
 
 
@@ -68,7 +69,7 @@ def test_matches_a_classifier_written_scene_by_scene(preset, classes, colours):
 
 def test_limit_equals_the_mean_of_the_best_posterior():
     # Holds only if the likelihood is the one that the generator really samples from.
-    sketch = Sketch(noise=12, classes=20)
+    sketch = World(SKETCH, noise=12, classes=20)
     scenes, layouts = sample_scenes(sketch, 0, "validation", 40), task_layouts(sketch.curriculum, 0)
     placements = scenes.placements
     densities = np.array([[matchings(c, 12, placements, n) for c in layouts] for n in range(800)])
@@ -79,7 +80,7 @@ def test_limit_equals_the_mean_of_the_best_posterior():
 
 @pytest.mark.parametrize(("preset", "limit"), [("relational", 0.958), ("shared_objects", 0.802)])
 def test_limit_of_the_standard_scenes(preset, limit):
-    sketch, means = Sketch(preset), []
+    sketch, means = World(SKETCH, preset), []
     for task in range(30):
         group = range(task - task % 5, task - task % 5 + 5)
         means.append(
@@ -90,15 +91,15 @@ def test_limit_of_the_standard_scenes(preset, limit):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_without_noise_the_limit_is_one(preset):
-    sketch = Sketch(preset, noise=0)
+    sketch = World(SKETCH, preset, noise=0)
     assert (
         bayes_correct(sketch, sample_scenes(sketch, 2, "validation", 3), 2, range(5)) == 1
     ).all()
 
 
 def test_refuses_the_wrong_task():
-    scenes = sample_scenes(Sketch(), 0, "validation", 1)
+    scenes = sample_scenes(World(SKETCH), 0, "validation", 1)
     with pytest.raises(InputError, match="must include"):
-        bayes_correct(Sketch(), scenes, 0, [1])
+        bayes_correct(World(SKETCH), scenes, 0, [1])
     with pytest.raises(InputError, match="not drawn from task 1"):
-        bayes_correct(Sketch(), scenes, 1, [1])
+        bayes_correct(World(SKETCH), scenes, 1, [1])

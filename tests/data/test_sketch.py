@@ -3,8 +3,9 @@ import pytest
 from PIL import Image, ImageDraw
 from scipy.spatial.distance import pdist
 
+from nesyjax.data.domain import World, sample_scenes
 from nesyjax.data.layouts import PRESETS
-from nesyjax.data.sketch import COLOURS, SHAPES, Scenes, Sketch, render, sample_scenes, true_objects
+from nesyjax.data.sketch import COLOURS, SHAPES, SKETCH, Scenes
 from nesyjax.errors import InputError
 
 SIDES = {"square": 4, "triangle": 3, "circle": 360, "pentagon": 5}
@@ -39,8 +40,8 @@ def pillow_render(scenes, scene, zoom=16):
 
 
 def test_render_matches_supersampled_pillow():
-    scenes = sample_scenes(Sketch("independent", noise=14, classes=40), 0, "train", 1)
-    images = render(scenes)
+    scenes = sample_scenes(World(SKETCH, "independent", noise=14, classes=40), 0, "train", 1)
+    images = SKETCH.render(scenes)
     assert images.dtype == np.uint8
     expected = np.stack([pillow_render(scenes, scene) for scene in range(40)])
     errors = np.abs(images.astype(int) - expected)
@@ -51,7 +52,7 @@ def test_render_matches_supersampled_pillow():
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("filled", [True, False])
 def test_ink_has_the_closed_form_area_and_centre(shape, filled):
-    scenes = sample_scenes(Sketch(noise=6), 0, "train", 5)
+    scenes = sample_scenes(World(SKETCH, noise=6), 0, "train", 5)
     ones = np.ones_like(scenes.shapes)
     scenes = scenes._replace(
         present=scenes.present & (np.arange(4) == 0),
@@ -59,7 +60,7 @@ def test_ink_has_the_closed_form_area_and_centre(shape, filled):
         colours=ones * COLOURS.index("white"),
         filled=ones == filled,
     )
-    ink, sides = render(scenes)[..., 0] / 255, SIDES[shape]
+    ink, sides = SKETCH.render(scenes)[..., 0] / 255, SIDES[shape]
     outer = scenes.radii[:, 0] * np.cos(np.pi / sides)
     inner = 0 if filled else outer - scenes.outlines[:, 0]
     area = sides * np.tan(np.pi / sides) * (outer**2 - inner**2)
@@ -73,15 +74,15 @@ def test_ink_has_the_closed_form_area_and_centre(shape, filled):
 
 
 def test_an_image_does_not_depend_on_its_batch():
-    scenes = sample_scenes(Sketch("independent"), 0, "train", 30)
+    scenes = sample_scenes(World(SKETCH, "independent"), 0, "train", 30)
     for part in (slice(280, 281), slice(0, 0)):
         alone = Scenes(*(field[part] for field in scenes))
-        np.testing.assert_array_equal(render(alone), render(scenes)[part])
+        np.testing.assert_array_equal(SKETCH.render(alone), SKETCH.render(scenes)[part])
 
 
 def test_true_objects_describe_the_scene():
-    scenes = sample_scenes(Sketch("independent", noise=7), 0, "train", 3)
-    objects = true_objects(scenes)
+    scenes = sample_scenes(World(SKETCH, "independent", noise=7), 0, "train", 3)
+    objects = SKETCH.true_objects(scenes)
     np.testing.assert_array_equal(objects.presence, scenes.present)
     for at in zip(*np.nonzero(scenes.present), strict=True):
         points = corners(scenes, at)
@@ -92,7 +93,7 @@ def test_true_objects_describe_the_scene():
 
 
 def test_without_noise_objects_sit_at_the_centre_and_on_the_compass():
-    scenes = sample_scenes(Sketch(noise=0), 0, "train", 1)
+    scenes = sample_scenes(World(SKETCH, noise=0), 0, "train", 1)
     points = (scenes.centres[:, :3] - 32) @ np.array([1, 1j])
     np.testing.assert_allclose(np.sort(abs(points)), [[0, 18, 18]] * 10)
     np.testing.assert_allclose(np.sin(4 * np.angle(points)), 0, atol=1e-9)
@@ -100,7 +101,7 @@ def test_without_noise_objects_sit_at_the_centre_and_on_the_compass():
 
 def test_noise_fills_its_box_and_keeps_objects_apart():
     def by_kind(noise):
-        scenes = sample_scenes(Sketch(noise=noise), 0, "train", 100)
+        scenes = sample_scenes(World(SKETCH, noise=noise), 0, "train", 100)
         order = scenes.placements.kinds[:, :3].argsort(axis=1)
         return np.take_along_axis(scenes.centres, order[..., None], axis=1)
 
@@ -110,7 +111,7 @@ def test_noise_fills_its_box_and_keeps_objects_apart():
 
 
 def test_style_and_slot_order_say_nothing_about_the_class():
-    scenes = sample_scenes(Sketch(noise=0), 0, "train", 400)
+    scenes = sample_scenes(World(SKETCH, noise=0), 0, "train", 400)
     at_centre = (scenes.centres[:, :3] == 32).all(axis=-1)
     for label in range(10):
         rows = scenes.labels == label
@@ -122,7 +123,7 @@ def test_style_and_slot_order_say_nothing_about_the_class():
 
 
 def test_hidden_cue_is_the_fill_of_the_centre_object():
-    scenes = sample_scenes(Sketch("hidden_cue", noise=0), 0, "train", 50)
+    scenes = sample_scenes(World(SKETCH, "hidden_cue", noise=0), 0, "train", 50)
     at_centre = (scenes.centres[:, :3] == 32).all(axis=-1)
     np.testing.assert_array_equal(scenes.filled[:, :3][at_centre], scenes.labels % 2 == 0)
     assert scenes.filled[:, :3][~at_centre].mean() == pytest.approx(0.5, abs=0.06)
@@ -130,9 +131,11 @@ def test_hidden_cue_is_the_fill_of_the_centre_object():
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_scenes_repeat_and_splits_differ(preset):
-    first = sample_scenes(Sketch(preset), 7, "train", 5)
-    others = [sample_scenes(Sketch(preset), 7, split, 5) for split in ("validation", "test")]
-    np.testing.assert_equal(tuple(first), tuple(sample_scenes(Sketch(preset), 7, "train", 5)))
+    first = sample_scenes(World(SKETCH, preset), 7, "train", 5)
+    others = [sample_scenes(World(SKETCH, preset), 7, split, 5) for split in ("validation", "test")]
+    np.testing.assert_equal(
+        tuple(first), tuple(sample_scenes(World(SKETCH, preset), 7, "train", 5))
+    )
     centres = np.concatenate([scenes.centres[scenes.present] for scenes in (first, *others)])
     assert len(np.unique(centres)) == centres.size
 
@@ -154,7 +157,7 @@ def test_scenes_repeat_and_splits_differ(preset):
 )
 def test_bad_settings_are_named(settings):
     with pytest.raises(InputError, match=list(settings)[-1]):
-        Sketch(**settings)
+        World(SKETCH, **settings)
 
 
 @pytest.mark.parametrize(
@@ -163,4 +166,4 @@ def test_bad_settings_are_named(settings):
 )
 def test_bad_requests_are_named(arguments, name):
     with pytest.raises(InputError, match=name):
-        sample_scenes(Sketch(), *arguments)
+        sample_scenes(World(SKETCH), *arguments)

@@ -13,9 +13,10 @@ import pytest
 from experiments import launcher
 from experiments.sweep import SWEEP
 from experiments.sweeping.catalog import EXPERIMENTS, REFUSED
-from experiments.sweeping.gather import gather, interval
+from experiments.sweeping.gather import gather
 from experiments.sweeping.grid import Cell
 from experiments.sweeping.process import cause_of
+from nesyjax.report.tables import interval
 
 ROOT = Path(__file__).parents[2]
 TINY = ["--data_dir=digits", "--tasks=2", "--out=out"]

@@ -1,0 +1,12 @@
+"""A long episode of Clevr-style scenes, five classes a task, learnt from pixels."""
+
+import sys
+
+from experiments.launcher import launch
+from experiments.scene_runs import long_episode
+from nesyjax.data.clevr import CLEVR
+
+CLEVR_LONG = long_episode(__doc__, CLEVR, 5, ["nesybicl", "symbolic", "finetune"])
+
+if __name__ == "__main__":
+    sys.exit(launch(CLEVR_LONG.experiment))

@@ -1,0 +1,63 @@
+"""Pictures of the scenes: samples of a few classes, and one class at several noise levels."""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+import numpy as np
+from absl import flags
+
+from experiments.launcher import Experiment, Flags, Job, launch
+from experiments.scene_runs import domains_flag, domains_in, noise_flag, preset_flag, world_of
+from nesyjax.data.domain import World, sample_scenes
+from nesyjax.inputs import take
+from nesyjax.report.files import Findings
+
+_TASKS, _CLASSES, _SAMPLES = 3, 2, 5
+_NOISES = (0, 4, 8, 12)
+
+
+def define_flags(options: Flags) -> None:
+    flags.DEFINE_integer("seed", 0, "Chooses the classes and their scenes.", flag_values=options)
+
+
+def prepare(options: Flags) -> Job:
+    worlds = [world_of(options, domain, options.seed) for domain in domains_in(options)]
+
+    def run(folder: Path) -> Findings:
+        from nesyjax.report.scene_pictures import gallery
+
+        figures: dict[str, object] = {}
+        for world in worlds:
+            classes = {
+                f"task {task + 1}\nclass {label + 1}": _samples(world, task, label)
+                for task, label in np.ndindex(_TASKS, _CLASSES)
+            }
+            noises = {
+                f"noise {noise}": _samples(dataclasses.replace(world, noise=noise), 0, 0)
+                for noise in _NOISES
+            }
+            name = world.domain.name
+            figures |= {f"{name}_classes": gallery(classes), f"{name}_noise": gallery(noises)}
+        names = [f"{name}.png" for name in figures]
+        text = f"gallery: preset {options.preset}, a class to a row: {', '.join(names)}"
+        rows = [{"figure": name} for name in names]
+        return Findings(text=text, data={"figures": names}, rows=rows, figures=figures)
+
+    return Job({}, run)
+
+
+def _samples(world: World, task: int, label: int) -> np.ndarray:
+    scenes = sample_scenes(world, task, "train", _SAMPLES)
+    return world.domain.render(take(scenes, scenes.labels == label))
+
+
+GALLERY = Experiment(
+    name="gallery",
+    description=__doc__,
+    define_flags=[domains_flag, preset_flag, noise_flag, define_flags],
+    prepare=prepare,
+)
+
+if __name__ == "__main__":
+    sys.exit(launch(GALLERY))

@@ -1,0 +1,93 @@
+"""How long NeSyBiCL's two reasoners take to learn and to answer one Sketch task."""
+
+import functools
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from experiments.launcher import Experiment, Flags, Job, launch, once, progress
+from experiments.timing.measure import timed
+from nesyjax.base import Examples, Learner
+from nesyjax.data.domain import World, sample_scenes
+from nesyjax.data.pretrained import pretrained_perception
+from nesyjax.data.scenes import sketch_stream
+from nesyjax.data.sketch import SKETCH
+from nesyjax.errors import require_count
+from nesyjax.evaluation.compare import checked_seeds
+from nesyjax.evaluation.trial import learn_key
+from nesyjax.methods.nesybicl import nesybicl
+from nesyjax.methods.symbolic import symbolic
+from nesyjax.perception import perceive
+from nesyjax.report.files import Findings
+from nesyjax.report.tables import format_table
+from nesyjax.routing import classify
+
+_REPEATS = 3  # the fastest counts, which leaves compilation out
+
+
+def define_flags(options: Flags) -> None:
+    samples = "Training scenes of each class, and as many test scenes."
+    flags.DEFINE_integer("samples", 100, samples, flag_values=options)
+    flags.DEFINE_integer("epochs", 200, "The neural reasoner's passes.", flag_values=options)
+    flags.DEFINE_integer("seed", 0, "The seed.", flag_values=options)
+
+
+def prepare(options: Flags) -> Job:
+    require_count("--samples", options.samples)
+    (seed,) = checked_seeds([options.seed])
+    learners = {"neural": nesybicl(epochs=options.epochs), "symbolic": symbolic()}
+
+    def run(folder: Path) -> Findings:
+        rows = once(folder, "times", functools.partial(_measure, learners, options.samples, seed))
+        fields = ("learn_seconds", "test_seconds")
+        lines = [
+            [
+                row["reasoner"],
+                *(f"{row[field]:.3f}" for field in fields),
+                *(f"{row[field] + row['perceive_seconds']:.3f}" for field in fields),
+                f"{100 * row['accuracy']:.1f}",
+            ]
+            for row in rows
+        ]
+        header = ["reasoner", "learn s", "test s", "learn with perception", "test with perception"]
+        heading = (
+            f"reasoner_times: {10 * options.samples:,} training and test images, {options.epochs} "
+            "epochs, in the `task` scenario, after compilation. One pass of perception gives both "
+            "the features and the objects."
+        )
+        text = f"{heading}\n\n{format_table([*header, 'accuracy %'], lines)}"
+        return Findings(text=text, data={"times": rows}, rows=rows)
+
+    return Job({}, run)
+
+
+def _measure(learners: dict[str, Learner], samples: int, seed: int) -> list[dict[str, Any]]:
+    perception, key = pretrained_perception(SKETCH, progress), learn_key(seed, 0)
+
+    def perceived(split: str) -> tuple[float, Examples]:
+        scenes = sample_scenes(World(SKETCH, seed=seed), 0, split, samples)
+        images = SKETCH.render(scenes)
+        seconds, x = timed(lambda: perceive(perception, images), _REPEATS)
+        return seconds, Examples(x, scenes.labels)
+
+    (_, train), (seeing, test) = perceived("train"), perceived("test")
+
+    def row(name: str, learner: Learner) -> dict[str, Any]:
+        start = learner.init(key, sketch_stream(1).spec)
+        learning, (state, _) = timed(lambda: learner.learn(key, start, train), _REPEATS)
+        testing, labels = timed(lambda: classify(learner, key, state, test.x, task=0), _REPEATS)
+        seconds = {"learn_seconds": learning, "test_seconds": testing, "perceive_seconds": seeing}
+        return {"reasoner": name, **seconds, "accuracy": float(np.mean(labels == test.y))}
+
+    return [row(name, learner) for name, learner in learners.items()]
+
+
+REASONER_TIMES = Experiment(
+    name="reasoner_times", description=__doc__, define_flags=[define_flags], prepare=prepare
+)
+
+if __name__ == "__main__":
+    sys.exit(launch(REASONER_TIMES))

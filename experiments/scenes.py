@@ -1,0 +1,81 @@
+"""NeSyBiCL and its baselines on ten tasks of Sketch or Clevr-style scenes."""
+
+import sys
+
+from absl import flags
+
+from experiments.benchmark import Benchmark
+from experiments.launcher import Flags, launch
+from experiments.learners import Defaults
+from experiments.scene_runs import (
+    NETWORK,
+    SCENE_FLAGS,
+    baseline_settings,
+    percept_stream,
+    with_perception,
+    world_of,
+)
+from nesyjax.base import Scenario
+from nesyjax.data.domain import World
+from nesyjax.data.scenes import DOMAINS, as_pixels, scene_stream
+from nesyjax.data.stream import Stream
+from nesyjax.errors import InputError
+from nesyjax.nets.backbone import ConvNet
+
+# A CNN's step is dear, so it gets smaller batches, and so do the passes over old examples.
+_SCRATCH: Defaults = {"ewc": {"fisher_examples": 64}, "gem": {"memories": 30}}
+
+
+def define_flags(options: Flags) -> None:
+    flags.DEFINE_enum("domain", "sketch", list(DOMAINS), "The kind of scene.", options)
+    text = "Baselines read the frozen backbone's features, or train a CNN on pixels."
+    flags.DEFINE_enum("backbone", "frozen", ["frozen", "scratch"], text, options)
+    shrink = "With --backbone=scratch, divide the sides of images by this, to save time."
+    flags.DEFINE_integer("shrink", 1, shrink, flag_values=options)
+
+
+def world(options: Flags, seed: int) -> World:
+    return world_of(options, DOMAINS[options.domain], seed)
+
+
+def stream(options: Flags, tasks: int, seed: int) -> Stream:
+    if options.shrink != 1 and options.backbone != "scratch":
+        raise InputError("--shrink needs --backbone=scratch; perception reads whole images")
+    return percept_stream(options, world(options, seed), tasks, keep=_searches(options))
+
+
+def pixel_stream(options: Flags, tasks: int, seed: int) -> Stream:
+    own = world(options, seed)
+    view = as_pixels(own, options.shrink)
+    return scene_stream(own, tasks, view, options.samples, keep=_searches(options))
+
+
+def defaults(options: Flags, scenario: Scenario) -> Defaults:
+    settings = baseline_settings(DOMAINS[options.domain])
+    if options.backbone == "frozen":
+        return {"*": NETWORK} | settings
+    for name, own in _SCRATCH.items():
+        settings[name] = settings.get(name, {}) | dict(own)
+    common = NETWORK | {"network": ConvNet((128, 128)), "batch_size": 32}
+    return {"*": common, "nesybicl": {"batch_size": 128}, **settings}
+
+
+def _searches(options: Flags) -> bool:
+    return bool(options.tune or options.search)
+
+
+SCENES = Benchmark(
+    name="scenes",
+    description=__doc__,
+    stream=stream,
+    tasks=10,
+    methods="finetune,joint,ewc,er,si,lwf,gem,symbolic,nesybicl,separate",
+    scenarios="task",
+    defaults=defaults,
+    own_flags=[define_flags, *SCENE_FLAGS],
+    pixels=lambda options: pixel_stream if options.backbone == "scratch" else None,
+    annotate=lambda options, found: with_perception(options, found, world(options, options.seed)),
+)
+
+if __name__ == "__main__":
+    sys.exit(launch(SCENES.experiment))

@@ -1,0 +1,70 @@
+"""Figures of scenes, and of what perception makes of them."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from nesyjax.data.domain import Domain
+from nesyjax.graphs import compass_relations
+from nesyjax.inputs import take
+from nesyjax.percepts import Objects
+from nesyjax.report.figures import panels
+
+_COMPASS = ("N", "NE", "E", "SE", "S", "SW", "W", "NW")
+
+
+def gallery(rows: Mapping[str, np.ndarray]) -> Figure:
+    """A row of images under each name."""
+    count, height, width, _ = next(iter(rows.values())).shape
+    figure, grid = panels(len(rows), count, size=(1.25 * width / height + 0.1, 1.25))
+    for (name, images), row in zip(rows.items(), grid, strict=True):
+        for image, axes in zip(images, row, strict=True):
+            _show(axes, image)
+        row[0].set_ylabel(name, fontsize="small")
+    return figure
+
+
+def decomposition(domain: Domain, images: np.ndarray, objects: Objects) -> Figure:
+    """For each scene: its image, the boxes that were found, and its graph."""
+    height, width, _ = domain.image_shape
+    figure, grid = panels(len(images), 3, size=(2.4 * width / height, 2.4))
+    for index, (plain, boxed, graph) in enumerate(grid):
+        found = take(objects, (index, objects.presence[index] >= 0.5))
+        _show(plain, images[index])
+        _show(boxed, images[index])
+        for left, top, right, bottom in found.boxes:
+            boxed.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, ec="w"))
+        _draw_graph(graph, domain, found)
+    for axes, title in zip(grid[0], ("image", "objects found", "graph"), strict=True):
+        axes.set_title(title)
+    return figure
+
+
+def _show(axes: Any, image: np.ndarray) -> None:
+    axes.imshow(image, extent=(0, image.shape[1], image.shape[0], 0))
+    axes.set(xticks=[], yticks=[])
+
+
+def _draw_graph(axes: Any, domain: Domain, found: Objects) -> None:
+    """Nodes go on a circle, in their order around the scene, so that their names never overlap."""
+    axes.set(xlim=(-1.45, 1.45), ylim=(1.35, -1.35), xticks=[], yticks=[])
+    if not len(found.centres):
+        return
+    x, y = (found.centres - found.centres.mean(axis=0)).T
+    bearings = np.arctan2(y, x)
+    angles = bearings.min() + 2 * np.pi * bearings.argsort().argsort() / len(bearings)
+    places = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    relations, text = compass_relations(found.centres), {"ha": "center", "va": "center", "size": 8}
+    for a, b in itertools.combinations(range(len(places)), 2):
+        arrow = {"arrowstyle": "->", "shrinkA": 20, "shrinkB": 20, "color": "grey"}
+        axes.annotate("", places[b], places[a], arrowprops=arrow)
+        middle = 0.6 * places[a] + 0.4 * places[b]
+        axes.text(*middle, _COMPASS[relations[a, b]], backgroundcolor="white", **text)
+    shapes, colours = (values.argmax(axis=1) for values in found.attributes)
+    for place, shape, colour in zip(places, shapes, colours, strict=True):
+        name = f"{domain.colours[colour]}\n{domain.shapes[shape]}"
+        axes.text(*place, name, bbox={"boxstyle": "round", "fc": "0.92"}, **text)

@@ -1,0 +1,17 @@
+import jax
+import numpy as np
+import pytest
+
+from nesyjax.nets.backbone import Backbone
+
+
+@pytest.mark.parametrize("size", [(12, 16), (13, 10)])
+def test_the_backbone_is_two_plain_strided_convolutions(size):
+    x = np.random.default_rng(0).random((2, *size, 3), np.float32)
+    params = jax.jit(Backbone().init)(jax.random.key(0), x)
+    found = jax.jit(Backbone().apply)(params, x)
+    for layer, before in zip(params["params"].values(), (1, 2), strict=True):
+        padded = np.pad(x, [(0, 0), (before, 4 - before), (before, 4 - before), (0, 0)])
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (5, 5), (1, 2))[:, ::2, ::2]
+        x = np.maximum(np.einsum("nyxcij,ijco->nyxo", windows, layer["kernel"]) + layer["bias"], 0)
+    np.testing.assert_allclose(found, x, atol=5e-3)
