@@ -25,7 +25,7 @@ from nesyjax.raycasting.lighting import (
 )
 from nesyjax.raycasting.solids import Solids, frames_of, meet, middles, outline_points
 
-_SOLID_PATCH, _SHADOW_PATCH = np.array([28, 32]), np.array([72, 56])  # width, height
+_SOLID_PATCH, _SHADOW_PATCH = np.array([28, 34]), np.array([72, 56])  # width, height
 _MARGIN = 48  # around the image, so that no patch is cut
 _PATCHES_AT_ONCE, _IMAGES_AT_ONCE = 16, 256
 
