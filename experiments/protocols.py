@@ -35,6 +35,12 @@ _NETWORKS: dict[tuple[str, str], Defaults] = {
     ("permuted", "standard"): {"*": {"hidden": (1000, 1000), "steps": 5000, "learning_rate": 1e-4}},
 }
 
+# In either protocol, as neither has this method.
+_ROUTED: Defaults = {
+    "split": {"hidden": (16, 16), "steps": 2000, "learning_rate": 1e-3},
+    "permuted": {"hidden": (50, 50), "steps": 3000, "learning_rate": 1e-3},
+}
+
 
 def protocol_flag(options: Flags) -> None:
     text = (
@@ -47,7 +53,7 @@ def protocol_flag(options: Flags) -> None:
 def protocol_settings(benchmark: str, protocol: str, scenario: Scenario) -> Defaults:
     column = {"task": 0, "domain": 1}.get(scenario, 2)
     strengths = {name: {"strength": row[column]} for name, row in _STRENGTHS[benchmark].items()}
-    return {**_NETWORKS[benchmark, protocol], **strengths}
+    return {**_NETWORKS[benchmark, protocol], **strengths, "cbln_routed": _ROUTED[benchmark]}
 
 
 def standard_flags(options: Flags, tasks: int) -> dict[str, Any]:

@@ -21,6 +21,11 @@ from nesyjax.errors import InputError, require_choice
 from nesyjax.report.files import Findings
 
 NETWORK: dict[str, Any] = {"hidden": (128, 128), "epochs": 10}
+# These keep many networks, and so keep their own small ones.
+MERGED: Defaults = {
+    "cbln_routed": {"hidden": (16, 16), "epochs": None, "batch_size": 128},
+    "nesy_cbln": {"hidden": (16,), "epochs": None, "batch_size": 128, "network": None},
+}
 # Buffers are budgets: a twentieth of the training scenes.
 _BUDGETS: Defaults = {"er": {"buffer_per_class": 10}, "gem": {"memories": 100}}
 # What `scenes --tune` chose on validation data.
@@ -74,7 +79,8 @@ def world_of(options: Flags, domain: Domain, seed: int, classes: int = 10) -> Wo
 
 
 def percept_stream(options: Flags, world: World, tasks: int, keep: bool = False) -> Stream:
-    view = perceived(world, options.perception, options.methods != ["symbolic"], progress)
+    features = not set(options.methods) <= {"symbolic", "symbolic_soft"}
+    view = perceived(world, options.perception, features, progress)
     return scene_stream(world, tasks, view, options.samples, keep=keep)
 
 
@@ -127,7 +133,7 @@ def long_episode(
         methods=",".join(methods),
         scenarios="task",
         defaults=lambda options, scenario: (
-            {"*": NETWORK} | (baseline_settings(domain) if options.baselines else {})
+            {"*": NETWORK, **MERGED} | (baseline_settings(domain) if options.baselines else {})
         ),
         own_flags=[*SCENE_FLAGS, baselines_flag],
         flag_defaults=lambda options: (

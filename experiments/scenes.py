@@ -8,6 +8,7 @@ from experiments.benchmark import Benchmark
 from experiments.launcher import Flags, launch
 from experiments.learners import Defaults
 from experiments.scene_runs import (
+    MERGED,
     NETWORK,
     SCENE_FLAGS,
     baseline_settings,
@@ -51,11 +52,11 @@ def pixel_stream(options: Flags, tasks: int, seed: int) -> Stream:
 
 
 def defaults(options: Flags, scenario: Scenario) -> Defaults:
-    settings = baseline_settings(DOMAINS[options.domain])
+    settings = {**MERGED, **baseline_settings(DOMAINS[options.domain])}
     if options.backbone == "frozen":
-        return {"*": NETWORK} | settings
+        return {"*": NETWORK, **settings}
     for name, own in _SCRATCH.items():
-        settings[name] = settings.get(name, {}) | dict(own)
+        settings[name] = {**settings.get(name, {}), **own}
     common = NETWORK | {"network": ConvNet((128, 128)), "batch_size": 32}
     return {"*": common, "nesybicl": {"batch_size": 128}, **settings}
 

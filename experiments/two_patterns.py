@@ -16,6 +16,7 @@ SETTINGS: Defaults = {
     # The prior and rho were chosen on the validation part of generated series.
     "cbln": {"hidden": (200, 200), "dropout": 0.0, "prior_deviation": 0.3, "initial_rho": -6.0},
     "bnn": {"hidden": (200, 200), "dropout": 0.0},
+    "cbln_routed": {"hidden": (16, 16), "dropout": 0.0, "steps": 2000},
     "vcl": {"dropout": 0.0},
 }
 

@@ -1,5 +1,6 @@
 """Continual learning in JAX. The names in `__all__` are the public API; see docs/api.md."""
 
+from nesyjax.answers import Answers, answer
 from nesyjax.base import Examples, Footprint, Learner, Spec, State, Task
 from nesyjax.bayes.em import Components, MergeSettings, fit_mixture, merge_weight
 from nesyjax.bayes.gaussians import Gaussians, kl_divergence
@@ -30,6 +31,8 @@ from nesyjax.graphs import (
 from nesyjax.learner import configured_by, make_learner
 from nesyjax.methods.bnn import bnn
 from nesyjax.methods.cbln import cbln
+from nesyjax.methods.cbln_routed import cbln_routed
+from nesyjax.methods.density import density
 from nesyjax.methods.er import er
 from nesyjax.methods.ewc import ewc
 from nesyjax.methods.finetune import finetune
@@ -37,11 +40,13 @@ from nesyjax.methods.gem import gem
 from nesyjax.methods.imm import imm
 from nesyjax.methods.joint import joint
 from nesyjax.methods.lwf import lwf
+from nesyjax.methods.nesy_cbln import nesy_cbln
 from nesyjax.methods.nesybicl import nesybicl
 from nesyjax.methods.separate import separate
 from nesyjax.methods.si import si
 from nesyjax.methods.slda import slda
 from nesyjax.methods.symbolic import knowledge_base, symbolic
+from nesyjax.methods.symbolic_soft import symbolic_soft
 from nesyjax.methods.vcl import vcl
 from nesyjax.nets.classifier import Classifier
 from nesyjax.nets.mlp import MLP
@@ -53,6 +58,7 @@ from nesyjax.training import Trainee
 
 __all__ = [
     "MLP",
+    "Answers",
     "Classifier",
     "Components",
     "EditCosts",
@@ -78,13 +84,16 @@ __all__ = [
     "Task",
     "Trainee",
     "Variational",
+    "answer",
     "bnn",
     "cbln",
+    "cbln_routed",
     "classify",
     "clevr_stream",
     "compare",
     "compass_relations",
     "configured_by",
+    "density",
     "edit_distance",
     "elbo_loss",
     "elbo_step",
@@ -105,6 +114,7 @@ __all__ = [
     "merge_mixture",
     "merge_weight",
     "mutual_information",
+    "nesy_cbln",
     "nesybicl",
     "permuted_mnist",
     "predictive_entropy",
@@ -122,6 +132,7 @@ __all__ = [
     "stream_from_tasks",
     "summary",
     "symbolic",
+    "symbolic_soft",
     "take_graphs",
     "to_networkx",
     "two_patterns",

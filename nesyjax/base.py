@@ -144,6 +144,8 @@ class Learner:
             by the softmax of their scores.
         marginal: `(key, state, x) -> [examples, labels]`, for a method that has its class
             probabilities over all tasks directly. It takes the place of `routing`.
+        novelty: `(key, state, x) -> [examples]`, higher for input less like any learnt task, and
+            above 0 for input that counts as novel. `None` for a method that cannot tell.
         refusal: `(spec) -> reason`, or `None` if the method is defined for that spec.
         training_group: `(spec) -> anything hashable`. Scenarios of one group share one training.
         footprint: `(state) -> Footprint`.
@@ -159,6 +161,7 @@ class Learner:
     task_scores: Callable[[Key, State, Any], TaskScores] | None = None
     routing: Literal["best", "weighted"] = "best"
     marginal: Callable[[Key, State, Any], Probabilities] | None = None
+    novelty: Callable[[Key, State, Any], Float[np.ndarray, " examples"]] | None = None
     refusal: Callable[[Spec], str | None] = lambda spec: None
     training_group: Callable[[Spec], Hashable] = lambda spec: None
     footprint: Callable[[State], Footprint] = lambda state: Footprint()

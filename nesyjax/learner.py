@@ -27,6 +27,7 @@ def make_learner(
     predict: Callable[[Key, State, Any, int], np.ndarray],
     task_scores: Callable[[Key, State, Any], np.ndarray] | None = None,
     marginal: Callable[[Key, State, Any], np.ndarray] | None = None,
+    novelty: Callable[[Key, State, Any], np.ndarray] | None = None,
     compact: Callable[[State], Any] = lambda state: state.memory,
     expand: Callable[[State], Any] = lambda state: state.memory,
     **fields: Any,
@@ -43,6 +44,7 @@ def make_learner(
         predict: as in `Learner`.
         task_scores: as in `Learner`.
         marginal: as in `Learner`.
+        novelty: as in `Learner`.
         compact: `(state) -> pytree`, the memory without its unused capacity. To be unpacked, it
             must have the same tree structure after every task.
         expand: its inverse, given a state whose memory is the compact pytree.
@@ -95,6 +97,7 @@ def make_learner(
         predict=checked_predict,
         task_scores=task_scores and checked(task_scores),
         marginal=marginal and checked(marginal),
+        novelty=novelty and checked(novelty),
         pack=pack,
         unpack=unpack,
         **fields,

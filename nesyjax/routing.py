@@ -32,14 +32,19 @@ def classify(
         task: the task that all the examples belong to, counted from 0.
         pooled: all the examples belong to one task, which the learner must find.
     """
-    if task is not None and pooled:
-        raise InputError("give task or pooled, not both: pooled is for an unnamed task")
     x = as_inputs(x, state.syllabus.spec)
-    if pooled:
-        task = int(score_tasks(learner, key, state, x).mean(axis=1).argmax())
-    if task is None:
+    if (task := named_task(learner, key, state, x, task, pooled)) is None:
         return best_labels(state, predict_alone(learner, key, state, x))
     return best_labels(state, learner.predict(key, state, x, task))
+
+
+def named_task(
+    learner: Learner, key: Key, state: State, x: Inputs, task: int | None, pooled: bool
+) -> int | None:
+    """The task that was given, the best one for a pool, or `None` for examples on their own."""
+    if task is not None and pooled:
+        raise InputError("give task or pooled, not both: pooled is for an unnamed task")
+    return int(score_tasks(learner, key, state, x).mean(axis=1).argmax()) if pooled else task
 
 
 def best_labels(state: State, probabilities: Probabilities) -> np.ndarray:

@@ -35,7 +35,7 @@ REFUSED = MappingProxyType(
         ["speed", "scaling", "reasoner_times"], "its timings need the machine to themselves"
     )
     | dict.fromkeys(["detector", "gallery"], "it runs no learner")
-    | {"sweep": "sweeps do not nest"}
+    | {"novelty": "it measures no accuracy to gather", "sweep": "sweeps do not nest"}
 )
 # The one method of each experiment that has no --methods.
 STUDIED = MappingProxyType(

@@ -40,6 +40,7 @@ class Run:
         seed: of its keys, and of the stream if that depends on one.
         accuracy: `accuracy[t][i]` is the fraction right on task i after learning task t.
         task_selection: how often it found the right task at the end, of pools or of examples.
+        calibration_error: at the end, the expected gap between confidence and accuracy.
         parameters: how many it keeps.
         bytes: of its packed state.
         stored_examples: how many it keeps.
@@ -53,6 +54,7 @@ class Run:
     seed: int
     accuracy: Accuracy
     task_selection: float | None = None
+    calibration_error: float | None = None
     parameters: int | None = None
     bytes: int | None = None
     stored_examples: int | None = None

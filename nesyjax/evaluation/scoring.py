@@ -10,6 +10,7 @@ from jaxtyping import Int
 
 from nesyjax.base import Examples, Key, Learner, Scenario, State, TaskScores
 from nesyjax.batching import host_rng
+from nesyjax.evaluation.confidence import calibration_gaps
 from nesyjax.labels import label_indices
 from nesyjax.routing import predict_alone, predict_routed, score_tasks
 
@@ -18,6 +19,7 @@ class Score(NamedTuple):
     accuracy: float
     task_selection: float | None
     seconds: float
+    gaps: Sequence[float] = ()  # of calibration; kept for the newest row alone
 
 
 def score_task(
@@ -50,7 +52,9 @@ def score_task(
             if scenario == "class":
                 selection = float(np.mean(scores.argmax(axis=0) == task))
         seconds = time.perf_counter() - started + (scenario != "task") * shared_seconds
-        return Score(float(np.mean(probabilities.argmax(axis=1) == truth)), selection, seconds)
+        right = probabilities.argmax(axis=1) == truth
+        gaps = calibration_gaps(probabilities.max(axis=1), right)
+        return Score(float(right.mean()), selection, seconds, gaps)
 
     return {scenario: score(scenario) for scenario in scenarios}
 

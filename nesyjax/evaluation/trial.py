@@ -11,6 +11,7 @@ import jax
 from nesyjax.base import Examples, Key, Learner, Scenario, Spec, State
 from nesyjax.data.stream import Labelling, Stream
 from nesyjax.errors import Diverged
+from nesyjax.evaluation.confidence import calibration_error
 from nesyjax.evaluation.results import Run
 from nesyjax.evaluation.scoring import Score, score_task
 
@@ -80,7 +81,10 @@ def advance(
         )
 
     row = tuple(scores(task) if wanted(newest, task) else {} for task in range(newest + 1))
-    return Standing(state, (*standing.scores, row), (*standing.learn_seconds, seconds))
+    earlier = list(standing.scores)
+    if earlier:
+        earlier[-1] = tuple({s: cell[s]._replace(gaps=()) for s in cell} for cell in earlier[-1])
+    return Standing(state, (*earlier, row), (*standing.learn_seconds, seconds))
 
 
 def packed_bytes(learner: Learner, state: State) -> int:
@@ -99,6 +103,7 @@ def conclude(trial: Trial, standing: Standing, scenario: Scenario, limit: float 
         seed=trial.seed,
         accuracy=[[score and score.accuracy for score in row] for row in matrix],
         task_selection=fmean(selections) if selections else None,
+        calibration_error=calibration_error([score.gaps for score in matrix[-1] if score]),
         parameters=footprint.parameters,
         bytes=packed_bytes(learner, state),
         stored_examples=footprint.stored_examples,

@@ -7,6 +7,8 @@ from typing import Any
 from nesyjax.base import Learner
 from nesyjax.methods.bnn import bnn
 from nesyjax.methods.cbln import cbln
+from nesyjax.methods.cbln_routed import cbln_routed
+from nesyjax.methods.density import density
 from nesyjax.methods.er import er
 from nesyjax.methods.ewc import ewc
 from nesyjax.methods.finetune import finetune
@@ -14,11 +16,13 @@ from nesyjax.methods.gem import gem
 from nesyjax.methods.imm import imm
 from nesyjax.methods.joint import joint
 from nesyjax.methods.lwf import lwf
+from nesyjax.methods.nesy_cbln import nesy_cbln
 from nesyjax.methods.nesybicl import nesybicl
 from nesyjax.methods.separate import separate
 from nesyjax.methods.si import si
 from nesyjax.methods.slda import slda
 from nesyjax.methods.symbolic import symbolic
+from nesyjax.methods.symbolic_soft import symbolic_soft
 from nesyjax.methods.vcl import vcl
 
 _FACTORIES: Sequence[Callable[..., Learner]] = (
@@ -37,6 +41,10 @@ _FACTORIES: Sequence[Callable[..., Learner]] = (
     imm,
     vcl,
     slda,
+    density,
+    cbln_routed,
+    symbolic_soft,
+    nesy_cbln,
 )
 METHODS: Mapping[str, Callable[..., Learner]] = MappingProxyType(
     {factory.__name__: factory for factory in _FACTORIES}

@@ -70,6 +70,7 @@ _COLUMNS: tuple[tuple[str, Callable[[Run], float | None], Callable[[Values], str
     ("A_last %", lambda run: run.a_last, mean_and_spread),
     ("forgetting", lambda run: run.forgetting, mean_and_spread),
     ("selection", lambda run: run.task_selection, lambda values: mean_count(values, 3)),
+    ("ECE", lambda run: run.calibration_error, lambda values: mean_count(values, 3)),
     ("Bayes limit %", lambda run: run.bayes_limit, mean_and_spread),
     ("parameters", lambda run: run.parameters, mean_count),
     ("bytes", lambda run: run.bytes, mean_count),

@@ -158,7 +158,7 @@ def test_tasks_smaller_than_a_batch_or_one_larger(name, rows):
 def test_plain_lists_work_or_are_refused_with_the_reason(name):
     learner, (x, y) = shared_learner(name), blobs([0, 1])
     spec = nesyjax.Spec(shape=(8,), labels=tuple(range(6)), tasks=3)
-    if name in ("symbolic", "nesybicl"):
+    if name in ("symbolic", "nesybicl", "symbolic_soft", "nesy_cbln"):
         with pytest.raises(InputError, match="needs objects in Percepts"):
             learner.init(KEY, spec)
         return

@@ -1,0 +1,152 @@
+"""How well methods tell input that is unlike every learnt task from input that they have learnt."""
+
+import dataclasses
+import functools
+import itertools
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from absl import flags
+
+from experiments.common_flags import (
+    checked_training_flags,
+    describe_seeds,
+    mnist_flags,
+    training_flags,
+)
+from experiments.launcher import Experiment, Flags, Job, launch, once, progress
+from experiments.learners import parse_assignments, recipes_for
+from experiments.scene_runs import perception_flag, samples_flag
+from nesyjax.base import Learner
+from nesyjax.data.domain import World
+from nesyjax.data.layouts import TASKS_PER_GROUP, task_layouts
+from nesyjax.data.mnist import split_mnist
+from nesyjax.data.scenes import perceived, scene_stream
+from nesyjax.data.sketch import SKETCH
+from nesyjax.data.stream import Stream
+from nesyjax.errors import InputError, require_choice, require_count
+from nesyjax.evaluation.confidence import auroc
+from nesyjax.evaluation.episode import final_state
+from nesyjax.evaluation.trial import scoring_key
+from nesyjax.report.files import Findings
+from nesyjax.report.tables import format_table, group_rows, mean_and_spread
+
+CASES = {
+    "digits": "digits 6 to 9, after learning 0 to 5",
+    "objects": "Sketch scenes with a kind of object that none of three learnt tasks had",
+    "trios": "Sketch scenes of three other `relational` tasks, whose objects may be known apart",
+    "layouts": "Sketch scenes of the same three objects in other layouts (`shared_objects`)",
+}
+_LEARNT = 3
+
+
+class Split(NamedTuple):
+    """A stream of which the first tasks are learnt, and the tasks that stay novel."""
+
+    stream: Stream
+    novel: list[int]
+
+
+def define_flags(options: Flags) -> None:
+    flags.DEFINE_list("cases", ",".join(CASES), "What is novel.", options)
+    methods = "Each runs in the cases whose input it can read."
+    flags.DEFINE_list("methods", "density,symbolic_soft", methods, options)
+
+
+def prepare(options: Flags) -> Job:
+    seeds = checked_training_flags(options)
+    for name in ("cases", "methods"):
+        require_count(f"the number of --{name}", len(options[name].value))
+    for case in options.cases:
+        require_choice("--cases", case, CASES)
+    learners = {}
+    for name, settings in parse_assignments(options.set, options.methods).items():
+        learners[name] = recipes_for(name, {"class": {}}, options.epochs, settings)[0].make()
+        if learners[name].novelty is None:
+            raise InputError(f"{name} has no measure of novelty")
+    specs = {case: _split(options, case, seeds[0]).stream.spec for case in options.cases}
+    able = {
+        case: {name: each for name, each in learners.items() if not each.why_undefined(spec)}
+        for case, spec in specs.items()
+    }
+    if not any(able.values()):
+        raise InputError("none of --methods can read the input of any of --cases")
+
+    def run(folder: Path) -> Findings:
+        rows = []
+        for case, seed in progress(list(itertools.product(able, seeds)), "cases"):
+            split = _split(options, case, seed)
+            for name, learner in able[case].items():
+                score = functools.partial(_score, learner, split, seed)
+                row = {"method": name, "scenario": "class", "seed": seed, "case": case}
+                rows.append(row | once(folder, f"{case}-{name}-{seed}", score))
+        heading = f"novelty: one example at a time, {describe_seeds(options)}."
+        if set(able) != {"digits"}:
+            heading += f" Perception: {options.perception}."
+        legend = "\n".join(f"- `{case}`: {CASES[case]}" for case in able)
+        return Findings(
+            text=f"{heading}\n\n{_table(rows)}\n\n{legend}", data={"runs": rows}, rows=rows
+        )
+
+    return Job({"learners": {name: each.config for name, each in learners.items()}}, run)
+
+
+def _split(options: Flags, case: str, seed: int) -> Split:
+    if case == "digits":
+        stream, novel = split_mnist(5, data_dir=options.data_dir, seed=seed), [3, 4]
+    else:
+        world = World(SKETCH, "shared_objects" if case == "layouts" else "relational", seed=seed)
+        novel = _novel_tasks(world, case)
+        view = perceived(world, options.perception, progress=progress)
+        stream = scene_stream(world, novel[-1] + 1, view, options.samples, keep=True)
+    return Split(stream.validation() if options.validation else stream, novel)
+
+
+def _novel_tasks(world: World, case: str) -> list[int]:
+    if case == "layouts":
+        return list(range(_LEARNT, TASKS_PER_GROUP))
+
+    def kinds(task: int) -> set[int]:
+        return set(task_layouts(world.curriculum, task)[0].kinds)
+
+    known = set().union(*map(kinds, range(_LEARNT)))
+    later = (t for t in itertools.count(_LEARNT) if case == "trios" or kinds(t) - known)
+    return list(itertools.islice(later, 3))
+
+
+def _score(learner: Learner, split: Split, seed: int) -> dict[str, float]:
+    stream: Any = split.stream
+    learnt = dataclasses.replace(stream, classes=stream.classes[:_LEARNT])
+    state, novelty = final_state(learner, learnt, seed), learner.novelty
+    assert novelty is not None
+    known, novel = (
+        np.concatenate([novelty(scoring_key(seed), state, stream[task].test.x) for task in tasks])
+        for tasks in (range(_LEARNT), split.novel)
+    )
+    flagged = {"novel_flagged": np.mean(novel > 0), "known_flagged": np.mean(known > 0)}
+    return {"auroc": auroc(known, novel), **flagged}
+
+
+def _table(rows: list[dict[str, Any]]) -> str:
+    lines = [
+        [
+            *names,
+            mean_and_spread([row["auroc"] for row in own], scale=1, digits=3),
+            *(mean_and_spread([row[f] for row in own]) for f in ("novel_flagged", "known_flagged")),
+        ]
+        for names, own in group_rows(rows, "case", "method").items()
+    ]
+    return format_table(["case", "method", "AUROC", "novel flagged %", "known flagged %"], lines)
+
+
+NOVELTY = Experiment(
+    name="novelty",
+    description=__doc__,
+    define_flags=[define_flags, training_flags, mnist_flags, perception_flag, samples_flag],
+    prepare=prepare,
+)
+
+if __name__ == "__main__":
+    sys.exit(launch(NOVELTY))

@@ -1,0 +1,1 @@
+"""Compact generative models of classes, and the fixed features that they describe."""

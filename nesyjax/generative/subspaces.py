@@ -1,0 +1,78 @@
+"""A Gaussian for each class, with a covariance of low rank plus a floor that all share."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import linalg
+
+_LONE_VARIANCE = 1e-2  # stands in while no class has shown any
+
+
+class Subspaces(NamedTuple):
+    """Each class's mean and leading principal components. Unused components are zeros.
+
+    Attributes:
+        bases: in float16, which halves the size and is far finer than their sampling error.
+        traces: the total variance of each class, in all directions.
+    """
+
+    counts: Int[np.ndarray, " classes"]
+    means: Float[np.ndarray, "classes features"]
+    bases: Float[np.ndarray, "classes rank features"]
+    variances: Float[np.ndarray, "classes rank"]
+    traces: Float[np.ndarray, " classes"]
+
+
+def no_subspaces() -> Subspaces:
+    empty = np.zeros(0, np.float32)
+    return Subspaces(empty.astype(np.int32), empty, empty, empty, empty)
+
+
+def fit_subspaces(groups: Sequence[Float[np.ndarray, "_n features"]], rank: int) -> Subspaces:
+    fits = [_fit(x, min(rank, x.shape[1])) for x in groups]
+    return Subspaces(*map(np.stack, zip(*fits, strict=True)))
+
+
+def joined_subspaces(old: Subspaces, new: Subspaces) -> Subspaces:
+    return Subspaces(*map(np.concatenate, zip(old, new, strict=True))) if len(old.counts) else new
+
+
+def typical_variance(subspaces: Subspaces) -> float:
+    """Of one feature within one class."""
+    freedom = subspaces.counts - 1
+    total = freedom @ subspaces.traces.astype(float) / subspaces.means.shape[1]
+    return total / freedom.sum() if total > 1e-12 else _LONE_VARIANCE
+
+
+def measure(
+    subspaces: Subspaces, x: Float[np.ndarray, "n features"], floors: Float[np.ndarray, " floors"]
+) -> tuple[Float[np.ndarray, "floors n classes"], Float[np.ndarray, "floors n classes"]]:
+    """Log densities and squared Mahalanobis distances, with covariance Uᵀ·diag(λ)·U + floor·I."""
+    distances = np.empty((len(floors), len(x), len(subspaces.means)))
+    for index, (mean, basis, variances) in enumerate(zip(*subspaces[1:4], strict=True)):
+        centred = x - mean
+        along = (centred @ basis.astype(np.float32).T).astype(float) ** 2
+        beside = np.maximum(np.einsum("ij,ij->i", centred, centred, dtype=float) - along.sum(1), 0)
+        distances[..., index] = (1 / (variances + floors[:, None])) @ along.T
+        distances[..., index] += beside / floors[:, None]
+    volumes = np.log1p(subspaces.variances / floors[:, None, None]).sum(axis=2)
+    volumes += x.shape[1] * np.log(2 * np.pi * floors)[:, None]
+    return -(distances + volumes[:, None]) / 2, distances
+
+
+def _fit(x: np.ndarray, rank: int) -> tuple[np.ndarray, ...]:
+    count, features = x.shape
+    mean = x.mean(axis=0, dtype=float).astype(np.float32)
+    centred = (x - mean) / np.float32(max(count - 1, 1) ** 0.5)
+    wide = count < features  # the product over the shorter side has the same eigenvalues
+    product = (centred @ centred.T if wide else centred.T @ centred).astype(float)
+    size = len(product)
+    values, vectors = linalg.eigh(product, subset_by_index=(max(size - rank, 0), size - 1))
+    real = values > 1e-5 * values.max()
+    values, vectors = values[real], vectors[:, real].T
+    basis, variances = np.zeros((rank, features), np.float16), np.zeros(rank, np.float32)
+    basis[: len(values)] = vectors @ centred / np.sqrt(values)[:, None] if wide else vectors
+    variances[: len(values)] = values
+    return np.array(count, np.int32), mean, basis, variances, np.array(product.trace(), np.float32)

@@ -1,0 +1,89 @@
+"""`density`, and the two methods that join a generative model with CBLN's networks."""
+
+import numpy as np
+import pytest
+from sklearn import datasets
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import nesyjax
+from nesyjax import Mixture, compare
+from nesyjax.bayes.experts import capped
+from nesyjax.data.arrays import hold_out
+from nesyjax.evidence import fit_powers
+from tests.toys import KEY, as_percepts, blobs, learn_all, shared_learner, toy_stream
+
+NEW = ["density", "cbln_routed", "symbolic_soft", "nesy_cbln"]
+
+
+@pytest.mark.filterwarnings("ignore:Stochastic Optimizer")
+@pytest.mark.parametrize("table", ["iris", "wine", "breast_cancer", "digits"])
+def test_density_is_near_an_mlp_on_unscaled_tables(table):
+    data = nesyjax.Examples(*getattr(datasets, f"load_{table}")(return_X_y=True))
+    train, test = hold_out(data, 0.3, seed=0)
+    mlp = make_pipeline(StandardScaler(), MLPClassifier(random_state=0, max_iter=100))
+    labels = np.unique(data.y).tolist()
+    stream = nesyjax.stream_from_arrays(
+        *train, *test, tasks=[labels[i : i + 2] for i in labels[::2]]
+    )
+    learner = nesyjax.density()
+    found = nesyjax.classify(learner, KEY, learn_all(learner, stream), test.x)
+    assert np.mean(found == test.y) > mlp.fit(*train).score(*test) - 0.05
+
+
+@pytest.mark.parametrize("name", NEW)
+def test_answers_need_no_task_and_flag_what_was_never_learnt(name):
+    learner, stream = shared_learner(name), toy_stream()
+    state, (x, y) = learn_all(learner, stream, tasks=2), blobs(range(6), seed=5)
+    answers = nesyjax.answer(learner, KEY, state, as_percepts(x))
+    known = y < 4
+    np.testing.assert_array_equal(answers.labels[known], y[known])
+    np.testing.assert_array_equal(answers.tasks[known], y[known] // 2)
+    assert answers.confidence[known].min() > 0.8
+    assert answers.novel[~known].all()
+    assert answers.novel[known].mean() < 0.05
+    assert learner.footprint(state).stored_examples == 0
+
+
+def test_answers_of_a_method_without_novelty():
+    learner, stream = nesyjax.slda(), toy_stream()
+    state, (x, y) = learn_all(learner, stream), stream[1].test
+    for told in ({"task": 1}, {"pooled": True}, {}):
+        answers = nesyjax.answer(learner, KEY, state, x, **told)
+        assert (answers.labels.tolist(), set(answers.tasks)) == (y.tolist(), {1})
+        assert answers.novel is None
+
+
+@pytest.mark.parametrize("name", ["density", "cbln_routed"])
+def test_tasks_of_one_class_each(name):
+    stream = toy_stream().for_scenario("class")
+    x, y = blobs(range(6))
+    mixed = nesyjax.stream_from_arrays(as_percepts(x), y, tasks=[[0], [1, 2], [3], [4, 5]])
+    for each in (stream, mixed):
+        assert compare(shared_learner(name), each, scenarios="class")[0].a_all == 1
+
+
+def test_the_network_decides_what_the_graph_cannot_see():
+    x, y = blobs(range(6))
+    scenes = as_percepts(np.eye(8)[y // 2])._replace(features=x)
+    stream = nesyjax.stream_from_arrays(scenes, y)
+    learners = [shared_learner("symbolic_soft"), shared_learner("nesy_cbln")]
+    graph, both = compare(learners, stream, scenarios="class")
+    assert (graph.a_all, both.a_all) == (0.5, 1)
+
+
+def test_powers_trust_each_opinion_as_far_as_it_earns():
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(0, 2, (2, 4000, 3))
+    targets = (0.5 * first + 1.25 * second + rng.gumbel(size=first.shape)).argmax(axis=1)
+    assert fit_powers(first, second, targets).tolist() == [0.5, 1.25]
+    assert fit_powers(first, second, first.argmax(axis=1))[1] == 0
+
+
+def test_a_full_weight_gives_the_newest_task_its_nearest_gaussian():
+    mean, owner = np.array([[0.0, 0], [1, 0], [0.8, 3]]), np.array([[0, 0], [1, 0], [2, 2]])
+    found = capped(Mixture(mean, mean + 1, owner), 2)
+    np.testing.assert_array_equal(
+        found, [[[0, 0], [1, 0], [1, 3]], [[1, 1], [2, 1], [2, 4]], [[0, 0], [1, 0], [1, 2]]]
+    )
