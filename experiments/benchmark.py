@@ -26,7 +26,7 @@ from nesyjax.evaluation.results import Run
 from nesyjax.methods.catalog import METHODS
 from nesyjax.report import tables
 from nesyjax.report.files import Findings
-from nesyjax.report.folder import CHECKPOINTS
+from nesyjax.report.folder import CHECKPOINTS, stored_methods
 
 MakeStream = Callable[[Flags, int, int], Stream]
 
@@ -94,6 +94,8 @@ def _define_flags(benchmark: Benchmark, options: Flags) -> None:
 def _prepare(benchmark: Benchmark, options: Flags) -> Job:
     for name, default in benchmark.flag_defaults(options).items():
         options.set_default(name, default)
+    if options.out and (methods := stored_methods(Path(options.out).expanduser())):
+        options.set_default("methods", methods)  # a later release may have other defaults
     seeds, lengths = checked_training_flags(options), counts_in(options, "tasks")
     require_count("the number of --scenarios", len(options.scenarios))
     for scenario in options.scenarios:

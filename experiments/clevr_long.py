@@ -6,7 +6,7 @@ from experiments.launcher import launch
 from experiments.scene_runs import long_episode
 from nesyjax.data.clevr import CLEVR
 
-CLEVR_LONG = long_episode(__doc__, CLEVR, 5, ["nesybicl", "symbolic", "finetune"])
+CLEVR_LONG = long_episode(__doc__, CLEVR, 5, ["nesybicl", "symbolic", "finetune", "symbolic_soft"])
 
 if __name__ == "__main__":
     sys.exit(launch(CLEVR_LONG.experiment))

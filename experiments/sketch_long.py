@@ -6,7 +6,9 @@ from experiments.launcher import launch
 from experiments.scene_runs import long_episode
 from nesyjax.data.sketch import SKETCH
 
-SKETCH_LONG = long_episode(__doc__, SKETCH, 10, ["nesybicl", "symbolic", "finetune"])
+SKETCH_LONG = long_episode(
+    __doc__, SKETCH, 10, ["nesybicl", "symbolic", "finetune", "symbolic_soft"]
+)
 
 if __name__ == "__main__":
     sys.exit(launch(SKETCH_LONG.experiment))

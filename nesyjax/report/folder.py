@@ -42,6 +42,15 @@ def claimed(folder: Path, experiment: str, config: Mapping[str, Any]) -> Iterato
         yield
 
 
+def stored_methods(folder: Path) -> list[str] | None:
+    """The methods of the run that this folder holds, if it holds one."""
+    if (folder / CHECKPOINTS).exists():
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            stored = json.loads((folder / "settings.json").read_bytes())
+            return list(map(str, stored["config"]["methods"]))
+    return None
+
+
 def _refuse_others(folder: Path, header: Mapping[str, Any]) -> None:
     if {path.name for path in folder.glob("*")} <= {"settings.json", ".lock"} and (
         folder / ".lock"

@@ -9,8 +9,10 @@ def test_from_pixels_with_a_cold_cache(tmp_path):
     flags = ["--tasks=3", "--validation", f"--out={tmp_path / 'out'}"]
     assert launcher.launch(SKETCH_LONG.experiment, flags) == 0
     results = json.loads((tmp_path / "out/results.json").read_text())
-    hybrid, symbolic, finetune = results["runs"]
+    hybrid, symbolic, finetune, soft = results["runs"]
     assert results["perception"]["exact_graphs"] >= 0.93
     assert hybrid["a_last"] >= 0.88
     assert hybrid["a_all"] > symbolic["a_all"] > 0.67 > finetune["a_all"]
     assert symbolic["forgetting"] == 0
+    assert soft["a_all"] > soft["bayes_limit"] - 0.04
+    assert soft["calibration_error"] < 0.05
