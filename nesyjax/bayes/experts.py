@@ -22,7 +22,7 @@ from nesyjax.bayes.gaussians import Gaussians, kl_divergence, sample, zero_mean
 from nesyjax.bayes.mixture import Mixture, add_task, merge_mixture
 from nesyjax.bayes.network import BayesianSettings, count_weights, make_believe
 from nesyjax.bayes.variational import posterior_of
-from nesyjax.errors import require_count
+from nesyjax.errors import require_count, require_flag
 from nesyjax.nets.classifier import Classifier, initial_params
 from nesyjax.reasoner import Reasoner, ReasonerBatch, reasoner_loss
 from nesyjax.training import Trainee, descend, make_loop, shuffled_feed
@@ -33,19 +33,22 @@ class ExpertSettings(BayesianSettings, MergeSettings):
     """Settings of the networks, beside those of `BayesianSettings` and `MergeSettings`.
 
     Attributes:
-        components: the most Gaussians of one weight. Beyond it, a task takes the nearest.
+        components: the most Gaussians of one weight. Beyond it, the closest two are joined.
+        network_alone: within a task, its network answers alone. This shows what that half can do.
     """
 
     hidden: tuple[int, ...] = (16, 16)
     draws: int = 10
     samples: int = 20
     iterations: int = 10
-    components: int = 5
+    components: int = 11
+    network_alone: bool = False
 
     def __post_init__(self) -> None:
         BayesianSettings.__post_init__(self)
         MergeSettings.__post_init__(self)
         require_count("components", self.components)
+        require_flag("network_alone", self.network_alone)
 
 
 class Experts(NamedTuple):
@@ -127,15 +130,28 @@ def make_experts(settings: ExpertSettings, integration_weight: float = 0.0) -> E
 
 
 def capped(mixture: Mixture, components: int) -> Mixture:
-    """Where the newest task's Gaussian is one too many, it takes the one with the nearest mean."""
+    """Where a weight has one Gaussian too many, joins the two that move its tasks' means least.
+
+    That is Ward's rule. The joined Gaussian has the moments of the tasks that share it.
+    """
     crowded = np.flatnonzero(mixture.distinct.sum(axis=0) > components)
     if not len(crowded):
         return mixture
-    gaps = np.abs(mixture.mean[:-1, crowded] - mixture.mean[-1, crowded])
-    nearest = np.where(mixture.distinct[:-1, crowded], gaps, np.inf).argmin(axis=0)
+    mean, deviation, owner = (table[:, crowded] for table in mixture)
+    columns = np.arange(len(crowded))
+    sharers = np.zeros(owner.shape)
+    for row in owner:
+        sharers[row, columns] += row >= 0
+    rising = np.argsort(np.where(sharers > 0, mean, np.inf), axis=0)[: components + 1]
+    counts, gaps = sharers[rising, columns], np.diff(mean[rising, columns], axis=0)
+    cheapest = (gaps**2 / (1 / counts[1:] + 1 / counts[:-1])).argmin(axis=0)
+    pair = rising[[cheapest, cheapest + 1], columns]
+    members = (owner == pair[0]) | (owner == pair[1])
+    centre = mean.mean(axis=0, where=members)
+    spread = np.sqrt((deviation**2 + (mean - centre) ** 2).mean(axis=0, where=members))
     tables = [table.copy() for table in mixture]
-    for table in tables:
-        table[-1, crowded] = table[nearest, crowded]
+    for table, joined in zip(tables, (centre, spread, pair.min(axis=0)), strict=True):
+        table[:, crowded] = np.where(members, joined, table[:, crowded])
     return Mixture(*tables)
 
 

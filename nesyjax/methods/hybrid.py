@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from nesyjax.base import Examples, Footprint, Info, Inputs, Key, Learner, State
-from nesyjax.bayes.experts import Experts
+from nesyjax.bayes.experts import Experts, ExpertSettings
 from nesyjax.bayes.mixture import Mixture, empty_mixture, pack_mixture, unpack_mixture
 from nesyjax.evidence import LogWeights, fit_powers, held_out, read_evidence, with_second_opinion
 from nesyjax.inputs import take
@@ -46,7 +46,9 @@ class HybridMemory(NamedTuple):
     powers: Float[np.ndarray, "tasks 2"]
 
 
-def hybrid_learner(half: Generative, experts: Experts, **fields: Any) -> Learner:
+def hybrid_learner(
+    half: Generative, experts: Experts, config: ExpertSettings, **fields: Any
+) -> Learner:
     """p(class | x) = Σ p(task | x) · p(class | x, task), over the tasks.
 
     The first factor is the generative model's. The second is ∝ generativeᵃ · networkᵇ, with the
@@ -65,7 +67,9 @@ def hybrid_learner(half: Generative, experts: Experts, **fields: Any) -> Learner
         mixture = experts.learn(train_key, syllabus, memory.mixture, take(data, ~held))
         task = len(syllabus.tasks) - 1
         second = experts.ask(ask_key, syllabus, mixture, task, data.features[held])
-        powers = fit_powers(first, second, targets[held])
+        powers = (
+            np.array([0, 1]) if config.network_alone else fit_powers(first, second, targets[held])
+        )
         memory = HybridMemory(generative, mixture, np.vstack([memory.powers, powers]))
         return memory, {"powers": powers.tolist(), "parameters": mixture.parameters}
 
@@ -86,6 +90,7 @@ def hybrid_learner(half: Generative, experts: Experts, **fields: Any) -> Learner
         return Footprint(half.parameters(state.memory.generative) + state.memory.mixture.parameters)
 
     return make_learner(
+        config=config,
         init=lambda key, spec: HybridMemory(half.empty, empty_mixture(), np.zeros((0, 2))),
         learn=learn,
         **read_evidence(evidence, by_task=alone),

@@ -35,6 +35,8 @@ class NesyCblnConfig(ExpertSettings, SymbolicSoftConfig):
 
     hidden: tuple[int, ...] = (16,)
     steps: int = 400
+    kl_weight: float = 0.1
+    initial_rho: float = -6.0
     integration_weight: float = 1.5
 
     def __post_init__(self) -> None:

@@ -81,9 +81,11 @@ def test_powers_trust_each_opinion_as_far_as_it_earns():
     assert fit_powers(first, second, first.argmax(axis=1))[1] == 0
 
 
-def test_a_full_weight_gives_the_newest_task_its_nearest_gaussian():
-    mean, owner = np.array([[0.0, 0], [1, 0], [0.8, 3]]), np.array([[0, 0], [1, 0], [2, 2]])
-    found = capped(Mixture(mean, mean + 1, owner), 2)
-    np.testing.assert_array_equal(
-        found, [[[0, 0], [1, 0], [1, 3]], [[1, 1], [2, 1], [2, 4]], [[0, 0], [1, 0], [1, 2]]]
-    )
+def test_a_full_weight_joins_the_pair_that_moves_its_tasks_least():
+    mean = np.array([[0.0, 0, 0], [0, 0, 5], [1, 0, 9], [2.1, 3, 5]])
+    owner = np.array([[0, 0, 0], [0, 0, 1], [2, 0, 2], [3, 3, 1]])
+    found = capped(Mixture(mean, np.ones((4, 3)), owner), 2)
+    # In the first weight, 0 and 1 are nearer than 1 and 2.1, but two tasks share 0.
+    np.testing.assert_allclose(found.mean.T, [[0, 0, 1.55, 1.55], [0, 0, 0, 3], [0, *[19 / 3] * 3]])
+    np.testing.assert_array_equal(found.owner.T, [[0, 0, 2, 2], [0, 0, 0, 3], [0, 1, 1, 1]])
+    np.testing.assert_allclose(found.deviation[2:, 0], np.hypot(1, 0.55))
