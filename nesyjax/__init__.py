@@ -48,6 +48,8 @@ from nesyjax.methods.slda import slda
 from nesyjax.methods.symbolic import knowledge_base, symbolic
 from nesyjax.methods.symbolic_soft import symbolic_soft
 from nesyjax.methods.vcl import vcl
+from nesyjax.model.model import Model
+from nesyjax.model.storage import load, load_perception, save
 from nesyjax.nets.classifier import Classifier
 from nesyjax.nets.mlp import MLP
 from nesyjax.percepts import Objects, Percepts
@@ -70,6 +72,7 @@ __all__ = [
     "Learner",
     "MergeSettings",
     "Mixture",
+    "Model",
     "Objects",
     "Percepts",
     "Plan",
@@ -107,7 +110,9 @@ __all__ = [
     "joint",
     "kl_divergence",
     "knowledge_base",
+    "load",
     "load_mnist",
+    "load_perception",
     "lwf",
     "make_learner",
     "medoid",
@@ -121,6 +126,7 @@ __all__ = [
     "predictive_variance",
     "reasoner_loss",
     "reasoner_step",
+    "save",
     "scene_graphs",
     "search",
     "separate",

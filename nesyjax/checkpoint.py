@@ -14,6 +14,7 @@ from nesyjax.files import open_whole
 from nesyjax.settings import describe, first_difference
 
 FORMAT = 1
+_DO_AGAIN = "is damaged; delete it to do that part again"
 
 
 class Checkpoint(NamedTuple):
@@ -35,24 +36,33 @@ def save_checkpoint(
         raise InputError(f"cannot save {path}: {error.strerror}") from None
 
 
-def load_checkpoint(path: Path, settings: Mapping[str, Any]) -> Checkpoint | None:
-    """Reads a checkpoint whose manifest has these settings; `None` if there is no such file."""
-    if not path.exists():
-        return None
+def read_checkpoint(path: Path, if_damaged: str) -> Checkpoint:
+    """`if_damaged` follows the file's name in the message."""
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
             manifest = json.loads(stored["manifest"].tobytes())
             names = [name for name in stored if name.startswith("state/")]
             arrays = {name.removeprefix("state/"): stored[name] for name in names}
         newer = manifest["format"] > FORMAT
-        difference = None if newer else first_difference(manifest["settings"], describe(settings))
+    except PermissionError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
     except Exception:  # zipfile and NumPy raise a dozen kinds of error on damaged files
-        raise InputError(f"{path} is damaged; delete it to do that part again") from None
+        raise InputError(f"{path} {if_damaged}") from None
     if newer:
         raise InputError(f"{path} has format {manifest['format']}, from a newer nesyjax; upgrade")
-    if difference:
-        raise InputError(f"{path} was saved with other settings: {difference}")
     return Checkpoint(manifest, arrays)
+
+
+def load_checkpoint(path: Path, settings: Mapping[str, Any]) -> Checkpoint | None:
+    """Reads a checkpoint whose manifest has these settings; `None` if there is no such file."""
+    if not path.exists():
+        return None
+    checkpoint = read_checkpoint(path, _DO_AGAIN)
+    if not isinstance(stored := checkpoint.manifest.get("settings"), dict):
+        raise InputError(f"{path} {_DO_AGAIN}")
+    if difference := first_difference(stored, describe(settings)):
+        raise InputError(f"{path} was saved with other settings: {difference}")
+    return checkpoint
 
 
 def remembered(path: Path, settings: Mapping[str, Any], compute: Callable[[], Any]) -> Any:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import nesyjax
+from nesyjax.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,6 +22,18 @@ def run_examples(page):
 def test_the_readmes_example_runs(capsys):
     run_examples("README.md")
     assert float(capsys.readouterr().out.split()[-1]) > 0.97
+
+
+def test_the_tutorial_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    answers = run_examples("docs/tutorial.md")["answers"]
+    assert answers.labels[:2].tolist() == ["birch", "oak"]
+    assert answers.novel.tolist() == [False, False, True]
+    for line in re.findall(r"^nesyjax (.*)", (ROOT / "docs/tutorial.md").read_text(), re.MULTILINE):
+        assert main(line.split()) == 0
+    printed = capsys.readouterr().out
+    assert float(re.search(r'"accuracy": ([\d.]+)', printed)[1]) > 0.97
+    assert "Merging saved" in printed
 
 
 def test_the_guide_to_own_data_runs():

@@ -1,7 +1,8 @@
 """Figures of scenes, and of what perception makes of them."""
 
 import itertools
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,10 @@ def decomposition(domain: Domain, images: np.ndarray, objects: Objects) -> Figur
         _show(boxed, images[index])
         for left, top, right, bottom in found.boxes:
             boxed.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, ec="w"))
-        _draw_graph(graph, domain, found)
+        shapes, colours = (values.argmax(axis=1) for values in found.attributes)
+        pairs = zip(shapes, colours, strict=True)
+        names = [f"{domain.colours[colour]} {domain.shapes[shape]}" for shape, colour in pairs]
+        draw_graph(graph, names, compass_relations(found.centres))
     for axes, title in zip(grid[0], ("image", "objects found", "graph"), strict=True):
         axes.set_title(title)
     return figure
@@ -49,22 +53,21 @@ def _show(axes: Any, image: np.ndarray) -> None:
     axes.set(xticks=[], yticks=[])
 
 
-def _draw_graph(axes: Any, domain: Domain, found: Objects) -> None:
-    """Nodes go on a circle, in their order around the scene, so that their names never overlap."""
+def draw_graph(axes: Any, names: Sequence[str], relations: np.ndarray) -> None:
+    """Nodes go on a circle, in about their order around the scene, so that names do not overlap."""
     axes.set(xlim=(-1.45, 1.45), ylim=(1.35, -1.35), xticks=[], yticks=[])
-    if not len(found.centres):
+    if not names:
         return
-    x, y = (found.centres - found.centres.mean(axis=0)).T
-    bearings = np.arctan2(y, x)
+    pushes = (relations >= 0) * np.exp(1j * np.pi * (relations / 4 - 0.5))
+    bearings = np.angle(pushes.sum(axis=0))
     angles = bearings.min() + 2 * np.pi * bearings.argsort().argsort() / len(bearings)
     places = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-    relations, text = compass_relations(found.centres), {"ha": "center", "va": "center", "size": 8}
+    text = {"ha": "center", "va": "center", "size": 8, "parse_math": False}
     for a, b in itertools.combinations(range(len(places)), 2):
         arrow = {"arrowstyle": "->", "shrinkA": 20, "shrinkB": 20, "color": "grey"}
         axes.annotate("", places[b], places[a], arrowprops=arrow)
-        middle = 0.6 * places[a] + 0.4 * places[b]
-        axes.text(*middle, _COMPASS[relations[a, b]], backgroundcolor="white", **text)
-    shapes, colours = (values.argmax(axis=1) for values in found.attributes)
-    for place, shape, colour in zip(places, shapes, colours, strict=True):
-        name = f"{domain.colours[colour]}\n{domain.shapes[shape]}"
-        axes.text(*place, name, bbox={"boxstyle": "round", "fc": "0.92"}, **text)
+        if relations[a, b] >= 0:
+            middle = 0.6 * places[a] + 0.4 * places[b]
+            axes.text(*middle, _COMPASS[relations[a, b]], backgroundcolor="white", **text)
+    for place, name in zip(places, names, strict=True):
+        axes.text(*place, textwrap.fill(name, 9), bbox={"boxstyle": "round", "fc": "0.92"}, **text)

@@ -1,0 +1,215 @@
+"""What each command does. A docstring is that command's help."""
+
+import contextlib
+import csv
+import dataclasses
+import io
+import json
+import shutil
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from filelock import FileLock, Timeout
+from tqdm import tqdm
+
+from nesyjax.bayes.mixture import Mixture
+from nesyjax.cli.output import in_markdown, is_formula, printable, tell
+from nesyjax.errors import InputError, require_count
+from nesyjax.evaluation.compare import checked_seeds
+from nesyjax.evaluation.trial import packed_bytes
+from nesyjax.files import remove_drafts_of, write_whole
+from nesyjax.model import explanation
+from nesyjax.model.model import Model
+from nesyjax.model.sight import train_sight
+from nesyjax.model.storage import load, load_perception, save, save_perception
+from nesyjax.report.tables import format_table
+
+
+def learn(options: Namespace) -> None:
+    """Makes MODEL, or adds one task to it."""
+    with _alone(options.model):
+        sight = options.perception and load_perception(options.perception)
+        if options.model.exists():
+            model = _opened(options)
+            _require_unchanged(options, model, sight)
+        else:
+            first = {"perception": sight, "seed": options.seed or 0, "kind": options.kind}
+            model = Model(options.method, tell=tell, **first)
+        known = len(model.labels)
+        model = model.learn(
+            options.data, task=options.task, label=options.label, decimal=options.decimal
+        )
+        save(model, options.model)
+    classes = len(model.require_learnt().state.syllabus.tasks[-1])
+    new = len(model.labels) - known
+    print(printable(f"learnt task {model.tasks[-1]}: {classes} classes, {new} of them new"))
+
+
+def predict(options: Namespace) -> None:
+    """Prints CSV with a row for each example: label, confidence, task, novel."""
+    model, formulas = _opened(options), list[str]()
+    with_files = model.require_learnt().encoding.kind == "image" and options.data.is_dir()
+
+    def cell(text: object) -> str:
+        if not is_formula(text := str(text)):
+            return text
+        formulas[:] = formulas or [text]
+        return f"'{text}" if options.spreadsheet else text
+
+    # Through a file, so that a mistake in the last row prints no rows, in bounded memory.
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="") as rows:
+        # Excel splits at semicolons in many countries, and takes UTF-8 only with a mark.
+        quoting: Any = csv.QUOTE_ALL if options.spreadsheet else csv.QUOTE_MINIMAL
+        writer = csv.writer(rows, lineterminator="\n", quoting=quoting)
+        writer.writerow(["label", "confidence", "task", "novel", *["file"] * with_files])
+        for chunk, found in model.answers(options.data, **_asked(options)):
+            labels = {each: cell(model.labels[each]) for each in np.unique(found.labels).tolist()}
+            tasks = {each: cell(model.tasks[each]) for each in np.unique(found.tasks).tolist()}
+            novel = np.where(found.novel, "true", "false") if found.novel is not None else None
+            columns = [
+                map(labels.get, found.labels.tolist()),
+                map("{:.4f}".format, found.confidence.tolist()),
+                map(tasks.get, found.tasks.tolist()),
+                [""] * len(found.labels) if novel is None else novel.tolist(),
+                *[map(cell, chunk.places)] * with_files,
+            ]
+            writer.writerows(zip(*columns, strict=True))
+        rows.seek(0)
+        shutil.copyfileobj(rows, sys.stdout)
+    if formulas and not options.spreadsheet:
+        tell(f"warning: a spreadsheet would run {formulas[0]!r} as a formula; see --spreadsheet")
+
+
+def evaluate(options: Namespace) -> None:
+    """Prints the accuracy on labelled data."""
+    scores = _opened(options).evaluate(options.data, **_asked(options))
+    scores["scenario"] = "task" if options.task else "batch" if options.pooled else "class"
+    told = {"task": "their task", "batch": "that they share a task", "class": "nothing of the task"}
+    text = f"{scores['accuracy']:.2%} of {scores['examples']:,} examples, "
+    text += f"told {told[scores['scenario']]}"
+    if scores["unknown_labels"]:
+        text += f"; {scores['unknown_labels']:,} have labels that the model has not learnt"
+    print(json.dumps(scores) if options.json else text)
+
+
+def inspect(options: Namespace) -> None:
+    """Prints a model's tasks, classes and size, and what merging saved."""
+    model = _opened(options)
+    learner, state, encoding, *_ = model.require_learnt()
+    leaves = jax.tree.leaves(state.memory, is_leaf=lambda node: isinstance(node, Mixture))
+    mixture = next((leaf for leaf in leaves if isinstance(leaf, Mixture)), None)
+    tasks: list[dict[str, Any]] = [
+        {"name": name, "classes": [model.labels[each] for each in classes]}
+        for name, classes in zip(model.tasks, state.syllabus.tasks, strict=True)
+    ]
+    facts = {
+        "method": learner.name,
+        "kind": "scenes" if model.perception else encoding.kind,
+        "shape": encoding.shape or state.syllabus.spec.shape,
+        "tasks": tasks,
+        "classes": model.labels,
+        "bytes": packed_bytes(learner, state),
+        "file_bytes": options.model.stat().st_size,
+        **learner.footprint(state)._asdict(),
+        "merging": mixture
+        and {"unmerged": 2 * int((mixture.owner >= 0).sum()), "merged": mixture.parameters},
+    }
+    if options.json:
+        print(json.dumps(facts))
+        return
+    size = " × ".join(map(str, facts["shape"]))  # type: ignore[arg-type]
+    print(f"{learner.name} on {facts['kind']} data of {size}, with {len(model.labels)} classes.")
+    print(f"It has learnt {facts['bytes']:,} bytes, in a file of {facts['file_bytes']:,}.")
+    if mixture and (unmerged := 2 * int((mixture.owner >= 0).sum())):
+        saved = 1 - mixture.parameters / unmerged
+        print(f"Merging saved {saved:.1%} of its networks' {unmerged:,} parameters.")
+    rows = [[in_markdown(t["name"]), ", ".join(map(in_markdown, t["classes"]))] for t in tasks]
+    print(f"\n{format_table(['task', 'classes'], rows)}")
+
+
+def explain(options: Namespace) -> None:
+    """Says which objects an image has, and how it differs from the nearest prototypes."""
+    if options.out and options.out.resolve() in (options.image.resolve(), options.model.resolve()):
+        raise InputError(f"--out would replace {options.out}")
+    found = explanation.explain(_opened(options), options.image)
+    if options.out:
+        from nesyjax.cli.drawing import draw_explanation  # matplotlib is slow to import
+
+        draw_explanation(found, options.image).savefig(picture := io.BytesIO(), format="png")
+        _require_folder(options.out)
+        write_whole(options.out, picture.getvalue())
+    unlike = " It is unlike every learnt scene." * found.novel
+    lines = [f"The answer is {found.label}, with confidence {found.confidence:.2f}.{unlike}"]
+    lines.append(f"Objects found: {', '.join(found.names) or 'none'}.")
+    for rival in found.rivals:
+        verdict = "differs:" if rival.edits else "has the same objects and directions."
+        lines.append(f"The prototype of {rival.label} ({rival.probability:.2f}) {verdict}")
+        lines += [f"  - {edit}" for edit in rival.edits]
+    print("\n".join(map(printable, lines)))
+
+
+def perceive(options: Namespace) -> None:
+    """Trains a detector on scenes in COCO's format, for `learn --perception`."""
+    require_count("--steps", options.steps)
+    (seed,) = checked_seeds([options.seed])
+    _require_folder(options.perception)
+    if options.perception.exists():
+        load_perception(options.perception)  # only a perception may be replaced
+
+    def progress(steps: Any, description: str) -> Any:
+        return tqdm(steps, description, mininterval=0.2 if sys.stderr.isatty() else 15)
+
+    sight, scores = train_sight(options.coco_json, options.images, options.steps, seed, progress)
+    save_perception(sight, options.perception)
+    height, width, _ = sight.perception.config.image_shape
+    print(
+        printable(f"The detector sees {', '.join(sight.vocabulary)}, at {width} × {height} pixels.")
+    )
+    if scores:
+        print("On held-out scenes, at an overlap of 0.5: AP {:.1%}, AR {:.1%}.".format(*scores))
+
+
+def _opened(options: Namespace) -> Model:
+    return dataclasses.replace(load(options.model), tell=tell)
+
+
+def _asked(options: Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("task", "pooled", "label", "decimal")}
+
+
+def _require_unchanged(options: Namespace, model: Model, sight: Any) -> None:
+    learnt = model.require_learnt()
+    fixed = {"method": learnt.learner.name, "seed": model.seed, "kind": learnt.encoding.kind}
+    for name, value in fixed.items():
+        if getattr(options, name) not in (None, value):
+            raise InputError(f"{options.model} has --{name}={value}, which its first task fixed")
+    ours, theirs = (jax.tree.leaves(each and each.perception) for each in (model.perception, sight))
+    if sight and not (len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))):
+        raise InputError(f"{options.model} was not made with the perception {options.perception}")
+
+
+def _require_folder(path: Path) -> None:
+    if not path.resolve().parent.is_dir() or path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder, or its folder does not exist")
+
+
+@contextlib.contextmanager
+def _alone(model: Path) -> Iterator[None]:
+    """Waits for any other `learn` on this model, so that neither's task is lost."""
+    _require_folder(model)
+    path = model.resolve()
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        held = lock.acquire(timeout=0)
+    except Timeout:
+        tell(f"waiting for another learn on {model}")
+        held = lock.acquire()
+    with held:
+        remove_drafts_of(path)
+        yield

@@ -1,0 +1,81 @@
+"""The command's flags, and how it ends."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from nesyjax.cli import commands
+from nesyjax.cli.output import printable
+from nesyjax.errors import InputError
+from nesyjax.methods.catalog import METHODS
+from nesyjax.model.encoding import KINDS
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 2 for a mistake in flags or data."""
+    options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    try:
+        options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:  # such as from `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError, MemoryError) as error:
+        cause = str(error) or "there is not enough memory"
+        if isinstance(error, OSError) and error.strerror:
+            cause = f"{error.filename or 'the output'}: {error.strerror}"
+        print(f"error: {printable(cause)}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "nesyjax", description="Learns task after task from your data."
+    )
+    choices = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Callable[[argparse.Namespace], None], *paths: str) -> argparse.ArgumentParser:
+        own = choices.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        own.set_defaults(run=run)
+        for name in paths:
+            own.add_argument(name, type=Path, metavar=name.upper())
+        return own
+
+    learn = command(commands.learn, "model", "data")
+    predict = command(commands.predict, "model", "data")
+    evaluate = command(commands.evaluate, "model", "data")
+    inspect = command(commands.inspect, "model")
+    explain = command(commands.explain, "model", "image")
+    perceive = command(commands.perceive, "perception", "coco_json")
+
+    methods = f"one of {', '.join(METHODS)}; by default cbln_routed, or nesy_cbln on scenes"
+    learn.add_argument("--method", choices=METHODS, metavar="M", help=methods)
+    learn.add_argument("--task", metavar="NAME", help="the new task's name; by default DATA's")
+    learn.add_argument("--seed", type=int, help="of a new model (0)")
+    learn.add_argument("--perception", type=Path, help="a detector from `perceive`, for scenes")
+    learn.add_argument("--kind", choices=KINDS, help="what a first task's data is, if in doubt")
+    for own in (predict, evaluate):
+        told = own.add_mutually_exclusive_group()
+        told.add_argument("--task", metavar="NAME", help="all examples are of this task")
+        told.add_argument("--pooled", action="store_true", help="all are of one unnamed task")
+    for own in (learn, predict, evaluate):
+        label = "the labels' column, by name or number from 1; or their array or file"
+        own.add_argument("--label", metavar="COLUMN", help=label)
+        own.add_argument("--decimal", choices=".,", metavar="MARK", help="of numbers: . or ,")
+    escape = "escape text that a spreadsheet would run as a formula"
+    predict.add_argument("--spreadsheet", action="store_true", help=escape)
+    for own in (evaluate, inspect):
+        own.add_argument("--json", action="store_true", help="print JSON")
+    explain.add_argument("--out", type=Path, metavar="PNG", help="also draw it, in this file")
+    perceive.add_argument("--images", type=Path, metavar="DIR", help="by default, the JSON's")
+    perceive.add_argument("--steps", type=int, default=3000, help="of training (%(default)s)")
+    perceive.add_argument("--seed", type=int, default=0)
+    return parser

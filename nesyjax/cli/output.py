@@ -1,0 +1,25 @@
+"""Writes users' text so that it stays text."""
+
+import re
+import sys
+
+from nesyjax.reading.numbers import looks_numeric
+
+
+def tell(line: str) -> None:
+    print(printable(line), file=sys.stderr)
+
+
+def printable(text: object) -> str:
+    """On one line, and with nothing that a terminal would obey."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def in_markdown(text: object) -> str:
+    """For `format_table`, which escapes bars itself."""
+    return re.sub(r"([\\`*\[\]<>&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(text))
+
+
+def is_formula(cell: str) -> bool:
+    starts = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(tuple("=+-@＝＋－＠"))
+    return starts and not (looks_numeric(cell) and cell[-1].isdigit())

@@ -1,0 +1,154 @@
+"""From the cells of a table's input columns to numbers."""
+
+import collections
+import dataclasses
+import re
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nesyjax.errors import InputError
+from nesyjax.model.columns import Layout
+from nesyjax.reading.numbers import is_missing, looks_numeric, numbers_in
+from nesyjax.reading.source import Chunk, Source, Tell
+
+MAX_CATEGORIES, _SPARE_CATEGORIES = 64, 8
+_COUNTED = 1000  # distinct cells of a column; one with more is no category
+_LARGEST = 1e30
+_WITH_UNIT = re.compile(r"[$€£¥] ?[-+]?[\d.,]+|[-+]?[\d.,]+ ?([%$€£¥]|[^\W\d]{1,3})")
+
+
+class Column(NamedTuple):
+    """How one column is read.
+
+    Attributes:
+        fill: for a column of numbers, what stands in for a missing one.
+        categories: for a column of text, those that have an input of their own.
+    """
+
+    fill: float | None = None
+    categories: list[str] | None = None  # with neither, it is left out
+
+
+@dataclasses.dataclass
+class _Tally:
+    numbers: int = 0
+    total: float = 0.0
+    texts: int = 0
+    first_text: tuple[Any, str] | None = None
+    cells: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    counts_up: bool = True
+    last: float = np.nan
+
+
+def input_columns(chunk: Chunk, layout: Layout) -> list[Any]:
+    indices = layout.inputs
+    if indices is None:
+        indices = [index for index in range(len(chunk.x)) if index != layout.label]
+    return [chunk.x[index] for index in indices]
+
+
+def parsed(cells: Any, decimal: str) -> tuple[np.ndarray, np.ndarray]:
+    """A column's values, with NaN for missing ones, and which cells are text."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf":
+        return cells.astype(float), np.zeros(len(cells), bool)
+    return numbers_in(_as_text(cells), decimal)
+
+
+def numbers_of(source: Source, chunk: Chunk, title: str, cells: Any) -> np.ndarray:
+    values, wrong = parsed(cells, source.decimal)
+    if (wrong := wrong | (np.abs(values) > _LARGEST)).any():
+        row = int(wrong.argmax())
+        raise _not_a_number(source, title, chunk.places[row], str(cells[row]))
+    return values
+
+
+def fit_columns(source: Source, layout: Layout, tell: Tell) -> list[Column]:
+    """Decides from all of the first task what each input column is."""
+    tallies, rows = [_Tally() for _ in layout.inputs or ()], 0
+    for chunk in source.chunks():
+        rows += len(chunk.places)
+        for tally, cells in zip(tallies, input_columns(chunk, layout), strict=True):
+            _count(tally, cells, chunk.places, source.decimal)
+    columns = []
+    for position, tally in enumerate(tallies):
+        name = layout.names[position].casefold() if layout.names else ""
+        columns.append(_decide(source, layout.title(position), name, tally, rows, tell))
+    if all(column == Column() for column in columns):
+        raise InputError(f"{source.name} has no column of inputs to learn from")
+    return columns
+
+
+def encode_columns(
+    source: Source, chunk: Chunk, layout: Layout, columns: Sequence[Column]
+) -> np.ndarray:
+    parts = []
+    for position, cells in enumerate(input_columns(chunk, layout)):
+        fill, categories = columns[position]
+        if categories is not None:
+            parts.append(_one_hot(_as_text(cells), categories))
+        elif fill is not None:
+            values = numbers_of(source, chunk, layout.title(position), cells)
+            parts.append(np.where(np.isnan(values), fill, values)[None])
+    return np.concatenate(parts).T
+
+
+def _count(tally: _Tally, cells: Any, places: Sequence[Any], decimal: str) -> None:
+    values, text = parsed(cells, decimal)
+    known = values[np.isfinite(values)]
+    tally.numbers, tally.total = tally.numbers + len(known), tally.total + known.sum()
+    tally.counts_up &= bool((np.diff(values) > 0).all() and not values[0] <= tally.last)
+    tally.last = values[-1]
+    if text.any():
+        tally.texts += int(text.sum())
+        tally.first_text = tally.first_text or (places[text.argmax()], str(cells[text.argmax()]))
+    if tally.texts and len(tally.cells) <= _COUNTED:
+        tally.cells.update(cell.casefold() for cell in _as_text(cells) if not is_missing(cell))
+
+
+def _decide(source: Source, title: str, name: str, tally: _Tally, rows: int, tell: Tell) -> Column:
+    def left_out(reason: str) -> Column:
+        tell(f"{source.name}: left out {title}, as {reason}")
+        return Column()
+
+    if tally.first_text is None:
+        if not tally.numbers:
+            return left_out("it is empty")
+        if name in ("id", "index") and tally.counts_up and rows > 2:
+            return left_out("it numbers the rows")
+        return Column(fill=tally.total / tally.numbers)
+    distinct, words = len(tally.cells), [cell for cell in tally.cells if not looks_numeric(cell)]
+    many = distinct > min(max(rows / 2, 12), _COUNTED)
+    measured = distinct > 12 and all(map(_WITH_UNIT.fullmatch, words))
+    # A slip in a column of numbers must not turn it into categories.
+    if measured or not words or tally.texts < tally.numbers * (1 if distinct > 12 else 0.2):
+        raise _not_a_number(source, title, *tally.first_text)
+    if many:
+        return left_out("its text is different in most rows")
+    ranked = sorted(tally.cells, key=lambda cell: (-tally.cells[cell], cell))
+    return Column(categories=sorted(ranked[:MAX_CATEGORIES]))
+
+
+def _one_hot(cells: Sequence[str], categories: list[str]) -> np.ndarray:
+    """Values that the first task lacked share a few spare inputs, by a hash."""
+    size, index_of = len(categories) + _SPARE_CATEGORIES, {c: i for i, c in enumerate(categories)}
+
+    def index(cell: str) -> int:
+        spare = len(categories) + zlib.crc32(cell.encode(errors="replace")) % _SPARE_CATEGORIES
+        return -1 if is_missing(cell) else index_of.get(cell, spare)
+
+    found = {cell: index(cell.casefold()) for cell in set(cells)}
+    return np.arange(size)[:, None] == np.array([found[cell] for cell in cells])
+
+
+def _as_text(cells: Iterable[Any]) -> Sequence[str]:
+    if isinstance(cells, tuple):
+        return cells
+    return ["" if str(cell) in ("<NA>", "NaT") else str(cell).strip() for cell in cells]
+
+
+def _not_a_number(source: Source, title: str, place: Any, cell: str) -> InputError:
+    hint = "; if it is, give its decimal mark by --decimal" * (looks_numeric(cell) and "," in cell)
+    return InputError(f"{source.at(place)}, {title}: {cell[:40]!r} is not a finite number{hint}")

@@ -1,0 +1,60 @@
+"""Users' labels as they wrote them, and the numbers that a learner knows them by."""
+
+import decimal
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nesyjax.errors import InputError
+from nesyjax.labels import Label
+from nesyjax.reading.source import Chunk, Source
+
+MAX_CLASSES = 2000  # in one task
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,00?)([eE][-+]?\d{1,3})?", re.ASCII)
+
+
+def identity(label: Label) -> Hashable:
+    """Labels that are equal as numbers are one class, whether they came as text or not."""
+    text = str(label)
+    return decimal.Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else text
+
+
+def checked_labels(source: Source, chunk: Chunk) -> Sequence[Label]:
+    labels = chunk.labels or ()
+    for label, place in zip(labels, chunk.places, strict=True):
+        if not isinstance(label, int | float | str) or str(label).lower() in (
+            "",
+            "?",
+            "nan",
+            "inf",
+        ):
+            raise InputError(f"{source.at(place)} has no label")
+    return labels
+
+
+def with_new_labels(
+    known: tuple[Label, ...], labels: Sequence[Label], name: str
+) -> tuple[Label, ...]:
+    """Adds each new class in its first spelling: numbers in rising order, and then text."""
+    spellings: dict[Any, Label] = {}
+    for label in dict.fromkeys(labels):
+        spellings.setdefault(identity(label), label)
+    fractions = sum(not isinstance(key, str) and key != key.to_integral() for key in spellings)
+    count, most = len(spellings), len(labels) * (0.9 if fractions < 10 else 0)
+    numbers = not any(isinstance(key, str) for key in spellings)
+    if count > MAX_CLASSES or (numbers and count > max(most, 9)):
+        raise InputError(
+            f"{name} has {count} different labels in {len(labels)} examples, which cannot be "
+            f"classes (the limit is {MAX_CLASSES} a task); name the right column by --label"
+        )
+    new = set(spellings) - set(map(identity, known))
+    return (*known, *(spellings[key] for key in sorted(new, key=lambda k: (isinstance(k, str), k))))
+
+
+def class_numbers(known: Sequence[Label], labels: Sequence[Label]) -> np.ndarray:
+    """Each label's place in `known`, or -1."""
+    place = {identity(label): index for index, label in enumerate(known)}
+    found = {label: place.get(identity(label), -1) for label in set(labels)}
+    return np.array([found[label] for label in labels])

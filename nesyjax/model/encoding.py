@@ -1,0 +1,146 @@
+"""How a model turns any later data into inputs like those of its first task."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from nesyjax.errors import InputError
+from nesyjax.model.cells import (
+    Column,
+    encode_columns,
+    fit_columns,
+    input_columns,
+    numbers_of,
+    parsed,
+)
+from nesyjax.model.columns import Layout, layout_of
+from nesyjax.model.resampling import resampled_image, resampled_series, trimmed, usual_image_shape
+from nesyjax.reading.source import Chunk, Source, Tell
+
+KINDS = ("table", "series", "image")
+MAX_LENGTH = 2**14  # longer series are resampled to it
+_SHORTEST_SERIES, _SMOOTH = 32, 0.4
+_VALUES_AT_ONCE = 2**23
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Encoding:
+    """What the first task fixed. All its fields are JSON values.
+
+    Attributes:
+        kind: of data.
+        shape: of one series or image.
+        layout: of the first table.
+        columns: how each of its inputs is read.
+        white: the value of a white pixel in an array of floats. In whole numbers it is 255.
+    """
+
+    kind: Literal["table", "series", "image", "percepts"]
+    shape: tuple[int, ...] = ()
+    layout: Layout | None = None
+    columns: Sequence[Column] = ()
+    white: float = 1.0
+
+
+def fit_encoding(
+    source: Source, label: str | None, kind: str | None, largest_side: int, tell: Tell
+) -> Encoding:
+    if kind not in (None, source.form) and (kind, source.form) != ("series", "table"):
+        raise InputError(f"{source.name} holds {source.form} data, which cannot be read as {kind}")
+    if source.form == "percepts":
+        return Encoding(kind="percepts")
+    if source.form == "image":
+        found = [
+            (x.shape, x.dtype.kind == "f" and x.max() > 2) for c in source.chunks() for x in c.x
+        ]
+        shape = usual_image_shape((shape for shape, _ in found), largest_side)
+        return Encoding(kind="image", shape=shape, white=255.0 if any(b for _, b in found) else 1.0)
+    layout = _layout(source, label, None, needed=True)
+    if layout and kind is None and _looks_like_series(source, layout):
+        tell(f"{source.name}: read each row as a series; --kind=table would not")
+    elif layout and kind != "series":
+        return Encoding(kind="table", layout=layout, columns=fit_columns(source, layout, tell))
+    shapes = {trimmed(x).shape for chunk in source.chunks() for x in _series(source, chunk, layout)}
+    if not shapes:
+        raise InputError(f"{source.name} holds no series")
+    if layout and len(shapes) > 1:
+        layout = layout._replace(inputs=None, names=None)  # so that any length will do
+    length = min(max(max(shapes)[0], 1), MAX_LENGTH)
+    return Encoding(kind="series", shape=(length, min(c for _, c in shapes)), layout=layout)
+
+
+def encoded(encoding: Encoding, source: Source, label: str | None, needed: bool) -> Iterator[Chunk]:
+    """Chunks whose `x` is one array or `Percepts`, with their labels if those are `needed`."""
+    if source.form != encoding.kind and (source.form, encoding.kind) != ("table", "series"):
+        raise InputError(f"{source.name} holds {source.form} data; the model takes {encoding.kind}")
+    layout, empty = _layout(source, label, encoding.layout, needed), True
+    for chunk in source.chunks():
+        labels, empty = chunk.labels, False
+        if layout and layout.label is not None:
+            cells = chunk.x[layout.label]
+            labels = cells.tolist() if isinstance(cells, np.ndarray) else cells
+        if needed and labels is None:
+            raise InputError(f"{source.name} has no labels: {source.unlabelled}")
+        if layout and encoding.kind == "table":
+            yield Chunk(
+                encode_columns(source, chunk, layout, encoding.columns), labels, chunk.places
+            )
+        elif encoding.kind == "percepts":
+            yield chunk
+        else:
+            yield from _resampled(encoding, source, layout, chunk._replace(labels=labels))
+    if empty:
+        raise InputError(f"{source.name} holds no examples")
+
+
+def _layout(source: Source, label: str | None, first: Layout | None, needed: bool) -> Layout | None:
+    if source.form != "table":
+        return None
+    apart = next(source.chunks()).labels is not None
+    # Unlike a file of text, an array is not taken to start with its labels.
+    bare = source.place == "row" and source.header is None and label is None
+    return layout_of(source, None if apart else label, apart or bare, first, needed)
+
+
+def _resampled(
+    encoding: Encoding, source: Source, layout: Layout | None, chunk: Chunk
+) -> Iterator[Chunk]:
+    def one(x: np.ndarray, place: Any) -> np.ndarray:
+        if encoding.kind == "series":
+            return resampled_series(x, encoding.shape, source.at(place))
+        white = {"f": encoding.white, "b": 1}.get(x.dtype.kind, 255)
+        return resampled_image(x, encoding.shape, source.at(place)) / np.float32(white)
+
+    examples = _series(source, chunk, layout) if encoding.kind == "series" else chunk.x
+    size = max(_VALUES_AT_ONCE // int(np.prod(encoding.shape)), 1)
+    for start in range(0, len(examples), size):
+        rows = slice(start, start + size)
+        x = np.stack(list(map(one, examples[rows], chunk.places[rows])))
+        yield Chunk(x, chunk.labels and chunk.labels[rows], chunk.places[rows])
+
+
+def _series(source: Source, chunk: Chunk, layout: Layout | None) -> Any:
+    if layout is None:
+        return chunk.x
+    columns = enumerate(input_columns(chunk, layout))
+    values = [numbers_of(source, chunk, layout.title(index), cells) for index, cells in columns]
+    return np.array(values).reshape(-1, len(chunk.places)).T[..., None]
+
+
+def _looks_like_series(source: Source, layout: Layout) -> bool:
+    """Long rows of numbers in which neighbours are alike, but not mostly blank as pixels are."""
+    if source.is_series or len(layout.inputs or ()) < _SHORTEST_SERIES:
+        return source.is_series
+    columns = [
+        parsed(c[:500], source.decimal) for c in input_columns(next(source.chunks()), layout)
+    ]
+    x = np.ma.masked_invalid(np.array([values for values, _ in columns]))
+    if any(text.mean() > 0.5 for _, text in columns) or not x.count():
+        return False
+    pixels = (x == x.min()).mean() > 0.05
+    spreads = x.std(axis=1).compressed()
+    one_unit = np.quantile(spreads, 0.1) >= spreads.max() / 20
+    x = x - x.mean(axis=0)
+    return bool(one_unit and not pixels and (x[1:] * x[:-1]).sum() > _SMOOTH * (x**2).sum())

@@ -1,0 +1,260 @@
+"""The `Model`: learns tasks from files or arrays, and answers about more."""
+
+import dataclasses
+import itertools
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from nesyjax.answers import Answers, answer
+from nesyjax.base import Inputs, Learner, Spec, State
+from nesyjax.errors import InputError, require_choice, require_count
+from nesyjax.evaluation.compare import checked_seeds
+from nesyjax.evaluation.trial import Trial, begin, learn_key, scoring_key
+from nesyjax.generative.scaling import Scaling, fit_scaling, no_scaling
+from nesyjax.inputs import as_inputs, features_of
+from nesyjax.labels import Label, label_array
+from nesyjax.methods.catalog import METHODS
+from nesyjax.model.classes import checked_labels, class_numbers, with_new_labels
+from nesyjax.model.encoding import KINDS, Encoding, encoded, fit_encoding
+from nesyjax.model.sight import Sight
+from nesyjax.percepts import Percepts
+from nesyjax.reading.any_data import source_of
+from nesyjax.reading.source import Chunk, Source, Tell
+from nesyjax.routing import score_tasks
+
+_FEATURE_BATCH = 64
+
+
+class Learnt(NamedTuple):
+    """All that a model has from its tasks. The learner knows a label by its place in `labels`."""
+
+    learner: Learner
+    state: State
+    encoding: Encoding
+    scaling: Scaling
+    labels: tuple[Label, ...]
+    tasks: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """A method with its way of reading data. It never changes: `learn` returns a new one.
+
+    Data is a path, an array, a data frame, a list of series or images, `Objects` or `Percepts`.
+
+    Attributes:
+        method: a method's name, or a `Learner`. By default, the first task's data decides.
+        features: a frozen encoder, from a batch of inputs to a batch of features. It gets images
+            as `[n, height, width, channels]` from 0 to 1.
+        perception: a detector for images, from `load_perception`.
+        seed: for all that is random.
+        kind: "table", "series" or "image", where the first task's data leaves it open.
+        image_side: larger images are scaled down to it; by default 64, or 224 for `features`.
+        tell: gets a line for all that reading decides or leaves out.
+        learnt: private.
+    """
+
+    method: str | Learner | None = None
+    _: dataclasses.KW_ONLY
+    features: Callable[[np.ndarray], Any] | None = None
+    perception: Sight | None = dataclasses.field(default=None, repr=False)
+    seed: int = 0
+    kind: str | None = None
+    image_side: int | None = None
+    tell: Tell = dataclasses.field(default=warnings.warn, repr=False)
+    learnt: Learnt | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.method, Learner | None):
+            require_choice("method", self.method, METHODS)
+        if self.kind is not None:
+            require_choice("kind", self.kind, KINDS)
+        if self.image_side is not None:
+            require_count("image_side", self.image_side)
+        checked_seeds([self.seed])
+        if not isinstance(self.perception, Sight | None):
+            raise InputError("perception must come from nesyjax.load_perception")
+        if self.features is not None and (self.perception or not callable(self.features)):
+            raise InputError("features must be a function, and cannot go with perception")
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        return self.learnt.labels if self.learnt else ()
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        return self.learnt.tasks if self.learnt else ()
+
+    def learn(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        task: str | None = None,
+        label: str | None = None,
+        decimal: str | None = None,
+    ) -> "Model":
+        """The model with one more task.
+
+        Args:
+            data: its examples.
+            y: their labels, if they are in memory.
+            task: its name; by default the file's, or its number.
+            label: the name of the column with the labels, or its number from 1.
+            decimal: "." or ",", for a file whose numbers do not show which it uses.
+        """
+        name, old = self._new_name(task, data), self.learnt
+        source = self.source(data, y, label, decimal)
+        encoding = old.encoding if old else self._first_encoding(source, label)
+        parts, labels = [], list[Label]()
+        for chunk in encoded(encoding, source, label, needed=True):
+            labels += checked_labels(source, chunk)
+            parts.append(self._seen(chunk.x))
+        known = with_new_labels(self.labels, labels, source.name)
+        x = jax.tree.map(lambda *each: np.concatenate(each), *parts)
+        old = old or self._start(encoding, x, len(known))
+        examples = _scaled(old, x), class_numbers(known, labels)
+        state, _ = old.learner.learn(learn_key(self.seed, len(old.tasks)), old.state, examples)  # type: ignore[arg-type]
+        learnt = old._replace(state=state, labels=known, tasks=(*old.tasks, name))
+        return dataclasses.replace(self, learnt=learnt)
+
+    def predict(self, data: Any, **options: Any) -> Answers:
+        """`Answers` with the users' labels and the tasks' names.
+
+        Args:
+            data: as for `learn`. Any labels in it are ignored.
+            **options: `task`, the name of the task of all the examples; or `pooled=True`, if they
+                are of one unnamed task; and `label` and `decimal`, as for `learn`.
+        """
+        parts = [answers for _, answers in self.answers(data, **options)]
+        found = jax.tree.map(lambda *each: np.concatenate(each), *parts)
+        names = label_array(self.labels)[found.labels], np.array(self.tasks)[found.tasks]
+        return found._replace(labels=names[0], tasks=names[1])
+
+    def evaluate(self, data: Any, y: Any = None, **options: Any) -> dict[str, Any]:
+        """The `accuracy` on labelled data, its number of `examples`, and how many of those have
+        `unknown_labels`, which count as wrong. It takes the options of `predict`.
+        """
+        totals = np.zeros(3, int)
+        for chunk, answers in self.answers(data, y, labelled=True, **options):
+            truth = class_numbers(self.labels, chunk.labels or ())
+            totals += (truth == answers.labels).sum(), len(truth), (truth < 0).sum()
+        right, examples, unknown = totals.tolist()
+        return {"accuracy": right / examples, "examples": examples, "unknown_labels": unknown}
+
+    def answers(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        task: str | None = None,
+        pooled: bool = False,
+        label: str | None = None,
+        decimal: str | None = None,
+        labelled: bool = False,
+    ) -> Iterator[tuple[Chunk, Answers]]:
+        """Private: chunk by chunk, with labels and tasks as numbers."""
+        learnt, key = self.require_learnt(), scoring_key(self.seed)
+        learner, state, source = learnt.learner, learnt.state, self.source(data, y, label, decimal)
+
+        def chunks() -> Iterator[Chunk]:
+            for chunk in encoded(learnt.encoding, source, label, labelled):
+                if labelled:
+                    checked_labels(source, chunk)
+                yield chunk._replace(x=_scaled(learnt, self._seen(chunk.x)))
+
+        if task is not None and str(task) not in self.tasks:
+            raise InputError(f"the model has no task {task!r}; it has {', '.join(self.tasks)}")
+        number = None if task is None else self.tasks.index(str(task))
+        if number is not None and pooled:
+            raise InputError("give task or pooled, not both: pooled is for an unnamed task")
+        if number is None and learner.task_scores is None:
+            raise InputError(
+                f"{learner.name} must be told the task, one of {', '.join(self.tasks)}"
+            )
+        if pooled:
+            scores = (score_tasks(learner, key, state, chunk.x).sum(axis=1) for chunk in chunks())
+            number = int(np.argmax(sum(scores)))
+        for chunk in chunks():
+            yield chunk, answer(learner, key, state, chunk.x, task=number)
+
+    def require_learnt(self) -> Learnt:
+        if self.learnt is None:
+            raise InputError("the model has learnt no task yet; keep what learn returns")
+        return self.learnt
+
+    def source(self, data: Any, y: Any, label: str | None, decimal: str | None) -> Source:
+        if decimal is not None:
+            require_choice("decimal", decimal, (".", ","))
+        kind, columns = self.kind, list[str]()
+        if self.learnt:
+            encoding = self.learnt.encoding
+            kind, layout = encoding.kind, encoding.layout
+            if layout and layout.inputs is not None:
+                columns = [*(layout.names or ()), layout.label_name or "label"]
+        options: Any = {"label": label, "kind": kind, "decimal": decimal, "columns": columns}
+        return source_of(data, y, self.tell, **options)
+
+    def _new_name(self, task: str | None, data: Any) -> str:
+        if task is not None:
+            if not str(task) or str(task) in self.tasks:
+                raise InputError(f"the model has a task {task!r} already; give a new name")
+            return str(task)
+        stem = Path(data).resolve().stem if isinstance(data, str | os.PathLike) else "task"
+        numbered = (f"{stem}-{n}" for n in itertools.count(len(self.tasks) + 1))
+        names = numbered if stem == "task" else itertools.chain([stem], numbered)
+        return next(name for name in names if name not in self.tasks)
+
+    def _first_encoding(self, source: Source, label: str | None) -> Encoding:
+        if self.perception:
+            return Encoding(kind="image", shape=self.perception.perception.config.image_shape)
+        side = self.image_side or (224 if self.features else 64)
+        return fit_encoding(source, label, self.kind, side, self.tell)
+
+    def _seen(self, x: Any) -> Inputs:
+        if self.perception:
+            return self.perception.see(x)
+        if self.features is None or isinstance(x, Percepts):
+            return x
+        parts = []
+        for start in range(0, len(x), _FEATURE_BATCH):
+            batch = x[start : start + _FEATURE_BATCH].astype(np.float32)
+            found = features_of(as_inputs(self.features(batch), name="the result of features"))
+            if len(found) != len(batch):
+                raise InputError(f"features gave {len(found)} rows for {len(batch)} examples")
+            parts.append(found.reshape(len(batch), -1))
+        return np.concatenate(parts)
+
+    def _start(self, encoding: Encoding, x: Inputs, classes: int) -> Learnt:
+        scenes, plain = isinstance(x, Percepts), features_of(x)
+        kind: Any = "percepts" if scenes else "vector" if plain.ndim == 2 else encoding.kind
+        usual = "cbln_routed" if not scenes else "nesy_cbln" if plain.any() else "symbolic_soft"
+        learner = (
+            self.method if isinstance(self.method, Learner) else METHODS[self.method or usual]()
+        )
+        spec = Spec(shape=plain.shape[1:], kind=kind, scenario="class", task_classes=classes)
+        if learner.task_scores is None:
+            spec = dataclasses.replace(spec, scenario="task")
+        state = begin(Trial(learner, spec, "given", (), self.seed)).state
+        return Learnt(learner, state, encoding, _first_scaling(plain, kind), (), ())
+
+
+def _first_scaling(x: np.ndarray, kind: Any) -> Scaling:
+    """Inputs that are of about unit size already stay as they are."""
+    scaling = fit_scaling(x, kind)
+    near_unit = np.abs(x).max() <= 16 and scaling.unit.min() >= 0.5
+    return no_scaling() if near_unit or kind == "percepts" else scaling
+
+
+def _scaled(learnt: Learnt, x: Inputs) -> Inputs:
+    if isinstance(x, Percepts):
+        return x
+    if x.shape[1:] != (shape := learnt.state.syllabus.spec.shape):
+        raise InputError(f"features gave examples of shape {x.shape[1:]}; the model takes {shape}")
+    return learnt.scaling(x)

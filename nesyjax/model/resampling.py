@@ -1,0 +1,57 @@
+"""Brings series and images to the shape that the first task fixed."""
+
+import collections
+from collections.abc import Iterable
+
+import numpy as np
+from PIL import Image
+
+from nesyjax.errors import InputError
+
+_GREY = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def trimmed(series: np.ndarray) -> np.ndarray:
+    """Without the missing values that pad its end."""
+    known = np.flatnonzero(~np.isnan(series).all(axis=1))
+    return series[: known[-1] + 1 if len(known) else 0]
+
+
+def resampled_series(series: np.ndarray, shape: tuple[int, ...], place: str) -> np.ndarray:
+    """Stretched to a length, with straight lines through gaps."""
+    (length, channels), series = shape, trimmed(np.asarray(series, float))
+    if series.shape[1] != channels:
+        raise InputError(f"{place} has {series.shape[1]} channels; the model takes {channels}")
+    if np.isinf(series).any() or not len(series) or np.isnan(series).all(axis=0).any():
+        raise InputError(f"{place} has an infinite value, or a channel with no values")
+    if len(series) == length and not np.isnan(series).any():
+        return series
+    times, known = np.linspace(0, len(series) - 1, length), ~np.isnan(series.T)
+    lines = zip(series.T, known, strict=True)
+    return np.stack([np.interp(times, np.flatnonzero(at), own[at]) for own, at in lines], axis=1)
+
+
+def usual_image_shape(shapes: Iterable[tuple[int, ...]], largest_side: int) -> tuple[int, int, int]:
+    """The commonest size, made small enough, with the most channels."""
+    counts = collections.Counter(shapes)
+    height, width, _ = max(counts, key=lambda shape: (counts[shape], shape))
+    scale = min(largest_side / max(height, width), 1)
+    channels = max(shape[2] for shape in counts)
+    return max(round(scale * height), 1), max(round(scale * width), 1), channels
+
+
+def resampled_image(image: np.ndarray, shape: tuple[int, ...], place: str) -> np.ndarray:
+    """Stretched to a size, in float32 and in its own units. Grey and colour are converted."""
+    height, width, channels = shape
+    if image.shape[2] != channels and {image.shape[2], channels} != {1, 3}:
+        raise InputError(f"{place} has {image.shape[2]} channels; the model takes {channels}")
+    if image.dtype.kind == "f" and not np.isfinite(image).all():
+        raise InputError(f"{place} has a missing or infinite value")
+    if image.shape[:2] != (height, width):
+        planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(image, 2, 0))
+        image = np.dstack(
+            [each.resize((width, height), Image.Resampling.BILINEAR) for each in planes]
+        )
+    if image.shape[2] > channels:
+        image = (image @ _GREY)[..., None]
+    return np.broadcast_to(image.astype(np.float32), shape)

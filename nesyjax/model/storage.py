@@ -1,0 +1,158 @@
+"""Model and perception files, in the checkpoint format. Reading one runs no code from it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nesyjax.base import Learner
+from nesyjax.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
+from nesyjax.errors import InputError
+from nesyjax.files import require_bounded_archive
+from nesyjax.generative.scaling import Scaling
+from nesyjax.methods.catalog import METHODS
+from nesyjax.model.cells import Column
+from nesyjax.model.columns import Layout
+from nesyjax.model.encoding import Encoding
+from nesyjax.model.model import Learnt, Model
+from nesyjax.model.sight import Sight
+from nesyjax.perception import perception_from_arrays, perception_to_arrays
+from nesyjax.settings import describe, first_difference
+
+
+def save(model: Model, path: str | Path) -> None:
+    """Writes one file, atomically, with all that predicting needs but functions of your own."""
+    if not isinstance(model, Model):
+        raise InputError(f"save takes a Model and then a path; got {type(model).__name__} first")
+    learnt = model.require_learnt()
+    learner = learnt.learner
+    if learner.pack is None:
+        raise InputError(f"{learner.name} has no pack, so it cannot be saved")
+    manifest = {
+        "holds": "model",
+        "method": learner.name,
+        "settings": describe(learner.config),
+        "arguments": _arguments(learner),
+        "seed": int(model.seed),
+        "labels": learnt.labels,
+        "tasks": learnt.tasks,
+        "encoding": describe(learnt.encoding),
+        "features": model.features and describe(model.features),
+        "vocabulary": model.perception and model.perception.vocabulary,
+    }
+    arrays = _under("learner", learner.pack(learnt.state)) | _under(
+        "scaling", learnt.scaling._asdict()
+    )
+    if model.perception:
+        arrays |= _under("perception", perception_to_arrays(model.perception.perception))
+    save_checkpoint(Path(path).expanduser().resolve(), manifest, arrays)
+
+
+def load(
+    path: str | Path,
+    *,
+    features: Callable[[np.ndarray], Any] | None = None,
+    method: Learner | None = None,
+) -> Model:
+    """Reads a model of this or any earlier release.
+
+    Args:
+        path: from `save` or from the `nesyjax` command.
+        features: the model's encoder, if it had one. A file holds no code.
+        method: its `Learner`, if that is your own, or has a network or function of yours.
+    """
+    manifest, arrays = _open(path := Path(path).expanduser(), "model")
+    if bool(manifest.get("features")) != (features is not None):
+        advice = f"pass features= to nesyjax.load, as {manifest.get('features')}"
+        raise InputError(f"{path}: {'it has no features=' if features else advice}")
+    if method is None and manifest.get("arguments") is None:
+        raise InputError(f"{path} has a learner of your own; pass method= to nesyjax.load")
+    if method is not None and (difference := _difference(manifest, method)):
+        raise InputError(f"{path} was saved with another method: {difference}")
+    if method is None and manifest.get("method") not in list(METHODS):
+        raise InputError(f"{path} has the method {manifest.get('method')}, of a newer nesyjax")
+    with _or_damaged(path):
+        learner: Any = method or METHODS[manifest["method"]](**manifest["arguments"])
+        state = learner.unpack(_within("learner", arrays))
+        labels, tasks = tuple(manifest["labels"]), tuple(manifest["tasks"])
+        if (len(labels), len(tasks)) != (len(state.syllabus.labels), len(state.syllabus.tasks)):
+            raise ValueError("its labels or tasks are not those of its state")
+        scaling = Scaling(**_within("scaling", arrays))
+        learnt = Learnt(learner, state, _encoding(manifest["encoding"]), scaling, labels, tasks)
+        sight = manifest["vocabulary"] and _sight(manifest, arrays)
+        return Model(
+            learner, features=features, perception=sight, seed=manifest["seed"], learnt=learnt
+        )
+
+
+def save_perception(sight: Sight, path: Path) -> None:
+    manifest = {"holds": "perception", "vocabulary": sight.vocabulary}
+    arrays = _under("perception", perception_to_arrays(sight.perception))
+    save_checkpoint(path.resolve(), manifest, arrays)
+
+
+def load_perception(path: str | Path) -> Sight:
+    """Reads what `nesyjax perceive` wrote, for `Model(perception=...)`."""
+    stored = _open(path := Path(path).expanduser(), "perception")
+    with _or_damaged(path):
+        return _sight(*stored)
+
+
+def _open(path: Path, holds: str) -> Checkpoint:
+    if not path.is_file():
+        raise InputError(f"{path} {'is no file' if path.exists() else 'does not exist'}")
+    require_bounded_archive(path)
+    stored = read_checkpoint(path, f"is damaged, or is no {holds} of nesyjax's")
+    if (found := stored.manifest.get("holds", "checkpoint of an experiment")) != holds:
+        raise InputError(f"{path} is a {found}, not a {holds}")
+    return stored
+
+
+@contextlib.contextmanager
+def _or_damaged(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{path} is damaged: {type(error).__name__}: {error}") from None
+
+
+def _arguments(learner: Learner) -> dict[str, Any] | None:
+    """The plain settings that make this learner again, if any do. Later defaults may differ."""
+    if learner.name not in METHODS or not dataclasses.is_dataclass(learner.config):
+        return None
+    usual, settings = METHODS[learner.name](), describe(learner.config)
+    if type(usual.config) is not type(learner.config):
+        return None
+    code = [name for name in settings if callable(getattr(learner.config, name))]
+    if any(getattr(learner.config, name) != getattr(usual.config, name) for name in code):
+        return None
+    return {name: value for name, value in settings.items() if name not in code}
+
+
+def _difference(manifest: Mapping[str, Any], learner: Learner) -> str | None:
+    stored = {name: manifest.get(name) for name in ("method", "settings")}
+    return first_difference(stored, {"method": learner.name, "settings": describe(learner.config)})
+
+
+def _encoding(stored: dict[str, Any]) -> Encoding:
+    changes = {
+        "shape": tuple(stored["shape"]),
+        "layout": stored["layout"] and Layout(*stored["layout"]),
+        "columns": [Column(*each) for each in stored["columns"]],
+    }
+    return Encoding(**stored | changes)
+
+
+def _sight(manifest: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Sight:
+    return Sight(perception_from_arrays(_within("perception", arrays)), manifest["vocabulary"])
+
+
+def _under(folder: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {f"{folder}/{name}": array for name, array in arrays.items()}
+
+
+def _within(folder: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {n.partition("/")[2]: array for n, array in arrays.items() if n.startswith(f"{folder}/")}

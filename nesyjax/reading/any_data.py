@@ -1,0 +1,54 @@
+"""Picks the reader for some data."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from nesyjax.errors import InputError
+from nesyjax.reading.arrays import from_memory, read_array, read_npz
+from nesyjax.reading.images import ENDINGS, read_images
+from nesyjax.reading.source import Source, Tell
+from nesyjax.reading.tables import read_table
+from nesyjax.reading.ts import read_ts
+
+
+def source_of(
+    data: Any,
+    y: Any,
+    tell: Tell,
+    *,
+    label: str | None = None,
+    kind: str | None = None,
+    decimal: str | None = None,
+    columns: Sequence[str] = (),
+) -> Source:
+    """`data` is a path, or is in memory with its labels in `y`. `columns` are names to expect."""
+    if not isinstance(data, str | os.PathLike):
+        return from_memory(data, y, kind)
+    path = Path(data).expanduser()
+    if y is not None:
+        raise InputError(f"y is for data in memory; {path} must hold its own labels")
+    if not path.is_dir() and not path.is_file():
+        raise InputError(f"{path} {'is a pipe or device' if path.exists() else 'does not exist'}")
+    ending = path.suffix.lower()
+    if path.is_dir() or ending in ENDINGS:
+        return read_images(path, tell)
+    if not path.stat().st_size:
+        raise InputError(f"{path} is empty")
+    if ending == ".npz":
+        return read_npz(path, label, kind)
+    if ending == ".npy" or _is_idx(path):
+        return read_array(path, label, kind)
+    if ending == ".ts":
+        return read_ts(path)
+    known = [*columns, label] if label and not label.isdecimal() else columns
+    return read_table(path, tell, known, decimal or "", series=kind == "series" and not columns)
+
+
+def _is_idx(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(3)
+    gzipped = start.startswith(b"\x1f\x8b") and re.search("idx|ubyte", path.name.lower())
+    return bool(gzipped or re.fullmatch(rb"\0\0[\x08-\x0e]", start))

@@ -1,0 +1,106 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nesyjax
+from nesyjax import InputError, Model
+from nesyjax.checkpoint import FORMAT
+from tests.toys import as_percepts, blobs, shared_learner
+
+FORMATS = Path(__file__).parent / "formats"
+
+
+def two_tasks(model, view=lambda x: x):
+    x, y = blobs(["ash", 2, "=elm", 0.5])
+    return model.learn(view(x[:80]), y[:80]).learn(view(x[40:]), y[40:], task="b"), view(x), y
+
+
+@pytest.mark.parametrize("name", ["cbln_routed", "cbln", "er", "symbolic", "nesy_cbln"])
+def test_a_saved_model_answers_and_goes_on_as_before(tmp_path, name):
+    view = as_percepts if "sy" in name else lambda x: 500 * x + 9
+    model, x, y = two_tasks(Model(shared_learner(name)), view)
+    nesyjax.save(model, tmp_path / "m")
+    loaded = nesyjax.load(tmp_path / "m")
+    assert (loaded.tasks, loaded.labels) == (("task-1", "b"), ("2", "ash", "0.5", "=elm"))
+    assert loaded.method.config == model.method.config
+    loaded = nesyjax.load(tmp_path / "m", method=model.method)  # so that nothing compiles again
+    np.testing.assert_equal(loaded.predict(x), model.predict(x))
+    assert loaded.predict(x, task="b").labels[40:].tolist() == y[40:].tolist()
+    np.testing.assert_equal(loaded.learn(x, y).predict(x), model.learn(x, y).predict(x))
+
+
+def test_labels_equal_as_numbers_are_one_class_in_its_first_spelling():
+    x, _ = blobs(range(3))
+    model = Model("density").learn(x[:80], ["1.0"] * 20 + ["1"] * 20 + ["02"] * 40)
+    model = model.learn(x[40:], [2] * 40 + [3.5] * 40)
+    assert model.predict(x[::40]).labels.tolist() == ["1.0", "02", 3.5]
+    found = model.evaluate(x[::40], [1, "2e0", "new"])
+    assert found == {"accuracy": 2 / 3, "examples": 3, "unknown_labels": 1}
+    with pytest.raises(InputError, match="120 different labels in 120 examples"):
+        model.learn(x, x[:, 0])
+
+
+def test_later_tasks_cannot_move_the_scaling():
+    x, y = blobs(range(4))
+    first = Model("slda").learn(1000 * x[:80], y[:80])
+    np.testing.assert_equal(first.learn(1e6 * x[80:], y[80:]).learnt.scaling, first.learnt.scaling)
+    assert first.learnt.scaling(1000 * x[:80]).max() == pytest.approx(1)
+
+
+def test_code_of_your_own_is_never_in_the_file(tmp_path):
+    def encoder(batch):
+        return np.tanh(batch[:, :4])
+
+    network = nesyjax.finetune(network=nesyjax.MLP((8,)), steps=5)
+    for own in ({"features": encoder}, {"method": network}):
+        model, x, _ = two_tasks(Model(**{"method": "density"} | own))
+        nesyjax.save(model, tmp_path / "m")
+        with pytest.raises(InputError, match=f"pass {next(iter(own))}= to nesyjax.load"):
+            nesyjax.load(tmp_path / "m")
+        np.testing.assert_equal(nesyjax.load(tmp_path / "m", **own).predict(x), model.predict(x))
+    with pytest.raises(InputError, match="saved with another method"):
+        nesyjax.load(tmp_path / "m", method=nesyjax.finetune())
+
+
+def test_a_manifest_cannot_name_code_or_break_the_loader(tmp_path):
+    nesyjax.save(two_tasks(Model("density"))[0], path := tmp_path / "m.npz")
+    with np.load(path) as stored:
+        arrays = dict(stored)
+    manifest = json.loads(arrays["manifest"].tobytes())
+    for change, cause in [
+        ({"method": "os:system"}, "has the method os:system"),
+        ({"format": FORMAT + 1}, "from a newer nesyjax"),
+        ({"labels": [1]}, "is damaged"),
+        ({"encoding": 3}, "is damaged"),
+        ({"arguments": {"rank": "x"}}, "is damaged"),
+        ({"holds": "perception"}, "is a perception, not a model"),
+    ]:
+        text = np.frombuffer(json.dumps(manifest | change).encode(), np.uint8)
+        np.savez(path, **arrays | {"manifest": text})
+        with pytest.raises(InputError, match=cause):
+            nesyjax.load(path)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("kind", ["table", "series", "image"])
+def test_models_of_every_format_still_open(tmp_path, version, kind):
+    """Each has learnt `example(kind)`, and its scores were kept. Never make them again."""
+    model = nesyjax.load(shutil.copy(FORMATS / str(version) / f"{kind}.npz", tmp_path))
+    x, y = example(kind)
+    with np.load(FORMATS / str(version) / "novelty.npz") as stored:
+        inputs = next(model.answers(x))[0].x
+        found = model.method.novelty(nesyjax.model.model.scoring_key(0), model.learnt.state, inputs)
+        np.testing.assert_allclose(found, stored[kind], atol=0.01)
+    assert model.evaluate(x, y)["accuracy"] == 1
+
+
+def example(kind):
+    rng, y = np.random.default_rng(0), np.arange(24) % 2
+    if kind == "table":
+        columns = [100 * y + rng.normal(0, 9, 24), np.array(["a", "b", "c"])[np.arange(24) % 3]]
+        return np.rec.fromarrays(columns, names="size,tag"), y
+    shape = {"series": (24, 20, 2), "image": (24, 6, 6)}[kind]
+    return rng.random(shape) + np.sin(np.arange(shape[1]))[:, None] * y[:, None, None], y
