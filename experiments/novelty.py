@@ -58,7 +58,7 @@ def define_flags(options: Flags) -> None:
 def prepare(options: Flags) -> Job:
     seeds = checked_training_flags(options)
     for name in ("cases", "methods"):
-        require_count(f"the number of --{name}", len(options[name].value))
+        require_count(f"the number of --{name}", len(getattr(options, name)))
     for case in options.cases:
         require_choice("--cases", case, CASES)
     learners = {}
@@ -125,7 +125,10 @@ def _score(learner: Learner, split: Split, seed: int) -> dict[str, float]:
         np.concatenate([novelty(scoring_key(seed), state, stream[task].test.x) for task in tasks])
         for tasks in (range(_LEARNT), split.novel)
     )
-    flagged = {"novel_flagged": np.mean(novel > 0), "known_flagged": np.mean(known > 0)}
+    flagged = {
+        "novel_flagged": float(np.mean(novel > 0)),
+        "known_flagged": float(np.mean(known > 0)),
+    }
     return {"auroc": auroc(known, novel), **flagged}
 
 

@@ -26,10 +26,15 @@ MERGED: Defaults = {
     "cbln_routed": {"hidden": (16, 16), "epochs": None, "batch_size": 128},
     "nesy_cbln": {"hidden": (16,), "epochs": None, "batch_size": 128, "network": None},
 }
-# Buffers are budgets: a twentieth of the training scenes.
-_BUDGETS: Defaults = {"er": {"buffer_per_class": 10}, "gem": {"memories": 100}}
-# What `scenes --tune` chose on validation data.
-_CHOSEN: dict[str, Defaults] = {"sketch": {}, "clevr": {}}
+# Buffers are budgets: a twentieth of the training scenes. The rest won on validation data.
+BASELINES: Defaults = {
+    "finetune": {"learning_rate": 1e-5},
+    "ewc": {"strength": 100.0},
+    "si": {"strength": 100.0},
+    "lwf": {"strength": 0.3},
+    "er": {"buffer_per_class": 10},
+    "gem": {"memories": 100, "margin": 1.0},
+}
 _CHECKED_TASKS = 10  # whose scenes are perceived a second time, to score the detector
 
 
@@ -65,13 +70,6 @@ def domains_in(options: Flags) -> list[Domain]:
     for name in options.domain:
         require_choice("--domain", name, DOMAINS)
     return [DOMAINS[name] for name in dict.fromkeys(options.domain)]
-
-
-def baseline_settings(domain: Domain) -> dict[str, dict[str, Any]]:
-    chosen = _CHOSEN[domain.name]
-    return {
-        name: {**_BUDGETS.get(name, {}), **chosen.get(name, {})} for name in {*_BUDGETS, *chosen}
-    }
 
 
 def world_of(options: Flags, domain: Domain, seed: int, classes: int = 10) -> World:
@@ -132,9 +130,11 @@ def long_episode(
         tasks=50,
         methods=",".join(methods),
         scenarios="task",
-        defaults=lambda options, scenario: (
-            {"*": NETWORK, **MERGED} | (baseline_settings(domain) if options.baselines else {})
-        ),
+        defaults=lambda options, scenario: {
+            "*": NETWORK,
+            **MERGED,
+            **(BASELINES if options.baselines else {}),
+        },
         own_flags=[*SCENE_FLAGS, baselines_flag],
         flag_defaults=lambda options: (
             {"methods": ",".join([*methods, *baselines])} if options.baselines else {}

@@ -8,10 +8,10 @@ from experiments.benchmark import Benchmark
 from experiments.launcher import Flags, launch
 from experiments.learners import Defaults
 from experiments.scene_runs import (
+    BASELINES,
     MERGED,
     NETWORK,
     SCENE_FLAGS,
-    baseline_settings,
     percept_stream,
     with_perception,
     world_of,
@@ -52,7 +52,7 @@ def pixel_stream(options: Flags, tasks: int, seed: int) -> Stream:
 
 
 def defaults(options: Flags, scenario: Scenario) -> Defaults:
-    settings = {**MERGED, **baseline_settings(DOMAINS[options.domain])}
+    settings = {**MERGED, **BASELINES}
     if options.backbone == "frozen":
         return {"*": NETWORK, **settings}
     for name, own in _SCRATCH.items():

@@ -211,5 +211,9 @@ def _alone(model: Path) -> Iterator[None]:
         tell(f"waiting for another learn on {model}")
         held = lock.acquire()
     with held:
-        remove_drafts_of(path)
-        yield
+        try:
+            remove_drafts_of(path)
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # Windows cannot delete an open file
+                Path(lock.lock_file).unlink()

@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 from scipy import linalg
 
 _LONE_VARIANCE = 1e-2  # stands in while no class has shown any
+_VALUES_AT_ONCE = 2**18  # small enough for a processor's cache
 
 
 class Subspaces(NamedTuple):
@@ -51,12 +52,15 @@ def measure(
 ) -> tuple[Float[np.ndarray, "floors n classes"], Float[np.ndarray, "floors n classes"]]:
     """Log densities and squared Mahalanobis distances, with covariance Uᵀ·diag(λ)·U + floor·I."""
     distances = np.empty((len(floors), len(x), len(subspaces.means)))
+    step = max(_VALUES_AT_ONCE // x.shape[1], 64)
     for index, (mean, basis, variances) in enumerate(zip(*subspaces[1:4], strict=True)):
-        centred = x - mean
-        along = (centred @ basis.astype(np.float32).T).astype(float) ** 2
-        beside = np.maximum(np.einsum("ij,ij->i", centred, centred, dtype=float) - along.sum(1), 0)
-        distances[..., index] = (1 / (variances + floors[:, None])) @ along.T
-        distances[..., index] += beside / floors[:, None]
+        basis = basis.astype(np.float32).T
+        for first in range(0, len(x), step):
+            centred = x[first : first + step] - mean
+            along = (centred @ basis).astype(float) ** 2
+            beside = np.einsum("ij,ij->i", centred, centred, dtype=float) - along.sum(axis=1)
+            inside = (1 / (variances + floors[:, None])) @ along.T
+            distances[:, first : first + step, index] = inside + beside.clip(0) / floors[:, None]
     volumes = np.log1p(subspaces.variances / floors[:, None, None]).sum(axis=2)
     volumes += x.shape[1] * np.log(2 * np.pi * floors)[:, None]
     return -(distances + volumes[:, None]) / 2, distances

@@ -103,7 +103,8 @@ def _count(tally: _Tally, cells: Any, places: Sequence[Any], decimal: str) -> No
     tally.last = values[-1]
     if text.any():
         tally.texts += int(text.sum())
-        tally.first_text = tally.first_text or (places[text.argmax()], str(cells[text.argmax()]))
+        row = int(text.argmax())
+        tally.first_text = tally.first_text or (places[row], str(cells[row]))
     if tally.texts and len(tally.cells) <= _COUNTED:
         tally.cells.update(cell.casefold() for cell in _as_text(cells) if not is_missing(cell))
 
@@ -123,7 +124,7 @@ def _decide(source: Source, title: str, name: str, tally: _Tally, rows: int, tel
     many = distinct > min(max(rows / 2, 12), _COUNTED)
     measured = distinct > 12 and all(map(_WITH_UNIT.fullmatch, words))
     # A slip in a column of numbers must not turn it into categories.
-    if measured or not words or tally.texts < tally.numbers * (1 if distinct > 12 else 0.2):
+    if measured or not words or tally.texts < tally.numbers * (1 if distinct > 12 else 0.3):
         raise _not_a_number(source, title, *tally.first_text)
     if many:
         return left_out("its text is different in most rows")

@@ -49,9 +49,8 @@ def resampled_image(image: np.ndarray, shape: tuple[int, ...], place: str) -> np
         raise InputError(f"{place} has a missing or infinite value")
     if image.shape[:2] != (height, width):
         planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(image, 2, 0))
-        image = np.dstack(
-            [each.resize((width, height), Image.Resampling.BILINEAR) for each in planes]
-        )
+        resized = (each.resize((width, height), Image.Resampling.BILINEAR) for each in planes)
+        image = np.dstack([np.asarray(each) for each in resized])
     if image.shape[2] > channels:
         image = (image @ _GREY)[..., None]
     return np.broadcast_to(image.astype(np.float32), shape)

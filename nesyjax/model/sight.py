@@ -54,7 +54,7 @@ def train_sight(
     held, used = np.split(order, [min(int(_HELD_SHARE * len(scenes)), _MOST_HELD)])
     batch = int(np.clip(_PIXELS_A_STEP // math.prod(config.image_shape[:2]), 4, 16))
     schedule, key = Pretraining(steps=steps, batch_size=batch), jax.random.key(seed)
-    perception = pretrain(key, config, *take((pixels, objects), used), schedule, progress)
+    perception = pretrain(key, config, pixels[used], take(objects, used), schedule, progress)
     scores = None
     if objects.presence[held].any():
         scores = detection_scores(perceive(perception, pixels[held]).objects, take(objects, held))

@@ -138,7 +138,7 @@ def _difference(manifest: Mapping[str, Any], learner: Learner) -> str | None:
 
 
 def _encoding(stored: dict[str, Any]) -> Encoding:
-    changes = {
+    changes: dict[str, Any] = {
         "shape": tuple(stored["shape"]),
         "layout": stored["layout"] and Layout(*stored["layout"]),
         "columns": [Column(*each) for each in stored["columns"]],

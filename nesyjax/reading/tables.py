@@ -71,7 +71,7 @@ def read_table(
         form="table",
         chunks=chunks,
         place="line",
-        header=header and tuple(header[:width]),
+        header=tuple(header[:width]) if header else None,
         width=0 if ragged else width,
         decimal=decimal or _decimal(path, body, separator),
         is_series=named_as_series or ragged,
