@@ -32,7 +32,8 @@ _ALL = (
 EXPERIMENTS = MappingProxyType({experiment.name: experiment for experiment in _ALL})
 REFUSED = MappingProxyType(
     dict.fromkeys(
-        ["speed", "scaling", "reasoner_times"], "its timings need the machine to themselves"
+        ["speed", "scaling", "reasoner_times", "own_data"],
+        "its timings need the machine to themselves",
     )
     | dict.fromkeys(["detector", "gallery"], "it runs no learner")
     | {"novelty": "it measures no accuracy to gather", "sweep": "sweeps do not nest"}

@@ -1,0 +1,102 @@
+"""The default model on users' kinds of data, through the `nesyjax` command and `Model`."""
+
+import functools
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from experiments import own_data_cases as cases
+from experiments.common_flags import counts_in
+from experiments.launcher import Experiment, Flags, Job, launch, once, progress
+from nesyjax.data.mnist import split_mnist
+from nesyjax.data.two_patterns import two_patterns
+from nesyjax.errors import InputError, require_choice, require_count
+from nesyjax.evaluation.compare import checked_seeds
+from nesyjax.report.files import Findings
+from nesyjax.report.tables import format_table, group_rows, mean_and_spread
+
+CASES = {
+    "png": "the IDX images as PNG folders and a `learn` call for each task, beside `split_mnist`",
+    "series": "Two Patterns as TSV files and two `learn` calls, beside `two_patterns`",
+    "images": "the IDX images task by task, beside one MLP trained on them all",
+    "tables": "scikit-learn's tables two classes at a time, beside its MLP trained on them all",
+    "rows": "the time and memory of `predict` on long tables",
+}
+
+
+def define_flags(options: Flags) -> None:
+    flags.DEFINE_list("cases", ",".join(CASES), "Which to run.", options)
+    flags.DEFINE_string("data_dir", None, "A folder of four IDX files; by default MNIST.", options)
+    flags.DEFINE_string("ucr_dir", None, "A folder of the UCR archive; or generated.", options)
+    flags.DEFINE_integer("tasks", 5, "How many the IDX images make.", flag_values=options)
+    flags.DEFINE_list("rows", "250000,500000,1000000", "The long tables' lengths.", options)
+    flags.DEFINE_integer("seed", 0, "The first seed.", flag_values=options)
+    flags.DEFINE_integer("seeds", 1, "How many seeds.", flag_values=options)
+
+
+def prepare(options: Flags) -> Job:
+    require_count("the number of --cases", len(options.cases))
+    require_count("--seeds", options.seeds)
+    seeds = checked_seeds(range(options.seed, options.seed + options.seeds))
+    lengths, work = counts_in(options, "rows"), dict[tuple[str, int], Any]()
+    for case in options.cases:
+        require_choice("--cases", case, CASES)
+        work |= {
+            (name, seed): job for seed in seeds for name, job in _jobs(options, case, seed).items()
+        }
+
+    def run(folder: Path) -> Findings:
+        rows = [
+            {"data": name, "scenario": "class", "seed": seed} | once(folder, f"{name}-{seed}", job)
+            for (name, seed), job in progress(list(work.items()), "cases")
+        ]
+        long = []
+        if "rows" in options.cases:
+            long = once(folder, "rows", functools.partial(cases.long_tables, lengths))
+        legend = "\n".join(f"- `{case}`: {CASES[case]}" for case in options.cases)
+        parts = ["own_data: test data, one example at a time.", *_tables(rows, long), legend]
+        return Findings(
+            text="\n\n".join(parts), data={"runs": rows, "rows": long}, rows=rows + long
+        )
+
+    return Job({}, run)
+
+
+def _jobs(options: Flags, case: str, seed: int) -> dict[str, Any]:
+    if case == "series":
+        stream = two_patterns(2, data_dir=options.ucr_dir, seed=seed)
+        return {case: functools.partial(cases.through_files, stream, seed)}
+    if case in ("png", "images"):
+        stream = split_mnist(options.tasks, data_dir=options.data_dir, seed=seed)
+        compared = cases.through_files if case == "png" else cases.images_beside_mlp
+        return {case: functools.partial(compared, stream, seed)}
+    if case == "tables":
+        if not importlib.util.find_spec("sklearn"):
+            raise InputError("--cases=tables needs scikit-learn: pip install scikit-learn")
+        return {
+            name: functools.partial(cases.table_beside_mlp, name, seed) for name in cases.TABLES
+        }
+    return {}
+
+
+def _tables(rows: list[dict[str, Any]], long: list[dict[str, Any]]) -> list[str]:
+    scores = [
+        [*name, *(mean_and_spread([row[f] for row in own]) for f in ("accuracy", "reference"))]
+        for name, own in group_rows(rows, "data").items()
+    ]
+    costs = [
+        [f"{r['rows']:,}", f"{r['seconds']:.1f}", f"{(r['bytes'] or 0) / 1e6:.0f}"] for r in long
+    ]
+    headed = (["data", "model %", "beside it %"], scores), (["rows", "seconds", "peak MB"], costs)
+    return [format_table(header, lines) for header, lines in headed if lines]
+
+
+OWN_DATA = Experiment(
+    name="own_data", description=__doc__, define_flags=[define_flags], prepare=prepare
+)
+
+if __name__ == "__main__":
+    sys.exit(launch(OWN_DATA))

@@ -1,0 +1,29 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from experiments import own_data_cases
+from experiments.launcher import launch
+from experiments.own_data import OWN_DATA
+from nesyjax import split_mnist, two_patterns
+from nesyjax.model.encoding import encoded
+from nesyjax.model.model import Model
+
+
+def test_a_long_table_is_measured():
+    assert launch(OWN_DATA, ["--cases=rows", "--rows=300", "--out=out"]) == 0
+    (row,) = json.loads(Path("out/results.json").read_text())["rows"]
+    assert (row["rows"], row["seconds"] > 0) == (300, True)
+
+
+@pytest.mark.parametrize("kind", ["image", "series"])
+def test_files_give_a_model_what_the_stream_holds(kind):
+    stream = split_mnist(2, data_dir="digits") if kind == "image" else two_patterns()
+    write = own_data_cases._write_images if kind == "image" else own_data_cases._write_series
+    (x, y), model = stream[0].train, Model()
+    source = model.source(write(Path("data"), stream[0].train), None, None, None)
+    (chunk,) = encoded(model._first_encoding(source, None), source, None, needed=True)
+    order = y.argsort(kind="stable") if kind == "image" else slice(None)
+    assert list(map(int, chunk.labels)) == y[order].tolist()
+    assert chunk.x.ravel() == pytest.approx(x[order].ravel(), abs=1e-5)
