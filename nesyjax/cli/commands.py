@@ -8,6 +8,7 @@ import json
 import shutil
 import sys
 import tempfile
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,7 +28,7 @@ from nesyjax.files import remove_drafts_of, write_whole
 from nesyjax.model import explanation
 from nesyjax.model.model import Model
 from nesyjax.model.sight import train_sight
-from nesyjax.model.storage import load, load_perception, save, save_perception
+from nesyjax.model.storage import load, load_perception, load_to_inspect, save, save_perception
 from nesyjax.report.tables import format_table
 
 
@@ -46,7 +47,7 @@ def learn(options: Namespace) -> None:
             options.data, task=options.task, label=options.label, decimal=options.decimal
         )
         save(model, options.model)
-    classes = len(model.require_learnt().state.syllabus.tasks[-1])
+    classes = len(model._require_learnt().state.syllabus.tasks[-1])
     new = len(model.labels) - known
     print(printable(f"learnt task {model.tasks[-1]}: {classes} classes, {new} of them new"))
 
@@ -54,7 +55,7 @@ def learn(options: Namespace) -> None:
 def predict(options: Namespace) -> None:
     """Prints CSV with a row for each example: label, confidence, task, novel."""
     model, formulas = _opened(options), list[str]()
-    with_files = model.require_learnt().encoding.kind == "image" and options.data.is_dir()
+    with_files = model._require_learnt().encoding.kind == "image" and options.data.is_dir()
 
     def cell(text: object) -> str:
         if not is_formula(text := str(text)):
@@ -68,7 +69,7 @@ def predict(options: Namespace) -> None:
         quoting: Any = csv.QUOTE_ALL if options.spreadsheet else csv.QUOTE_MINIMAL
         writer = csv.writer(rows, lineterminator="\n", quoting=quoting)
         writer.writerow(["label", "confidence", "task", "novel", *["file"] * with_files])
-        for chunk, found in model.answers(options.data, **_asked(options)):
+        for chunk, found in model._answers(options.data, **_asked(options)):
             labels = {each: cell(model.labels[each]) for each in np.unique(found.labels).tolist()}
             tasks = {each: cell(model.tasks[each]) for each in np.unique(found.tasks).tolist()}
             novel = np.where(found.novel, "true", "false") if found.novel is not None else None
@@ -100,8 +101,8 @@ def evaluate(options: Namespace) -> None:
 
 def inspect(options: Namespace) -> None:
     """Prints a model's tasks, classes and size, and what merging saved."""
-    model = _opened(options)
-    learner, state, encoding, *_ = model.require_learnt()
+    model = load_to_inspect(options.model)
+    learner, state, encoding, *_ = model._require_learnt()
     leaves = jax.tree.leaves(state.memory, is_leaf=lambda node: isinstance(node, Mixture))
     mixture = next((leaf for leaf in leaves if isinstance(leaf, Mixture)), None)
     tasks: list[dict[str, Any]] = [
@@ -110,7 +111,7 @@ def inspect(options: Namespace) -> None:
     ]
     facts = {
         "method": learner.name,
-        "kind": "scenes" if model.perception else encoding.kind,
+        "kind": "scenes" if state.syllabus.spec.kind == "percepts" else encoding.kind,
         "shape": encoding.shape or state.syllabus.spec.shape,
         "tasks": tasks,
         "classes": model.labels,
@@ -124,7 +125,7 @@ def inspect(options: Namespace) -> None:
         print(json.dumps(facts))
         return
     size = " × ".join(map(str, facts["shape"]))  # type: ignore[arg-type]
-    print(f"{learner.name} on {facts['kind']} data of {size}, with {len(model.labels)} classes.")
+    print(f"{learner.name} knows {len(model.labels)} classes. Input: {facts['kind']}, size {size}.")
     print(f"It has learnt {facts['bytes']:,} bytes, in a file of {facts['file_bytes']:,}.")
     if mixture and (unmerged := 2 * int((mixture.owner >= 0).sum())):
         saved = 1 - mixture.parameters / unmerged
@@ -137,11 +138,16 @@ def explain(options: Namespace) -> None:
     """Says which objects an image has, and how it differs from the nearest prototypes."""
     if options.out and options.out.resolve() in (options.image.resolve(), options.model.resolve()):
         raise InputError(f"--out would replace {options.out}")
+    if options.out and options.out.suffix.lower() != ".png":
+        raise InputError(f"--out must end in .png; got {options.out}")
     found = explanation.explain(_opened(options), options.image)
     if options.out:
         from nesyjax.cli.drawing import draw_explanation  # matplotlib is slow to import
 
-        draw_explanation(found, options.image).savefig(picture := io.BytesIO(), format="png")
+        with warnings.catch_warnings(record=True) as caught:
+            draw_explanation(found, options.image).savefig(picture := io.BytesIO(), format="png")
+        if any("Glyph" in str(each.message) for each in caught):
+            tell("some letters are drawn as boxes; set a font.family that has them in matplotlibrc")
         _require_folder(options.out)
         write_whole(options.out, picture.getvalue())
     unlike = " It is unlike every learnt scene." * found.novel
@@ -157,6 +163,8 @@ def explain(options: Namespace) -> None:
 def perceive(options: Namespace) -> None:
     """Trains a detector on scenes in COCO's format, for `learn --perception`."""
     require_count("--steps", options.steps)
+    if options.side is not None:
+        require_count("--side", options.side, minimum=16)
     (seed,) = checked_seeds([options.seed])
     _require_folder(options.perception)
     if options.perception.exists():
@@ -165,7 +173,8 @@ def perceive(options: Namespace) -> None:
     def progress(steps: Any, description: str) -> Any:
         return tqdm(steps, description, mininterval=0.2 if sys.stderr.isatty() else 15)
 
-    sight, scores = train_sight(options.coco_json, options.images, options.steps, seed, progress)
+    training = (options.steps, seed, options.side, progress)
+    sight, scores = train_sight(options.coco_json, options.images, *training)
     save_perception(sight, options.perception)
     height, width, _ = sight.perception.config.image_shape
     print(
@@ -184,7 +193,7 @@ def _asked(options: Namespace) -> dict[str, Any]:
 
 
 def _require_unchanged(options: Namespace, model: Model, sight: Any) -> None:
-    learnt = model.require_learnt()
+    learnt = model._require_learnt()
     fixed = {"method": learnt.learner.name, "seed": model.seed, "kind": learnt.encoding.kind}
     for name, value in fixed.items():
         if getattr(options, name) not in (None, value):

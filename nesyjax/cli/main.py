@@ -77,5 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     explain.add_argument("--out", type=Path, metavar="PNG", help="also draw it, in this file")
     perceive.add_argument("--images", type=Path, metavar="DIR", help="by default, the JSON's")
     perceive.add_argument("--steps", type=int, default=3000, help="of training (%(default)s)")
+    side = "the most pixels of an image's longer side; by default, as suits the objects' size"
+    perceive.add_argument("--side", type=int, metavar="N", help=side)
     perceive.add_argument("--seed", type=int, default=0)
     return parser

@@ -7,15 +7,22 @@ from jaxtyping import Float
 
 from nesyjax.base import Kind
 
+_FAR = 50.0
+
 
 class Scaling(NamedTuple):
-    """`(x - offset) / unit`, along the last axis."""
+    """`(x - offset) / unit`, along the last axis. Far beyond the first range it grows as a log."""
 
     offset: Float[np.ndarray, " _columns"]
     unit: Float[np.ndarray, " _columns"]
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return ((x - self.offset) / self.unit).astype(np.float32, copy=False)
+        scaled = (x - self.offset) / self.unit
+        if scaled.size and max(scaled.max(), -scaled.min()) > _FAR:
+            # Otherwise rounding in such a column would drown all the others.
+            excess = np.maximum(np.abs(scaled) / _FAR, 1)
+            scaled = scaled / excess * (1 + np.log(excess))
+        return scaled.astype(np.float32, copy=False)
 
 
 def no_scaling() -> Scaling:

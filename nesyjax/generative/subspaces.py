@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 from scipy import linalg
 
 _LONE_VARIANCE = 1e-2  # stands in while no class has shown any
+_WILDEST = 10
 _VALUES_AT_ONCE = 2**18  # small enough for a processor's cache
 
 
@@ -40,10 +41,15 @@ def joined_subspaces(old: Subspaces, new: Subspaces) -> Subspaces:
     return Subspaces(*map(np.concatenate, zip(old, new, strict=True))) if len(old.counts) else new
 
 
-def typical_variance(subspaces: Subspaces) -> float:
-    """Of one feature within one class."""
-    freedom = subspaces.counts - 1
-    total = freedom @ subspaces.traces.astype(float) / subspaces.means.shape[1]
+def typical_variance(subspaces: Subspaces, first: slice) -> float:
+    """Of one feature within one class.
+
+    No class counts for much more than the `first` ones did, or a wild one would blur them all.
+    """
+    freedom, traces = subspaces.counts - 1, subspaces.traces.astype(float)
+    if (widest := traces[first].max()) > 1e-12:
+        traces = np.minimum(traces, _WILDEST * widest)
+    total = freedom @ traces / subspaces.means.shape[1]
     return total / freedom.sum() if total > 1e-12 else _LONE_VARIANCE
 
 

@@ -98,7 +98,8 @@ def extend_density(
         return joined_subspaces(memory.subspaces, new)
 
     whole, trial = fitted(np.ones(len(y), bool)), fitted(~held)
-    densities, distances = measure(trial, features[held], _FLOORS * typical_variance(trial))
+    floors = _FLOORS * typical_variance(trial, syllabus.rows_of(0))
+    densities, distances = measure(trial, features[held], floors)
     priors, newest = np.log(whole.counts), syllabus.rows_of(len(syllabus.tasks) - 1)
     losses = memory.losses + _losses(syllabus, densities, priors, y[held])
     limits = [
@@ -129,7 +130,8 @@ def _measured(
     config: DensityConfig, state: State, x: Inputs, entries: slice
 ) -> tuple[np.ndarray, np.ndarray]:
     syllabus, memory = state
-    floor = _FLOORS[[_chosen(memory.losses)[0]]] * typical_variance(memory.subspaces)
+    typical = typical_variance(memory.subspaces, syllabus.rows_of(0))
+    floor = _FLOORS[[_chosen(memory.losses)[0]]] * typical
     features = _features(config, syllabus.spec, memory.scaling, x)
     densities, distances = measure(take(memory.subspaces, entries), features, floor)
     return densities[0], distances[0]

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nesyjax.errors import InputError
-from nesyjax.model.columns import Layout
+from nesyjax.model.columns import INDEX_NAMES, Layout
 from nesyjax.reading.numbers import is_missing, looks_numeric, numbers_in
 from nesyjax.reading.source import Chunk, Source, Tell
 
 MAX_CATEGORIES, _SPARE_CATEGORIES = 64, 8
 _COUNTED = 1000  # distinct cells of a column; one with more is no category
 _LARGEST = 1e30
-_WITH_UNIT = re.compile(r"[$€£¥] ?[-+]?[\d.,]+|[-+]?[\d.,]+ ?([%$€£¥]|[^\W\d]{1,3})")
+_WITH_UNIT = re.compile(r"[<>≤≥~≈$€£¥] ?[-+]?[\d.,]+|[-+]?[\d.,]+ ?[^\d\s.,:/-]\D{0,11}\d?")
+_TRUTHS = {"true": "1", "false": "0"}
 
 
 class Column(NamedTuple):
@@ -31,6 +32,13 @@ class Column(NamedTuple):
     fill: float | None = None
     categories: list[str] | None = None  # with neither, it is left out
 
+    @property
+    def width(self) -> int:
+        """How many inputs it becomes."""
+        if self.categories is None:
+            return int(self.fill is not None)
+        return len(self.categories) + _SPARE_CATEGORIES
+
 
 @dataclasses.dataclass
 class _Tally:
@@ -39,7 +47,8 @@ class _Tally:
     texts: int = 0
     first_text: tuple[Any, str] | None = None
     cells: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    counts_up: bool = True
+    counts_up: bool = True  # by one in each row
+    names_rows: bool = True  # whole numbers, each once
     last: float = np.nan
 
 
@@ -59,6 +68,8 @@ def parsed(cells: Any, decimal: str) -> tuple[np.ndarray, np.ndarray]:
 
 def numbers_of(source: Source, chunk: Chunk, title: str, cells: Any) -> np.ndarray:
     values, wrong = parsed(cells, source.decimal)
+    if wrong.any():
+        values, wrong = parsed([_TRUTHS.get(c.lower(), c) for c in _as_text(cells)], source.decimal)
     if (wrong := wrong | (np.abs(values) > _LARGEST)).any():
         row = int(wrong.argmax())
         raise _not_a_number(source, title, chunk.places[row], str(cells[row]))
@@ -99,7 +110,8 @@ def _count(tally: _Tally, cells: Any, places: Sequence[Any], decimal: str) -> No
     values, text = parsed(cells, decimal)
     known = values[np.isfinite(values)]
     tally.numbers, tally.total = tally.numbers + len(known), tally.total + known.sum()
-    tally.counts_up &= bool((np.diff(values) > 0).all() and not values[0] <= tally.last)
+    tally.counts_up &= bool((np.diff(values) == 1).all() and not values[0] <= tally.last)
+    tally.names_rows &= len(np.unique(known[known % 1 == 0])) == len(values)
     tally.last = values[-1]
     if text.any():
         tally.texts += int(text.sum())
@@ -117,17 +129,20 @@ def _decide(source: Source, title: str, name: str, tally: _Tally, rows: int, tel
     if tally.first_text is None:
         if not tally.numbers:
             return left_out("it is empty")
-        if name in ("id", "index") and tally.counts_up and rows > 2:
+        if (tally.names_rows and name in INDEX_NAMES and rows > 2) or (
+            tally.counts_up and not name and rows > 12
+        ):
             return left_out("it numbers the rows")
         return Column(fill=tally.total / tally.numbers)
     distinct, words = len(tally.cells), [cell for cell in tally.cells if not looks_numeric(cell)]
     many = distinct > min(max(rows / 2, 12), _COUNTED)
-    measured = distinct > 12 and all(map(_WITH_UNIT.fullmatch, words))
+    measured = distinct > 12 and sum(not _WITH_UNIT.fullmatch(w) for w in words) < distinct / 4
     # A slip in a column of numbers must not turn it into categories.
     if measured or not words or tally.texts < tally.numbers * (1 if distinct > 12 else 0.3):
         raise _not_a_number(source, title, *tally.first_text)
     if many:
         return left_out("its text is different in most rows")
+    tell(f"{source.name}: read {title} as {distinct} categories")
     ranked = sorted(tally.cells, key=lambda cell: (-tally.cells[cell], cell))
     return Column(categories=sorted(ranked[:MAX_CATEGORIES]))
 
@@ -151,5 +166,7 @@ def _as_text(cells: Iterable[Any]) -> Sequence[str]:
 
 
 def _not_a_number(source: Source, title: str, place: Any, cell: str) -> InputError:
-    hint = "; if it is, give its decimal mark by --decimal" * (looks_numeric(cell) and "," in cell)
+    hint = "; if it is, give its decimal mark by --decimal" * (
+        looks_numeric(cell) and bool(re.search(r",|\.\d{3}$", cell))
+    )
     return InputError(f"{source.at(place)}, {title}: {cell[:40]!r} is not a finite number{hint}")

@@ -1,5 +1,6 @@
 """Users' labels as they wrote them, and the numbers that a learner knows them by."""
 
+import collections
 import decimal
 import re
 from collections.abc import Hashable, Sequence
@@ -12,6 +13,7 @@ from nesyjax.labels import Label
 from nesyjax.reading.source import Chunk, Source
 
 MAX_CLASSES = 2000  # in one task
+_MISSING = frozenset(("", *"? NA N/A n/a #N/A <NA> NaN nan NULL null inf".split()))  # noqa: SIM905
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,00?)([eE][-+]?\d{1,3})?", re.ASCII)
 
 
@@ -23,14 +25,11 @@ def identity(label: Label) -> Hashable:
 
 def checked_labels(source: Source, chunk: Chunk) -> Sequence[Label]:
     labels = chunk.labels or ()
+    missing = _MISSING if source.form != "image" else ("", "nan")  # a folder's name is meant
     for label, place in zip(labels, chunk.places, strict=True):
-        if not isinstance(label, int | float | str) or str(label).lower() in (
-            "",
-            "?",
-            "nan",
-            "inf",
-        ):
-            raise InputError(f"{source.at(place)} has no label")
+        if not isinstance(label, int | float | str) or str(label) in missing:
+            hint = f"; if {label} is a class, rename it" * bool(isinstance(label, str) and label)
+            raise InputError(f"{source.at(place)} has no label{hint}")
     return labels
 
 
@@ -47,7 +46,8 @@ def with_new_labels(
     if count > MAX_CLASSES or (numbers and count > max(most, 9)):
         raise InputError(
             f"{name} has {count} different labels in {len(labels)} examples, which cannot be "
-            f"classes (the limit is {MAX_CLASSES} a task); name the right column by --label"
+            f"classes (numbers must repeat, and the limit is {MAX_CLASSES} a task); name the right "
+            "column by --label"
         )
     new = set(spellings) - set(map(identity, known))
     return (*known, *(spellings[key] for key in sorted(new, key=lambda k: (isinstance(k, str), k))))
@@ -58,3 +58,12 @@ def class_numbers(known: Sequence[Label], labels: Sequence[Label]) -> np.ndarray
     place = {identity(label): index for index, label in enumerate(known)}
     found = {label: place.get(identity(label), -1) for label in set(labels)}
     return np.array([found[label] for label in labels])
+
+
+def tell_of_lone_label(source: Source, labels: Sequence[Label]) -> None:
+    """Among well-filled classes, one with a single example may be a slip, or a row of totals."""
+    counts = collections.Counter(labels)
+    if (lone := [label for label in counts if counts[label] == 1]) and len(labels) > 10 * len(
+        counts
+    ):
+        source.tell(f"{source.name}: only one example has the label {lone[0]!r}")

@@ -2,13 +2,15 @@
 
 import collections
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 from nesyjax.errors import InputError
+from nesyjax.reading.headers import LABEL_NAMES
 from nesyjax.reading.source import Source
-from nesyjax.reading.tables import LABEL_NAMES
 
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+(\.\d+)?")  # what pandas and R call the index
+INDEX_NAMES = ("id", "index", "level_0")
 
 
 class Layout(NamedTuple):
@@ -33,7 +35,12 @@ class Layout(NamedTuple):
 
 
 def layout_of(
-    source: Source, label: str | None, apart: bool, first: Layout | None, needed: bool
+    source: Source,
+    label: str | None,
+    apart: bool,
+    first: Layout | None,
+    needed: bool,
+    optional: Collection[str] = (),
 ) -> Layout:
     """Finds the label, and puts the inputs in the first task's order.
 
@@ -43,6 +50,7 @@ def layout_of(
         apart: the labels are not in the table.
         first: the layout of the model's first task, whose inputs these must be.
         needed: a table without labels is refused.
+        optional: the names of the first task's columns that the model leaves out.
     """
     if source.header is None:
         return _by_position(source, label, apart, first, needed)
@@ -52,12 +60,17 @@ def layout_of(
     named = next((i for i, name in enumerate(header) if not _ROW_NUMBERS.fullmatch(name)), 0)
     if "" in header[named:]:
         raise InputError(f"{source.name}: column {header.index('', named) + 1} has no name")
-    at = None if apart and label is None else _named_label(source, header, label, first, needed)
+    if apart:
+        at = _copy_of_labels(source, header, label, first)
+    else:
+        at = _named_label(source, header, label, first, needed)
     inputs = [index for index in range(named, len(header)) if index != at]
     if first and first.names:
-        inputs = _in_first_order(source, header, inputs, first.names)
-    elif first and first.inputs is not None and len(inputs) != len(first.inputs):
-        raise _wrong_width(source, len(inputs), len(first.inputs))
+        inputs = _in_first_order(source, header, inputs, first.names, optional)
+    elif first and first.inputs is not None:
+        if len(inputs) != len(first.inputs):
+            raise _wrong_width(source, len(inputs), len(first.inputs))
+        source.tell(f"{source.name}: columns go by position, as the first task's had no names")
     return Layout(at, inputs, [header[i] for i in inputs], None if at is None else header[at])
 
 
@@ -78,6 +91,20 @@ def _by_position(
     if expected is not None and len(inputs) != expected:
         raise _wrong_width(source, len(inputs), expected)
     return Layout(at, inputs)
+
+
+def _copy_of_labels(
+    source: Source, header: tuple[str, ...], label: str | None, first: Layout | None
+) -> int | None:
+    """A column that would give away the labels that came apart from the table."""
+    chunk, inputs = next(source.chunks()), (first and first.names) or ()
+    names = {*LABEL_NAMES, first and (first.label_name or "").casefold()} - {"y", ""}
+    for index, name in enumerate(header):
+        equal = len(set(chunk.labels or ())) > 1 and list(chunk.x[index]) == chunk.labels
+        if name not in inputs and (name == label or name.casefold() in names or equal):
+            source.tell(f"{source.name}: left out column {name!r}, as it holds labels")
+            return index
+    return None
 
 
 def _named_label(
@@ -119,14 +146,24 @@ def _numbered(source: Source, label: str) -> int:
 
 
 def _in_first_order(
-    source: Source, header: tuple[str, ...], inputs: list[int], names: list[str]
+    source: Source,
+    header: tuple[str, ...],
+    inputs: list[int],
+    names: list[str],
+    optional: Collection[str],
 ) -> list[int]:
     place = {header[index].casefold(): index for index in inputs}
     place |= {header[index]: index for index in inputs}
     found = [place.get(name, place.get(name.casefold())) for name in names]
+    # Any column can stand for one that is never read.
+    found = [
+        0 if at is None and name in optional else at for at, name in zip(found, names, strict=True)
+    ]
     if None in found:
         raise InputError(f"{source.name} lacks the model's column {names[found.index(None)]!r}")
-    if extra := sorted(set(inputs) - set(found)):
+    if extra := [
+        i for i in sorted(set(inputs) - set(found)) if header[i].casefold() not in INDEX_NAMES
+    ]:
         raise InputError(
             f"{source.name} has the column {header[extra[0]]!r}, which the model's first task "
             "lacked; remove it, or if it is the label, name it by --label"

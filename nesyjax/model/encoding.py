@@ -15,7 +15,7 @@ from nesyjax.model.cells import (
     numbers_of,
     parsed,
 )
-from nesyjax.model.columns import Layout, layout_of
+from nesyjax.model.columns import INDEX_NAMES, Layout, layout_of
 from nesyjax.model.resampling import resampled_image, resampled_series, trimmed, usual_image_shape
 from nesyjax.reading.source import Chunk, Source, Tell
 
@@ -34,7 +34,9 @@ class Encoding:
         shape: of one series or image.
         layout: of the first table.
         columns: how each of its inputs is read.
-        white: the value of a white pixel in an array of floats. In whole numbers it is 255.
+        white: the value of a white pixel in an array of floats. In 16 bits it is 65,535, and in
+            other whole numbers 255.
+        decimal: the mark of the first table's numbers.
     """
 
     kind: Literal["table", "series", "image", "percepts"]
@@ -42,6 +44,7 @@ class Encoding:
     layout: Layout | None = None
     columns: Sequence[Column] = ()
     white: float = 1.0
+    decimal: str = ""
 
 
 def fit_encoding(
@@ -61,24 +64,29 @@ def fit_encoding(
     if layout and kind is None and _looks_like_series(source, layout):
         tell(f"{source.name}: read each row as a series; --kind=table would not")
     elif layout and kind != "series":
-        return Encoding(kind="table", layout=layout, columns=fit_columns(source, layout, tell))
+        columns = fit_columns(source, layout, tell)
+        return Encoding(kind="table", layout=layout, columns=columns, decimal=source.decimal)
+    if layout and layout.inputs and layout.names and layout.names[0].casefold() in INDEX_NAMES:
+        tell(f"{source.name}: left out {layout.title(0)}, as it names the series")
+        layout = layout._replace(inputs=layout.inputs[1:], names=layout.names[1:])
     shapes = {trimmed(x).shape for chunk in source.chunks() for x in _series(source, chunk, layout)}
     if not shapes:
         raise InputError(f"{source.name} holds no series")
-    if layout and len(shapes) > 1:
+    if layout and not layout.names and len(shapes) > 1:
         layout = layout._replace(inputs=None, names=None)  # so that any length will do
     length = min(max(max(shapes)[0], 1), MAX_LENGTH)
-    return Encoding(kind="series", shape=(length, min(c for _, c in shapes)), layout=layout)
+    shape = (length, min(channels for _, channels in shapes))
+    return Encoding(kind="series", shape=shape, layout=layout, decimal=source.decimal)
 
 
 def encoded(encoding: Encoding, source: Source, label: str | None, needed: bool) -> Iterator[Chunk]:
     """Chunks whose `x` is one array or `Percepts`, with their labels if those are `needed`."""
     if source.form != encoding.kind and (source.form, encoding.kind) != ("table", "series"):
         raise InputError(f"{source.name} holds {source.form} data; the model takes {encoding.kind}")
-    layout, empty = _layout(source, label, encoding.layout, needed), True
+    layout, empty = _layout(source, label, encoding, needed), True
     for chunk in source.chunks():
         labels, empty = chunk.labels, False
-        if layout and layout.label is not None:
+        if labels is None and layout and layout.label is not None:
             cells = chunk.x[layout.label]
             labels = cells.tolist() if isinstance(cells, np.ndarray) else cells
         if needed and labels is None:
@@ -95,13 +103,23 @@ def encoded(encoding: Encoding, source: Source, label: str | None, needed: bool)
         raise InputError(f"{source.name} holds no examples")
 
 
-def _layout(source: Source, label: str | None, first: Layout | None, needed: bool) -> Layout | None:
+def _layout(
+    source: Source, label: str | None, earlier: Encoding | None, needed: bool
+) -> Layout | None:
     if source.form != "table":
         return None
-    apart = next(source.chunks()).labels is not None
-    # Unlike a file of text, an array is not taken to start with its labels.
-    bare = source.place == "row" and source.header is None and label is None
-    return layout_of(source, None if apart else label, apart or bare, first, needed)
+    chunk, first = next(source.chunks()), earlier.layout if earlier else None
+    apart = chunk.labels is not None
+    if source.header is None and label is None:
+        # Unlike a file of text, an array is not taken to start with its labels.
+        apart = apart or source.place == "row"
+        if first and first.inputs is None and not needed:  # the width cannot tell
+            apart = apart or bool((parsed(chunk.x[0], source.decimal)[0] % 1 > 0).any())
+            if not apart:
+                source.tell(f"{source.name}: took each row's first value for a label")
+    read = zip((first and first.names) or (), earlier.columns if earlier else (), strict=False)
+    optional = [name for name, column in read if column == Column()]
+    return layout_of(source, label, apart, first, needed, optional)
 
 
 def _resampled(
@@ -110,7 +128,13 @@ def _resampled(
     def one(x: np.ndarray, place: Any) -> np.ndarray:
         if encoding.kind == "series":
             return resampled_series(x, encoding.shape, source.at(place))
-        white = {"f": encoding.white, "b": 1}.get(x.dtype.kind, 255)
+        white = (
+            65535 if x.dtype == np.uint16 else {"f": encoding.white, "b": 1}.get(x.dtype.kind, 255)
+        )
+        if white == 1 and x.max() > 32:
+            raise InputError(f"{source.at(place)} reaches {x.max():g}; floats must run from 0 to 1")
+        if x.shape[2] == 4 != encoding.shape[2]:
+            x = white + (x[..., :3] - float(white)) * (x[..., 3:] / white)
         return resampled_image(x, encoding.shape, source.at(place)) / np.float32(white)
 
     examples = _series(source, chunk, layout) if encoding.kind == "series" else chunk.x

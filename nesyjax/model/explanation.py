@@ -46,7 +46,7 @@ class Explanation(NamedTuple):
 
 
 def explain(model: Model, image: Path) -> Explanation:
-    learnt, sight = model.require_learnt(), model.perception
+    learnt, sight = model._require_learnt(), model.perception
     learner, state = learnt.learner, learnt.state
     memory = getattr(state.memory, "generative", state.memory)
     if sight is None or not (isinstance(memory, SoftMemory) or hasattr(memory, "knowledge")):
@@ -54,7 +54,7 @@ def explain(model: Model, image: Path) -> Explanation:
     if image.is_dir():
         raise InputError(f"{image} is a folder; explain takes one image")
     told = {} if learner.task_scores else {"task": model.tasks[-1]}
-    chunk, answers = next(model.answers(image, **told))  # type: ignore[arg-type]
+    chunk, answers = next(model._answers(image, **told))  # type: ignore[arg-type]
     scene = compacted(scene_graphs(chunk.x.objects))
     if isinstance(memory, SoftMemory):
         scores = soft_evidence(state._replace(memory=memory), chunk.x, None)[0]

@@ -20,7 +20,7 @@ from nesyjax.generative.scaling import Scaling, fit_scaling, no_scaling
 from nesyjax.inputs import as_inputs, features_of
 from nesyjax.labels import Label, label_array
 from nesyjax.methods.catalog import METHODS
-from nesyjax.model.classes import checked_labels, class_numbers, with_new_labels
+from nesyjax.model.classes import checked_labels, class_numbers, tell_of_lone_label, with_new_labels
 from nesyjax.model.encoding import KINDS, Encoding, encoded, fit_encoding
 from nesyjax.model.sight import Sight
 from nesyjax.percepts import Percepts
@@ -29,6 +29,7 @@ from nesyjax.reading.source import Chunk, Source, Tell
 from nesyjax.routing import score_tasks
 
 _FEATURE_BATCH = 64
+_SYMBOLIC = frozenset({"symbolic", "symbolic_soft", "nesybicl", "nesy_cbln"})
 
 
 class Learnt(NamedTuple):
@@ -97,7 +98,7 @@ class Model:
         y: Any = None,
         *,
         task: str | None = None,
-        label: str | None = None,
+        label: str | int | None = None,
         decimal: str | None = None,
     ) -> "Model":
         """The model with one more task.
@@ -109,14 +110,15 @@ class Model:
             label: the name of the column with the labels, or its number from 1.
             decimal: "." or ",", for a file whose numbers do not show which it uses.
         """
-        name, old = self._new_name(task, data), self.learnt
-        source = self.source(data, y, label, decimal)
+        name, old, label = self._new_name(task, data), self.learnt, _as_name(label)
+        source = self._source(data, y, label, decimal)
         encoding = old.encoding if old else self._first_encoding(source, label)
         parts, labels = [], list[Label]()
         for chunk in encoded(encoding, source, label, needed=True):
             labels += checked_labels(source, chunk)
             parts.append(self._seen(chunk.x))
         known = with_new_labels(self.labels, labels, source.name)
+        tell_of_lone_label(source, labels)
         x = jax.tree.map(lambda *each: np.concatenate(each), *parts)
         old = old or self._start(encoding, x, len(known))
         examples = _scaled(old, x), class_numbers(known, labels)
@@ -124,44 +126,64 @@ class Model:
         learnt = old._replace(state=state, labels=known, tasks=(*old.tasks, name))
         return dataclasses.replace(self, learnt=learnt)
 
-    def predict(self, data: Any, **options: Any) -> Answers:
+    def predict(
+        self,
+        data: Any,
+        *,
+        task: str | None = None,
+        pooled: bool = False,
+        label: str | int | None = None,
+        decimal: str | None = None,
+    ) -> Answers:
         """`Answers` with the users' labels and the tasks' names.
 
         Args:
             data: as for `learn`. Any labels in it are ignored.
-            **options: `task`, the name of the task of all the examples; or `pooled=True`, if they
-                are of one unnamed task; and `label` and `decimal`, as for `learn`.
+            task: the name of the task of all the examples.
+            pooled: they are all of one unnamed task.
+            label, decimal: as for `learn`.
         """
-        parts = [answers for _, answers in self.answers(data, **options)]
+        asked = self._answers(data, task=task, pooled=pooled, label=label, decimal=decimal)
+        parts = [answers for _, answers in asked]
         found = jax.tree.map(lambda *each: np.concatenate(each), *parts)
         names = label_array(self.labels)[found.labels], np.array(self.tasks)[found.tasks]
         return found._replace(labels=names[0], tasks=names[1])
 
-    def evaluate(self, data: Any, y: Any = None, **options: Any) -> dict[str, Any]:
-        """The `accuracy` on labelled data, its number of `examples`, and how many of those have
-        `unknown_labels`, which count as wrong. It takes the options of `predict`.
-        """
-        totals = np.zeros(3, int)
-        for chunk, answers in self.answers(data, y, labelled=True, **options):
-            truth = class_numbers(self.labels, chunk.labels or ())
-            totals += (truth == answers.labels).sum(), len(truth), (truth < 0).sum()
-        right, examples, unknown = totals.tolist()
-        return {"accuracy": right / examples, "examples": examples, "unknown_labels": unknown}
-
-    def answers(
+    def evaluate(
         self,
         data: Any,
         y: Any = None,
         *,
         task: str | None = None,
         pooled: bool = False,
-        label: str | None = None,
+        label: str | int | None = None,
+        decimal: str | None = None,
+    ) -> dict[str, Any]:
+        """The `accuracy` on labelled data, its number of `examples`, and how many of those have
+        `unknown_labels`, which count as wrong. It takes the options of `predict`.
+        """
+        totals = np.zeros(3, int)
+        options: Any = {"task": task, "pooled": pooled, "label": label, "decimal": decimal}
+        for chunk, answers in self._answers(data, y, labelled=True, **options):
+            truth = class_numbers(self.labels, chunk.labels or ())
+            totals += (truth == answers.labels).sum(), len(truth), (truth < 0).sum()
+        right, examples, unknown = totals.tolist()
+        return {"accuracy": right / examples, "examples": examples, "unknown_labels": unknown}
+
+    def _answers(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        task: str | None = None,
+        pooled: bool = False,
+        label: str | int | None = None,
         decimal: str | None = None,
         labelled: bool = False,
     ) -> Iterator[tuple[Chunk, Answers]]:
-        """Private: chunk by chunk, with labels and tasks as numbers."""
-        learnt, key = self.require_learnt(), scoring_key(self.seed)
-        learner, state, source = learnt.learner, learnt.state, self.source(data, y, label, decimal)
+        """Chunk by chunk, with labels and tasks as numbers."""
+        learnt, key, label = self._require_learnt(), scoring_key(self.seed), _as_name(label)
+        learner, state, source = learnt.learner, learnt.state, self._source(data, y, label, decimal)
 
         def chunks() -> Iterator[Chunk]:
             for chunk in encoded(learnt.encoding, source, label, labelled):
@@ -184,22 +206,21 @@ class Model:
         for chunk in chunks():
             yield chunk, answer(learner, key, state, chunk.x, task=number)
 
-    def require_learnt(self) -> Learnt:
+    def _require_learnt(self) -> Learnt:
         if self.learnt is None:
             raise InputError("the model has learnt no task yet; keep what learn returns")
         return self.learnt
 
-    def source(self, data: Any, y: Any, label: str | None, decimal: str | None) -> Source:
+    def _source(self, data: Any, y: Any, label: str | None, decimal: str | None) -> Source:
         if decimal is not None:
             require_choice("decimal", decimal, (".", ","))
-        kind, columns = self.kind, list[str]()
+        expected: dict[str, Any] = {"label": label, "kind": self.kind, "decimal": decimal}
         if self.learnt:
             encoding = self.learnt.encoding
-            kind, layout = encoding.kind, encoding.layout
-            if layout and layout.inputs is not None:
-                columns = [*(layout.names or ()), layout.label_name or "label"]
-        options: Any = {"label": label, "kind": kind, "decimal": decimal, "columns": columns}
-        return source_of(data, y, self.tell, **options)
+            expected |= {"kind": encoding.kind, "earlier_decimal": encoding.decimal}
+            if (layout := encoding.layout) and layout.inputs is not None:
+                expected["columns"] = [*(layout.names or ()), layout.label_name or "label"]
+        return source_of(data, y, self.tell, **expected)
 
     def _new_name(self, task: str | None, data: Any) -> str:
         if task is not None:
@@ -238,11 +259,17 @@ class Model:
         learner = (
             self.method if isinstance(self.method, Learner) else METHODS[self.method or usual]()
         )
+        if scenes and not plain.any() and learner.name in set(METHODS) - _SYMBOLIC:
+            raise InputError(f"{learner.name} reads features, and these scenes have only objects")
         spec = Spec(shape=plain.shape[1:], kind=kind, scenario="class", task_classes=classes)
         if learner.task_scores is None:
             spec = dataclasses.replace(spec, scenario="task")
         state = begin(Trial(learner, spec, "given", (), self.seed)).state
         return Learnt(learner, state, encoding, _first_scaling(plain, kind), (), ())
+
+
+def _as_name(label: str | int | None) -> str | None:
+    return None if label is None else str(label)
 
 
 def _first_scaling(x: np.ndarray, kind: Any) -> Scaling:

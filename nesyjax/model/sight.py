@@ -37,12 +37,12 @@ class Sight(NamedTuple):
 
 
 def train_sight(
-    coco: Path, images: Path | None, steps: int, seed: int, progress: Progress | None = None
+    coco: Path, images: Path | None, steps: int, seed: int, side: int | None, progress: Progress
 ) -> tuple[Sight, DetectionScores | None]:
     """Also gives the scores on a tenth of the scenes, which it does not train on."""
     scenes, vocabulary = read_coco(coco, images)
     shapes = [_checked_shape(coco, scene) for scene in scenes]
-    config = _config(scenes, shapes, vocabulary)
+    config = _config(scenes, shapes, vocabulary, side)
     if (size := len(scenes) * math.prod(config.image_shape)) > MAX_BYTES:
         raise InputError(f"{coco}: its images take {size:,} bytes; the limit is {MAX_BYTES:,}")
     pixels = np.empty((len(scenes), *config.image_shape), np.uint8)
@@ -77,14 +77,17 @@ def _checked_shape(coco: Path, scene: Scene) -> tuple[int, ...]:
 
 
 def _config(
-    scenes: list[Scene], shapes: list[tuple[int, ...]], vocabulary: Mapping[str, Sequence[str]]
+    scenes: list[Scene],
+    shapes: list[tuple[int, ...]],
+    vocabulary: Mapping[str, Sequence[str]],
+    side: int | None,
 ) -> DetectorConfig:
     shares = [
         (box[2:] - box[:2]).max() / max(shape[:2])
         for scene, shape in zip(scenes, shapes, strict=True)
         for box in scene.boxes
     ]
-    side = int(np.clip(_OBJECT_SIDE / np.median(shares), 32, MAX_SIDE))
+    side = side or int(np.clip(_OBJECT_SIDE / np.median(shares), 32, MAX_SIDE))
     height, width, channels = usual_image_shape(shapes, side)
     largest = np.quantile(shares, 0.9) * max(height, width)
     pool = math.ceil(math.sqrt(height * width / STRIDE**2 / _FEATURE_CELLS))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ def save(model: Model, path: str | Path) -> None:
     """Writes one file, atomically, with all that predicting needs but functions of your own."""
     if not isinstance(model, Model):
         raise InputError(f"save takes a Model and then a path; got {type(model).__name__} first")
-    learnt = model.require_learnt()
+    learnt = model._require_learnt()
     learner = learnt.learner
     if learner.pack is None:
         raise InputError(f"{learner.name} has no pack, so it cannot be saved")
@@ -40,7 +41,8 @@ def save(model: Model, path: str | Path) -> None:
         "labels": learnt.labels,
         "tasks": learnt.tasks,
         "encoding": describe(learnt.encoding),
-        "features": model.features and describe(model.features),
+        "features": model.features and getattr(model.features, "__qualname__", "its encoder"),
+        "probe": _probe(model),
         "vocabulary": model.perception and model.perception.vocabulary,
     }
     arrays = _under("learner", learner.pack(learnt.state)) | _under(
@@ -68,6 +70,25 @@ def load(
     if bool(manifest.get("features")) != (features is not None):
         advice = f"pass features= to nesyjax.load, as {manifest.get('features')}"
         raise InputError(f"{path}: {'it has no features=' if features else advice}")
+    model = _model(path, Checkpoint(manifest, arrays), features, method)
+    if (stored := manifest.get("probe")) and (found := _probe(model)):
+        with _or_damaged(path):
+            gap = (
+                np.linalg.norm(np.subtract(stored, found)) if len(found) == len(stored) else np.inf
+            )
+            same = gap <= 0.05 * np.linalg.norm(stored)
+        if not same:
+            warnings.warn(f"{path} was learnt with features that gave other values", stacklevel=2)
+    return model
+
+
+def load_to_inspect(path: Path) -> Model:
+    """Without any encoder, so it must not be asked about data."""
+    return _model(path, _open(path, "model"), None, None)
+
+
+def _model(path: Path, stored: Checkpoint, features: Any, method: Learner | None) -> Model:
+    manifest, arrays = stored
     if method is None and manifest.get("arguments") is None:
         raise InputError(f"{path} has a learner of your own; pass method= to nesyjax.load")
     if method is not None and (difference := _difference(manifest, method)):
@@ -119,6 +140,18 @@ def _or_damaged(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is damaged: {type(error).__name__}: {error}") from None
 
 
+def _probe(model: Model) -> list[float] | None:
+    """A little of what the encoder makes of fixed noise, by which to know it again."""
+    encoding = model._require_learnt().encoding
+    shape = encoding.shape or (sum(column.width for column in encoding.columns),)
+    if model.features:
+        with contextlib.suppress(Exception):  # an encoder need not take noise
+            noise = np.random.default_rng(0).random((2, *shape), np.float32)
+            values = np.nan_to_num(np.asarray(model.features(noise), float)).ravel()
+            return values[:: -(-len(values) // 64)].tolist()
+    return None
+
+
 def _arguments(learner: Learner) -> dict[str, Any] | None:
     """The plain settings that make this learner again, if any do. Later defaults may differ."""
     if learner.name not in METHODS or not dataclasses.is_dataclass(learner.config):
@@ -143,6 +176,8 @@ def _encoding(stored: dict[str, Any]) -> Encoding:
         "layout": stored["layout"] and Layout(*stored["layout"]),
         "columns": [Column(*each) for each in stored["columns"]],
     }
+    if stored["kind"] == "table" and len(changes["columns"]) != len(changes["layout"].inputs):
+        raise ValueError("its columns are not those of its layout")
     return Encoding(**stored | changes)
 
 

@@ -1,10 +1,12 @@
 """Picks the reader for some data."""
 
+import dataclasses
+import functools
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nesyjax.errors import InputError
 from nesyjax.reading.arrays import from_memory, read_array, read_npz
@@ -14,19 +16,31 @@ from nesyjax.reading.tables import read_table
 from nesyjax.reading.ts import read_ts
 
 
-def source_of(
-    data: Any,
-    y: Any,
-    tell: Tell,
-    *,
-    label: str | None = None,
-    kind: str | None = None,
-    decimal: str | None = None,
-    columns: Sequence[str] = (),
-) -> Source:
-    """`data` is a path, or is in memory with its labels in `y`. `columns` are names to expect."""
+class Expected(NamedTuple):
+    """What the user has said of some data, or a model knows from its first task.
+
+    Attributes:
+        columns: names that make a row a header.
+        earlier_decimal: the mark of the first task's numbers.
+    """
+
+    label: str | None = None
+    kind: str | None = None
+    decimal: str | None = None
+    columns: Sequence[str] = ()
+    earlier_decimal: str = ""
+
+
+def source_of(data: Any, y: Any, tell: Tell, **expected: Any) -> Source:
+    """`data` is a path, or is in memory with its labels in `y`. See `Expected` for the rest."""
+    once = functools.cache(lambda line: tell(line))
+    return dataclasses.replace(_read(data, y, once, Expected(**expected)), tell=once)
+
+
+def _read(data: Any, y: Any, tell: Tell, expected: Expected) -> Source:
+    label, kind, decimal, columns, earlier_decimal = expected
     if not isinstance(data, str | os.PathLike):
-        return from_memory(data, y, kind)
+        return from_memory(data, y, kind, tell)
     path = Path(data).expanduser()
     if y is not None:
         raise InputError(f"y is for data in memory; {path} must hold its own labels")
@@ -38,13 +52,14 @@ def source_of(
     if not path.stat().st_size:
         raise InputError(f"{path} is empty")
     if ending == ".npz":
-        return read_npz(path, label, kind)
+        return read_npz(path, label, kind, tell)
     if ending == ".npy" or _is_idx(path):
-        return read_array(path, label, kind)
+        return read_array(path, label, kind, tell)
     if ending == ".ts":
         return read_ts(path)
     known = [*columns, label] if label and not label.isdecimal() else columns
-    return read_table(path, tell, known, decimal or "", series=kind == "series" and not columns)
+    series = kind == "series" and not columns
+    return read_table(path, tell, known, decimal or "", series, earlier_decimal == ",")
 
 
 def _is_idx(path: Path) -> bool:

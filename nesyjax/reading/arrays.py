@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL.Image import Image
 
 from nesyjax.data.idx import read_idx
 from nesyjax.errors import InputError
@@ -14,16 +15,19 @@ from nesyjax.files import require_bounded_archive
 from nesyjax.inputs import as_inputs, count_of, take
 from nesyjax.labels import as_labels
 from nesyjax.percepts import Objects, Percepts
-from nesyjax.reading.source import Chunk, Form, Source
-from nesyjax.reading.tables import LABEL_NAMES
+from nesyjax.reading.headers import LABEL_NAMES
+from nesyjax.reading.images import upright_pixels
+from nesyjax.reading.source import Chunk, Form, Source, Tell
 
 _VALUES_AT_ONCE, _ROWS_AT_ONCE = 2**22, 2**14
 _MOST_CHANNELS = 12  # `[n, a, b]` is series if b is at most this, and well below a
 
 
-def from_memory(x: Any, y: Any, kind: str | None, name: str = "x") -> Source:
+def from_memory(x: Any, y: Any, kind: str | None, tell: Tell, name: str = "x") -> Source:
     """An array or lists, a data frame, a list of series or images, `Objects` or `Percepts`."""
     header, form, x = _understood(x, kind, name)
+    if form in ("series", "image"):
+        _check_axes(x[0].shape, form, kind, tell, name)
     count = count_of(x) if form == "percepts" else len(x[0] if form == "table" else x)
     labels = None if y is None else as_labels(y, f"the labels of {name}")
     if not count:
@@ -45,7 +49,7 @@ def from_memory(x: Any, y: Any, kind: str | None, name: str = "x") -> Source:
     )
 
 
-def read_npz(path: Path, label: str | None, kind: str | None) -> Source:
+def read_npz(path: Path, label: str | None, kind: str | None, tell: Tell) -> Source:
     """It holds the labels under `label` or one of the usual names, and the inputs as x or alone."""
     require_bounded_archive(path)
     with _load(path) as stored:
@@ -62,17 +66,42 @@ def read_npz(path: Path, label: str | None, kind: str | None) -> Source:
             x, y = stored[inputs[0]], stored[labels[0]] if labels else None
         except Exception as error:  # zipfile and NumPy raise a dozen kinds of error
             raise InputError(f"{path} cannot be read: {error}") from None
-    source = from_memory(x, _decoded(y), kind, str(path))
+    if label and label not in labels:
+        y = None
+        if not _is_column(label, x):
+            raise InputError(f"{path} has no array {label!r}; it has {', '.join(inputs + labels)}")
+    source = from_memory(x, _decoded(y), kind, tell, str(path))
     return dataclasses.replace(source, unlabelled="it has no array called y; name one by --label")
 
 
-def read_array(path: Path, label: str | None, kind: str | None) -> Source:
+def read_array(path: Path, label: str | None, kind: str | None, tell: Tell) -> Source:
     """A `.npy` or IDX file. Its labels are in the file `label`, or in one named as MNIST's are."""
     beside = path.with_name(re.sub(r"idx\d", "idx1", path.name.replace("images", "labels")))
-    labels = Path(label) if label and Path(label).is_file() else beside
+    x, labels = _whole(path), Path(label) if label else beside
+    if label and not labels.is_file() and not _is_column(label, x):
+        raise InputError(f"{label}, the file of labels for {path}, does not exist")
     y = _whole(labels) if labels != path and labels.is_file() else None
-    source = from_memory(_whole(path), _decoded(y), kind, str(path))
+    source = from_memory(x, _decoded(y), kind, tell, str(path))
     return dataclasses.replace(source, unlabelled="name a file of its labels by --label")
+
+
+def _is_column(label: str, x: np.ndarray) -> bool:
+    return label in (x.dtype.names or ()) or (x.ndim == 2 and label.lstrip("-").isdecimal())
+
+
+def _check_axes(
+    shape: tuple[int, ...], form: Form, kind: str | None, tell: Tell, name: str
+) -> None:
+    """`[n, a, b]` may be grey images, or series with their channels first or last."""
+    (first, second), advice = shape[:2], "series must be [n, length, channels]"
+    flat = first <= _MOST_CHANNELS and second > max(2 * first, _MOST_CHANNELS)
+    if form == "series" and flat:
+        tell(f"{name}: read as series of {first} steps and {second} channels; {advice}")
+    elif form == "image" and kind is None and shape[2] == 1:
+        if flat:
+            raise InputError(f"{name} has examples of {shape[:2]}; {advice}, or pass --kind=image")
+        if max(first, second) > 2 * min(first, second):
+            tell(f"{name}: read as images of {second} × {first} pixels; --kind=series would not")
 
 
 def _whole(path: Path) -> np.ndarray:
@@ -97,6 +126,8 @@ def _understood(x: Any, kind: str | None, name: str) -> tuple[tuple[str, ...] | 
         return None, "percepts", as_inputs(x, name=name)
     if hasattr(x, "columns") and len(set(x.columns)) == len(x.columns):
         return tuple(map(str, x.columns)), "table", [np.asarray(x[each]) for each in x.columns]
+    if isinstance(x, list | tuple) and x and all(isinstance(each, Image) for each in x):
+        return None, "image", [upright_pixels(each) for each in x]
     try:
         array = np.ma.filled(x * 1.0, np.nan) if np.ma.isMaskedArray(x) else np.asarray(x)
     except ValueError:  # examples of different sizes
@@ -107,6 +138,8 @@ def _understood(x: Any, kind: str | None, name: str) -> tuple[tuple[str, ...] | 
         return None, "table", list(array.T)
     if array.ndim not in (3, 4) or not array.size:
         raise InputError(f"{name} must hold rows, series or images; its shape is {array.shape}")
+    if kind == "image" and array.ndim == 3 and array.shape[2] in (1, 3, 4):
+        raise InputError(f"{name} looks like one image of {array.shape}; put it in a list")
     form, first = _one_by_one([_numeric(array[0], name)], kind, name)
     return None, form, array.reshape(len(array), *first[0].shape)
 

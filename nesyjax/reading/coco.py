@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nesyjax.errors import InputError
-from nesyjax.generative.prototypes import MAX_OBJECTS
 from nesyjax.reading.text import encoding_of, open_text
 
+MAX_OBJECTS = 100  # in one image: as many as COCO's own scoring takes
 MAX_VALUES = 256  # of one attribute
 _BOOKKEEPING = ("occluded", "rotation", "track_id", "keyframe")  # what CVAT adds to every box
 

@@ -22,12 +22,17 @@ _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 
 
 def read_image(path: Path) -> UInt8[np.ndarray, "height width channels"]:
-    """Upright by its EXIF tag, with one channel or three, and anything transparent on white."""
+    """As `upright_pixels` gives it, but always in 8 bits."""
+    pixels = _read_pixels(path)
+    return pixels if pixels.dtype == np.uint8 else np.rint(pixels / 257).astype(np.uint8)
+
+
+def _read_pixels(path: Path) -> np.ndarray:
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            return _pixels(ImageOps.exif_transpose(image))
+            return upright_pixels(image)
     except Image.DecompressionBombError:
         raise InputError(f"{path} is over the limit of {MAX_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:
@@ -41,6 +46,9 @@ def read_images(path: Path, tell: Tell) -> Source:
     """One file, or all under a folder in the order of their names. Top folders are labels."""
     files = _images_under(path, tell) if path.is_dir() else [path]
     loose = [file for file in files if file == path or file.parent == path]
+    if not loose and not any(file.parent.parent == path for file in files):
+        top = files[0].relative_to(path).parts[0]
+        tell(f"{path}: its top folders, such as {top}, are the classes, not the folders in them")
 
     def chunk(files: list[Path], images: list[np.ndarray]) -> Chunk:
         labels = None if loose else [_name(file.relative_to(path).parts[0]) for file in files]
@@ -49,7 +57,7 @@ def read_images(path: Path, tell: Tell) -> Source:
     def chunks() -> Iterator[Chunk]:
         first, images, size = 0, [], 0
         for count, file in enumerate(files, 1):
-            images.append(read_image(file))
+            images.append(_read_pixels(file))
             size += images[-1].nbytes
             if len(images) == _IMAGES_AT_ONCE or size > _BYTES_AT_ONCE or count == len(files):
                 yield chunk(files[first:count], images)
@@ -59,11 +67,15 @@ def read_images(path: Path, tell: Tell) -> Source:
     return Source(name=str(path), form="image", chunks=chunks, unlabelled=unlabelled)
 
 
-def _pixels(image: Image.Image) -> np.ndarray:
+def upright_pixels(image: Image.Image) -> np.ndarray:
+    """Turned by its EXIF tag, in 8 or 16 bits, with 1 channel or 3, and laid on white."""
+    image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # converting would clip these at 255
         values = np.nan_to_num(np.asarray(image, float))
         white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-        return np.rint(255 * np.clip(values / white, 0, 1)).astype(np.uint8)[..., None]
+        if values.min() < 0 or values.max() > white:
+            raise InputError(f"its values lie outside 0 to {white}; scale them, or use an array")
+        return np.rint(values * (65535 / white)).astype(np.uint16)[..., None]
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     pixels = np.atleast_3d(np.asarray(image if image.mode == "L" else image.convert("RGB")))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-MISSING = frozenset({"", "?", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"})
+MISSING = frozenset({"", "?", ".", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"})
 
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
@@ -24,11 +24,14 @@ def is_missing(cell: str) -> bool:
 
 
 def number_in(cell: str, decimal: str) -> float | None:
-    """NaN for a missing value, and `None` for text. With no `decimal`, a comma makes it text."""
+    """NaN for a missing value, and `None` for text. `decimal` is as in `Source`."""
     if is_missing(cell):
         return np.nan
-    mark = decimal or "."
     cell = _SPACED.sub("", cell.replace("−", "-"))
+    if decimal == "?" and _GROUPED[","].fullmatch(cell):
+        return None
+    decimal = decimal.strip("?")
+    mark = decimal or "."
     if decimal and _GROUPED[mark].fullmatch(cell):
         cell = cell.replace("," if mark == "." else ".", "")
     if _PLAIN[mark].fullmatch(cell):
@@ -42,7 +45,8 @@ def looks_numeric(cell: str) -> bool:
 
 def numbers_in(cells: Sequence[str], decimal: str) -> tuple[np.ndarray, np.ndarray]:
     """The cells' values, and which of them are text."""
-    if decimal != "," and _SIMPLE.fullmatch("".join(cells)):
+    joined = "".join(cells)
+    if _SIMPLE.fullmatch(joined) and (decimal in ("", ".") or "." not in joined):
         try:
             return np.array(cells, float), np.zeros(len(cells), bool)
         except ValueError:

@@ -1,6 +1,7 @@
 """What every reader gives: examples in chunks of bounded size, in the order of the input."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -34,9 +35,11 @@ class Source:
         place: the word for a numbered place in it.
         header: a table's column names, if it has any.
         width: a table's number of columns.
-        decimal: the mark in a table's numbers; empty if the first rows did not show one.
+        decimal: the mark in a table's numbers; empty if the first rows did not show one, or "?"
+            if they did not and a point may well mark thousands.
         unlabelled: why it has no labels, and how to give them.
         is_series: a table's name, or its rows' lengths, say that each row is a series.
+        tell: gets notices about it.
     """
 
     name: str
@@ -48,6 +51,7 @@ class Source:
     decimal: str = "."
     unlabelled: str = "it has no labels"
     is_series: bool = False
+    tell: Tell = warnings.warn
 
     def at(self, place: Any) -> str:
         return place if isinstance(place, str) else f"{self.name}, {self.place} {place}"

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from nesyjax.errors import InputError
-from nesyjax.reading.numbers import is_missing, looks_numeric, marks_shown
+from nesyjax.reading.headers import find_header
+from nesyjax.reading.numbers import looks_numeric, marks_shown
 from nesyjax.reading.source import Chunk, Source, Tell
 from nesyjax.reading.text import encoding_of, open_text
 
-LABEL_NAMES = ("label", "class", "target", "y")
 MAX_LINE = 2**24  # characters
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # of equally good ones, the first
 _SAMPLE_LINES, _SAMPLE_CHARACTERS, _CELLS_AT_ONCE = 2000, 2**18, 2**18
@@ -22,25 +22,35 @@ Row = tuple[int, list[str]]
 
 
 def read_table(
-    path: Path, tell: Tell, known: Sequence[str] = (), decimal: str = "", series: bool = False
+    path: Path,
+    tell: Tell,
+    known: Sequence[str] = (),
+    decimal: str = "",
+    series: bool = False,
+    had_commas: bool = False,
 ) -> Source:
     """Looks at the first lines; the rest is checked as it is read.
 
     Args:
         path: CSV, TSV, or cells between semicolons, bars or spaces.
         tell: gets notices.
-        known: names that make a row a header, besides `LABEL_NAMES`.
+        known: names that make a row a header.
         decimal: "." or ",", for a file whose numbers do not show it.
         series: rows may have different lengths.
+        had_commas: an earlier file had decimal commas, so a point may mark thousands.
     """
     encoding = encoding_of(path)
     sample = _sample(path, encoding)
+    if encoding == "cp1252":
+        tell(f"{path} is not UTF-8, so it was read as Windows-1252")
+    if any(line.lower().startswith("@attribute") for line in sample):
+        raise InputError(f"{path} is in the ARFF format; save it as CSV")
     separator = _separator(path, sample)
     rows = list(_rows(path, sample, separator, whole=False))
     if not rows:
         raise InputError(f"{path} is empty")
     width, share = _usual_width(rows)
-    start, header = _find_header(rows, width, {*LABEL_NAMES, *map(str.casefold, known)})
+    start, header = find_header([cells for _, cells in rows], width, known)
     body = rows[start + (header is not None) :]
     if not body:
         raise InputError(f"{path} has no examples below its header")
@@ -62,7 +72,7 @@ def read_table(
             while part := list(itertools.islice(later, max(_CELLS_AT_ONCE // width, 1))):
                 places, cells = zip(*part, strict=True)
                 if not ragged:
-                    _check_widths(path, part, width)
+                    _check_widths(path, part, width, named_as_series)
                 columns = list(itertools.zip_longest(*cells, fillvalue=""))
                 yield Chunk(columns if ragged else columns[:width], None, places)
 
@@ -73,7 +83,7 @@ def read_table(
         place="line",
         header=tuple(header[:width]) if header else None,
         width=0 if ragged else width,
-        decimal=decimal or _decimal(path, body, separator),
+        decimal=decimal or _decimal(path, body, had_commas or separator == ";"),
         is_series=named_as_series or ragged,
     )
 
@@ -112,12 +122,20 @@ def _rows(path: Path, lines: Iterable[str], separator: str, whole: bool = True) 
         for row in reader:
             if ended and whole:  # the reader only looks beyond the last line inside quotes
                 raise csv.Error("a quote is never closed")
+            if whole and reader.line_num > first and _swallows_rows(row, separator):
+                raise csv.Error(f"a quote joins the rows up to line {reader.line_num}")
             if any(cells := [cell.strip() for cell in row]):
                 yield first, cells
             first = reader.line_num + 1
     except csv.Error as error:
         if whole:
             raise InputError(f"{path}, line {first}: {error}; check its quotes") from None
+
+
+def _swallows_rows(row: Sequence[str], separator: str) -> bool:
+    """A cell may have line breaks, but not if each of the lines could be a row."""
+    lines = filter(str.strip, separator.join(row).split("\n"))
+    return all(line.count(separator) >= len(row) - 1 for line in lines)
 
 
 def _usual_width(rows: Sequence[Row]) -> tuple[int, float]:
@@ -141,50 +159,22 @@ def _separator(path: Path, sample: Sequence[str]) -> str:
 
     merits = {separator: merit(separator) for separator in _SEPARATORS}
     able = [separator for separator in _SEPARATORS if merits[separator][0]]
+    if able == [",", " "] and not re.search(r"(?<!\d),|,(?!\d)", "".join(sample[:200])):
+        return " "  # every comma is inside a number
     able = [separator for separator in able if separator != " "] or able
     return max(able, key=lambda separator: merits[separator][1], default=",")
 
 
-def _find_header(rows: Sequence[Row], width: int, names: set[str]) -> tuple[int, list[str] | None]:
-    """The index of the first row that is no title, and its cells if they are the header."""
-    start = next((i for i, (_, cells) in enumerate(rows) if not _is_title(cells, width)), 0)
-    first = [re.sub(r"^#\s*", "", rows[start][1][0]), *rows[start][1][1:]]
-    if len(first) == width + 1 and not first[0] and rows[start][1][0]:
-        first = first[1:]  # NumPy's "# a b c"
-    columns = list(zip(*(cells for _, cells in rows[start + 1 :][:200]), strict=False))
-    numeric = [
-        sum(map(looks_numeric, own)) > sum(not is_missing(c) for c in own) / 2 for own in columns
-    ]
-    words = [not looks_numeric(cell) and not is_missing(cell) for cell in first]
-    fresh = [cell not in own for cell, own in zip(first, columns, strict=False)] or [True] * width
-    over_numbers = [word for word, is_number in zip(words, numeric, strict=False) if is_number]
-    counted = [cell for cell in first if cell] == list(map(str, range(width - (not first[0]))))
-    is_header = (
-        any(cell.casefold() in names and new for cell, new in zip(first, fresh, strict=False))
-        or (sum(over_numbers) > len(over_numbers) / 2)
-        or (not any(numeric) and all(fresh) and all(words[1:]) and (any(words) or width > 1))
-        or (counted and width > 3 and any(fresh))
-    )
-    return start, first if is_header else None
-
-
-def _is_title(cells: Sequence[str], width: int) -> bool:
-    filled = [cell for cell in cells if cell]
-    if width == 1 or looks_numeric(filled[0]) or not cells[0]:
-        return False
-    if len(filled) == 1:
-        return True
-    named = any(cell.casefold() in LABEL_NAMES for cell in filled)
-    return len(cells) < width and not named and sum(map(looks_numeric, filled)) <= 1
-
-
-def _check_widths(path: Path, rows: Sequence[Row], width: int) -> None:
+def _check_widths(path: Path, rows: Sequence[Row], width: int, series: bool) -> None:
+    hint = "; if lengths may differ, pass --kind=series with the first task" * series
     for number, cells in rows:
         if len(cells) < width or any(cells[width:]):
-            raise InputError(f"{path}, line {number} has {len(cells)} cells; expected {width}")
+            raise InputError(
+                f"{path}, line {number} has {len(cells)} cells; expected {width}{hint}"
+            )
 
 
-def _decimal(path: Path, rows: Sequence[Row], separator: str) -> str:
+def _decimal(path: Path, rows: Sequence[Row], points_in_doubt: bool) -> str:
     shown = marks_shown(cell for _, cells in rows for cell in cells)
 
     def example(key: str) -> str:
@@ -195,7 +185,7 @@ def _decimal(path: Path, rows: Sequence[Row], separator: str) -> str:
         raise InputError(f"{path}: {example('.')}, but {example(',')}; {fix}")
     if "." in shown or "," in shown:
         return "." if "." in shown else ","
-    for key in ("?,", "?.")[: 1 + (separator == ";")]:
+    for key in ("?,", "?.")[: 1 + points_in_doubt]:
         if key in shown:
             raise InputError(f"{path}: {example(key)}, which may be thousands or decimals; {fix}")
-    return ""
+    return "?" * points_in_doubt

@@ -19,17 +19,17 @@ def read_ts(path: Path) -> Source:
     encoding = encoding_of(path)
 
     def series() -> Iterator[tuple[np.ndarray, str | None, int]]:
-        labelled = True
+        said: dict[str, list[str]] = {}
         with open_text(path, encoding) as file:
             for number, line in enumerate(map(str.strip, file), 1):
-                words = line.lower().split()[:2]
-                if words == ["@timestamps", "true"]:
-                    raise InputError(f"{path}, line {number}: series with timestamps are not read")
-                labelled = labelled and words != ["@classlabel", "false"]
-                if line and not line.startswith(("@", "#", "%")):
-                    parts = line.split(":")
-                    label = parts.pop().strip() if labelled else None
-                    yield _channels(parts, f"{path}, line {number}"), label, number
+                place = f"{path}, line {number}"
+                if line.startswith("@"):
+                    name, *values = line.lower().split()
+                    said[name] = values
+                    if name in ("@timestamps", "@targetlabel") and values[:1] == ["true"]:
+                        raise InputError(f"{place}: timestamps and regression targets are not read")
+                elif line and not line.startswith(("#", "%")):
+                    yield *_example(line, said, place), number
 
     def chunks() -> Iterator[Chunk]:
         rows = series()
@@ -39,6 +39,20 @@ def read_ts(path: Path) -> Source:
 
     unlabelled = "it says @classLabel false"
     return Source(name=str(path), form="series", chunks=chunks, place="line", unlabelled=unlabelled)
+
+
+def _example(line: str, said: dict[str, list[str]], place: str) -> tuple[np.ndarray, str | None]:
+    """Checked against what the lines with @ have said."""
+    labelled, *classes = said.get("@classlabel") or said.get("@targetlabel") or ["true"]
+    parts = line.split(":")
+    label = parts.pop().strip() if labelled == "true" else None
+    series, length = _channels(parts, place), said.get("@serieslength", [])
+    if classes and label and label.lower() not in classes:
+        raise InputError(f"{place}: the label {label[:40]!r} is not listed by @classLabel")
+    lengths = {str(part.count(",") + 1) for part in parts}
+    if said.get("@equallength") == ["true"] and length and lengths != {length[0]}:
+        raise InputError(f"{place} does not have the {length[0]} values of @seriesLength")
+    return series, label
 
 
 def _channels(parts: list[str], place: str) -> np.ndarray:

@@ -78,5 +78,5 @@ def test_bad_annotations_are_named(nesyjax, part, change, cause):
 
 def test_too_many_objects_are_refused(nesyjax):
     coco = annotated(1)
-    Path("coco.json").write_text(json.dumps(coco | {"annotations": 11 * coco["annotations"]}))
-    assert "over the limit of 20 objects" in nesyjax("perceive eyes coco.json", status=2)
+    Path("coco.json").write_text(json.dumps(coco | {"annotations": 51 * coco["annotations"]}))
+    assert "over the limit of 100 objects" in nesyjax("perceive eyes coco.json", status=2)

@@ -50,6 +50,38 @@ def test_later_tasks_cannot_move_the_scaling():
     assert first.learnt.scaling(1000 * x[:80]).max() == pytest.approx(1)
 
 
+@pytest.mark.parametrize("size", [5e2, 5e4, 5e9])
+def test_a_column_that_wakes_up_later_costs_neither_task(size):
+    x, y = blobs(range(4))
+    x = np.column_stack([x, (y > 1) * np.random.default_rng(0).normal(size, size / 5, len(y))])
+    model = Model("density").learn(x[:80], y[:80]).learn(x[80:], y[80:])
+    assert model.evaluate(x, y)["accuracy"] == 1
+
+
+@pytest.mark.parametrize("name", ["label", "species"])
+def test_labels_given_apart_are_not_also_an_input(name):
+    y, told = np.arange(20) % 2, []
+    table = np.rec.fromarrays([np.arange(20) / 7, y], names=["size", name])
+    model = Model("density", tell=told.append).learn(table, y)
+    assert (model.learnt.state.syllabus.spec.shape, len(told)) == ((1,), 1)
+    assert model.evaluate(table, y) == model.evaluate(table)
+
+
+def test_later_files_are_read_in_the_light_of_the_first(tmp_path):
+    (path := tmp_path / "a.tsv").write_text("n\ty\n1.100,5\ta\n980\tb\n")
+    model = Model("density").learn(path, label=2)
+    for row, cause in {"1.250\ta": "thousands or decimals", "1\tNA": "line 2 has no label"}.items():
+        path.write_text(f"n\ty\n{row}\n")
+        with pytest.raises(InputError, match=cause):
+            model.learn(path)
+
+
+def test_another_encoder_is_noticed(tmp_path):
+    nesyjax.save(two_tasks(Model("density", features=np.tanh))[0], tmp_path / "m")
+    with pytest.warns(UserWarning, match="features that gave other values"):
+        nesyjax.load(tmp_path / "m", features=np.cos)
+
+
 def test_code_of_your_own_is_never_in_the_file(tmp_path):
     def encoder(batch):
         return np.tanh(batch[:, :4])
@@ -91,7 +123,7 @@ def test_models_of_every_format_still_open(tmp_path, version, kind):
     model = nesyjax.load(shutil.copy(FORMATS / str(version) / f"{kind}.npz", tmp_path))
     x, y = example(kind)
     with np.load(FORMATS / str(version) / "novelty.npz") as stored:
-        inputs = next(model.answers(x))[0].x
+        inputs = next(model._answers(x))[0].x
         found = model.method.novelty(nesyjax.model.model.scoring_key(0), model.learnt.state, inputs)
         np.testing.assert_allclose(found, stored[kind], atol=0.01)
     assert model.evaluate(x, y)["accuracy"] == 1

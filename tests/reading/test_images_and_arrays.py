@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from nesyjax import InputError, files
-from nesyjax.model.encoding import encoded, fit_encoding
+from nesyjax.model.encoding import Encoding, encoded, fit_encoding
 from nesyjax.reading import images
 from nesyjax.reading.any_data import source_of
 from tests.toys import idx_bytes
@@ -87,3 +87,36 @@ def test_bad_archives_are_refused_unopened(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MAX_UNPACKED", 4999)
     with pytest.raises(InputError, match="unpacks to 5,000 bytes"):
         read(path)
+
+
+def test_a_mistyped_label_is_refused(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.ones((2, 3)), y=[0, 1])
+    np.save(tmp_path / "images.npy", np.ones((2, 3)))
+    np.save(tmp_path / "labels.npy", [0, 1])
+    for name in ("a.npz", "images.npy"):
+        with pytest.raises(InputError, match="fnie"):
+            read(tmp_path / name, "fnie")
+
+
+def test_series_with_their_channels_first_are_not_taken_for_images():
+    with pytest.raises(InputError, match=r"series must be \[n, length, channels\]"):
+        source_of(np.ones((5, 3, 200)), None, print)
+
+
+def test_dim_images_of_16_bits_keep_their_levels(tmp_path):
+    (tmp_path / "a").mkdir()
+    Image.fromarray(PICTURE.astype(np.uint16)).save(tmp_path / "a/1.tif")
+    np.testing.assert_allclose(read(tmp_path)[0][0, ..., 0] * 65535, PICTURE, atol=1e-3)
+
+
+def test_images_in_memory_are_read_as_files_are():
+    def pixels(images):
+        source = source_of(images, None, print, kind="image")
+        return next(encoded(Encoding(kind="image", shape=(4, 6, 1)), source, None, False)).x
+
+    clear = np.dstack([0 * PICTURE] * 3 + [255 - PICTURE])
+    for image in (Image.fromarray(PICTURE).convert("RGB").quantize(), clear, clear / 255):
+        np.testing.assert_allclose(pixels([image])[0, ..., 0], PICTURE / 255, atol=1e-5)
+    for wrong, cause in [(clear, "put it in a list"), ([PICTURE * 1.0], "from 0 to 1")]:
+        with pytest.raises(InputError, match=cause):
+            pixels(wrong)

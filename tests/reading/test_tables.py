@@ -41,6 +41,13 @@ SAVED = {
     "a title": "Trees of 2024\n\n" + CLEAN,
     "a padded title": "Trees,,\n" + CLEAN,
     "a title with a comma": "Trees, spring\n" + CLEAN,
+    **{
+        f"the title {title}": f"{title}\n{CLEAN}"
+        for title in ["Trees, Kent, 2024", "By:,Ann,", "Survey,2024,", "# comment a, b, c, d"]
+    },
+    "separators after the rows alone": CLEAN.replace("\n", ",\n").replace("l,\n", "l\n"),
+    "R's row names": "size weight label\n1 1.5 -2 thé\n2 0.25 1200 oak\n3 3 4.75 thé\n",
+    "spaces and decimal commas": "thé 1,5 -2\noak 0,25 1200\nthé 3 4,75\n",
     "NumPy's comment": "# " + CLEAN,
     "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.split()),
     "padding": CLEAN.replace(",", " ,  "),
@@ -78,12 +85,52 @@ def test_reads_the_same_however_it_was_saved(read, name):
         (CLEAN.replace("size", "weight"), "two columns are called 'weight'"),
         ("a;label\n1,234;x\n2,500;y\n", "line 2 has 1,234, which may be thousands or decimals"),
         ("a;label\n1,5;x\n2.5;y\n", "line 3 has 2.5, but line 2 has 1,5"),
+        (CLEAN + '1,2,"oak\n3,4,elm\n5,6,oak"\n', "line 5: a quote joins the rows up to line 7"),
+        ("size,weight\n1,2.5,3\n1,4.5,6\n", "line 2 has 3 cells; expected 2"),
+        ("a,y\n" + "".join(f"{i} km/h,x\n" for i in range(20)), "line 2, column 'a': '0 km/h'"),
+        ("a,y\n" + "".join(f"{i},x\n" + 2 * "<LOD,x\n" for i in range(20)), "line 3.*'<LOD'"),
+        ("a;y\n" + 2100 * "1;x\n" + "1.250;x\n", "line 2102.*'1.250'.*--decimal"),
+        ("@relation r\n@attribute a real\n@data\n1,2\n", "ARFF"),
         (b"PK\x03\x04sheet", "is a spreadsheet"),
     ],
+    ids=lambda value: repr(value)[-30:],
 )
 def test_a_mistake_or_doubt_names_its_place(read, contents, cause):
     with pytest.raises(InputError, match=cause):
         read(contents)
+
+
+def test_a_cell_may_have_line_breaks(read):
+    assert read('a,b,y\n1,2,"old,\noak"\n')[1] == ["old,\noak"]
+
+
+def test_pandas_numbers_are_no_data(read):
+    assert read("0,1,2\n.5,1.5,a\n.5,2.5,b\n", label="-1") == ([[0.5, 1.5], [0.5, 2.5]], ["a", "b"])
+    rows = [f"{i},7,a\n" for i in range(20)]
+    assert read("".join(rows), label="-1")[0] == 20 * [[7]]
+    assert read("".join(["index,n,y\n", *reversed(rows)]), "n\n8\n")[0] == [[8]]
+
+
+def test_a_gap_in_a_series_leaves_its_columns_named(read):
+    found, _ = read("id,a,b,y\n1,1,2,u\n2,3,,v\n", "b,a,id\n5,4,9\n", kind="series")
+    assert found == [[[4], [5]]]
+
+
+def test_series_of_any_length_may_come_without_labels(read):
+    for later in ("1,.5,1,2\n", ".5,1,2\n"):
+        assert read("1,1,2,3\n2,4,5\n", later, kind="series")[0] == [[[0.5], [1], [2]]]
+
+
+@pytest.mark.parametrize(
+    ("head", "cause"),
+    [
+        ("@equalLength true\n@seriesLength 3", "the 3 values"),
+        ("@classLabel true a b", "not listed"),
+    ],
+)
+def test_a_ts_file_must_keep_its_word(read, head, cause):
+    with pytest.raises(InputError, match=cause):
+        read(f"{head}\n@data\n1,2:c\n", name="a.ts")
 
 
 def test_the_user_settles_a_doubt(read):
