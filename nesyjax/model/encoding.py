@@ -75,8 +75,8 @@ def fit_encoding(
     if layout and not layout.names and len(shapes) > 1:
         layout = layout._replace(inputs=None, names=None)  # so that any length will do
     length = min(max(max(shapes)[0], 1), MAX_LENGTH)
-    shape = (length, min(channels for _, channels in shapes))
-    return Encoding(kind="series", shape=shape, layout=layout, decimal=source.decimal)
+    channels = min(channels for _, channels in shapes)
+    return Encoding(kind="series", shape=(length, channels), layout=layout, decimal=source.decimal)
 
 
 def encoded(encoding: Encoding, source: Source, label: str | None, needed: bool) -> Iterator[Chunk]:

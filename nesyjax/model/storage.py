@@ -41,7 +41,8 @@ def save(model: Model, path: str | Path) -> None:
         "labels": learnt.labels,
         "tasks": learnt.tasks,
         "encoding": describe(learnt.encoding),
-        "features": model.features and getattr(model.features, "__qualname__", "its encoder"),
+        "features": model.features is not None
+        and getattr(model.features, "__qualname__", "before"),
         "probe": _probe(model),
         "vocabulary": model.perception and model.perception.vocabulary,
     }
@@ -144,7 +145,7 @@ def _probe(model: Model) -> list[float] | None:
     """A little of what the encoder makes of fixed noise, by which to know it again."""
     encoding = model._require_learnt().encoding
     shape = encoding.shape or (sum(column.width for column in encoding.columns),)
-    if model.features:
+    if model.features is not None:
         with contextlib.suppress(Exception):  # an encoder need not take noise
             noise = np.random.default_rng(0).random((2, *shape), np.float32)
             values = np.nan_to_num(np.asarray(model.features(noise), float)).ravel()
