@@ -94,7 +94,8 @@ def _define_flags(benchmark: Benchmark, options: Flags) -> None:
 def _prepare(benchmark: Benchmark, options: Flags) -> Job:
     for name, default in benchmark.flag_defaults(options).items():
         options.set_default(name, default)
-    if options.out and (methods := stored_methods(Path(options.out).expanduser())):
+    out = options.out if "out" in options else None  # a sweep checks its cells without one
+    if out and (methods := stored_methods(Path(out).expanduser())):
         options.set_default("methods", methods)  # a later release may have other defaults
     seeds, lengths = checked_training_flags(options), counts_in(options, "tasks")
     require_count("the number of --scenarios", len(options.scenarios))

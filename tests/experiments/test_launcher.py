@@ -13,6 +13,7 @@ from experiments.sketch_long import SKETCH_LONG
 from experiments.split_mnist import SPLIT_MNIST
 
 QUICK = ["--tasks=2", "--set=cbln.steps=200", "--set=cbln.draws=10", "--set=finetune.steps=25"]
+QUICK += ["--methods=cbln,finetune"]
 
 
 def split_mnist(*flags):
@@ -173,3 +174,11 @@ def test_a_run_that_diverged_at_once_can_be_corrected_in_its_folder(capsys):
     assert last_line.startswith("error: finetune, seed 0, task 0: training diverged")
     assert split_mnist(*flags, "--set=finetune.steps=1", "--search=finetune.steps=1,2") == 2
     assert split_mnist(*flags) == 0
+
+
+def test_a_folder_goes_on_with_the_methods_that_it_began_with():
+    flags = ["--tasks=2", "--scenarios=task", "--out=out"]
+    assert split_mnist(*flags, "--methods=slda") == split_mnist(*flags) == 0
+    assert [run["method"] for run in json.loads(Path("out/results.json").read_text())["runs"]] == [
+        "slda"
+    ]

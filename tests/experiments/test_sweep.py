@@ -62,7 +62,7 @@ def test_each_cell_gets_only_its_own_flags(capsys):
 def test_default_methods_are_each_experiments_own(capsys):
     cells = commands(capsys, "--grid=protocol=paper,standard", *TINY)
     methods = [cell[3].removeprefix("--methods=") for cell in cells]
-    assert methods == ["cbln", "finetune", "finetune", "ewc", "si"]
+    assert methods == ["cbln", "finetune", "cbln_routed", "finetune", "ewc", "si"]
     studies = commands(capsys, "--experiments=cbln_merge", "--grid=cbln.draws=5,9", *TINY)
     assert [cell[3] for cell in studies] == ["--set=cbln.draws=5", "--set=cbln.draws=9"]
 

@@ -11,13 +11,13 @@ from nesyjax.nets.backbone import Backbone
 from nesyjax.perception import (
     DetectorConfig,
     Pretraining,
-    inference,
     perceive,
     perception_from_arrays,
     perception_to_arrays,
     pretrain,
 )
 from nesyjax.percepts import Objects
+from tests.toys import compilations
 
 CONFIG = DetectorConfig(image_shape=(18, 29, 1), attribute_sizes=(2,), slots=3, hidden=32)
 
@@ -68,10 +68,10 @@ def test_percepts_are_sorted_probabilities_and_unit_features(perception):
 def test_a_scene_does_not_depend_on_its_batch_and_nothing_recompiles(perception, part):
     images = blobs(2, 100)[0]
     whole = jax.tree.map(lambda field: field[part], perceive(perception, images))
-    compiled = inference._perceive_chunk._cache_size()
-    close = functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-4)
-    jax.tree.map(close, perceive(perception, images[part]), whole)
-    assert inference._perceive_chunk._cache_size() == compiled
+    with compilations() as events:
+        found = perceive(perception, images[part])
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-4), found, whole)
+    assert not events
 
 
 def test_survives_an_npz_file(perception, tmp_path):
