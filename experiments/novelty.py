@@ -36,7 +36,6 @@ from nesyjax.report.tables import format_table, group_rows, mean_and_spread
 CASES = {
     "digits": "digits 6 to 9, after learning 0 to 5",
     "objects": "Sketch scenes with a kind of object that none of three learnt tasks had",
-    "trios": "Sketch scenes of three other `relational` tasks, whose objects may be known apart",
     "layouts": "Sketch scenes of the same three objects in other layouts (`shared_objects`)",
 }
 _LEARNT = 3
@@ -112,7 +111,7 @@ def _novel_tasks(world: World, case: str) -> list[int]:
         return set(task_layouts(world.curriculum, task)[0].kinds)
 
     known = set().union(*map(kinds, range(_LEARNT)))
-    later = (t for t in itertools.count(_LEARNT) if case == "trios" or kinds(t) - known)
+    later = (t for t in itertools.count(_LEARNT) if kinds(t) - known)
     return list(itertools.islice(later, 3))
 
 
