@@ -17,13 +17,13 @@ from nesyjax.data.pretrained import pretrained_perception
 from nesyjax.data.scenes import DOMAINS, perceived, scene_stream
 from nesyjax.data.stream import Stream
 from nesyjax.data.views import percepts_of
-from nesyjax.errors import InputError, require_choice
+from nesyjax.errors import InputError, require_choice, require_count
 from nesyjax.report.files import Findings
 
 NETWORK: dict[str, Any] = {"hidden": (128, 128), "epochs": 10}
 # These keep many networks, and so keep their own small ones.
 MERGED: Defaults = {
-    "cbln_routed": {"hidden": (16, 16), "epochs": None, "batch_size": 128},
+    "cbln_routed": {"hidden": (16, 16), "epochs": None, "batch_size": 128, "network": None},
     "nesy_cbln": {"hidden": (16,), "epochs": None, "batch_size": 128, "network": None},
 }
 # Buffers are budgets: a twentieth of the training scenes. The rest won on validation data.
@@ -77,6 +77,7 @@ def world_of(options: Flags, domain: Domain, seed: int, classes: int = 10) -> Wo
 
 
 def percept_stream(options: Flags, world: World, tasks: int, keep: bool = False) -> Stream:
+    require_count("--samples", options.samples)
     features = not set(options.methods) <= {"symbolic", "symbolic_soft"}
     view = perceived(world, options.perception, features, progress)
     return scene_stream(world, tasks, view, options.samples, keep=keep)

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from scipy import linalg
 
 _LONE_VARIANCE = 1e-2  # stands in while no class has shown any
-_WILDEST = 10
+_WILDEST, _MOST_LENDERS = 10, 10
 _VALUES_AT_ONCE = 2**18  # small enough for a processor's cache
 
 
@@ -32,9 +32,25 @@ def no_subspaces() -> Subspaces:
     return Subspaces(empty.astype(np.int32), empty, empty, empty, empty)
 
 
-def fit_subspaces(groups: Sequence[Float[np.ndarray, "_n features"]], rank: int) -> Subspaces:
-    fits = [_fit(x, min(rank, x.shape[1])) for x in groups]
-    return Subspaces(*map(np.stack, zip(*fits, strict=True)))
+def fit_subspaces(
+    groups: Sequence[Float[np.ndarray, "_n features"]], rank: int, earlier: Subspaces | None = None
+) -> Subspaces:
+    """A class with too few examples to fill its components borrows from those with enough.
+
+    Otherwise any of those would explain its examples better than it does itself.
+    """
+    rank = min(rank, groups[0].shape[1])
+    fits = [_fit(x, rank) for x in groups]
+    known = joined_subspaces(earlier or no_subspaces(), _stacked(fits))
+    lenders = np.flatnonzero(known.counts > rank)[-_MOST_LENDERS:]
+    if len(lenders):
+        spreads = np.sqrt(known.variances[lenders, :, None] / len(lenders))
+        usual = (spreads * known.bases[lenders]).reshape(-1, known.means.shape[1])
+        fits = [
+            _fit(x, rank, usual) if len(x) <= rank else fit
+            for x, fit in zip(groups, fits, strict=True)
+        ]
+    return _stacked(fits)
 
 
 def joined_subspaces(old: Subspaces, new: Subspaces) -> Subspaces:
@@ -72,11 +88,21 @@ def measure(
     return -(distances + volumes[:, None]) / 2, distances
 
 
-def _fit(x: np.ndarray, rank: int) -> tuple[np.ndarray, ...]:
+def _stacked(fits: Sequence[tuple[np.ndarray, ...]]) -> Subspaces:
+    return Subspaces(*map(np.stack, zip(*fits, strict=True)))
+
+
+def _fit(x: np.ndarray, rank: int, usual: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
+    """The covariance is shrunk toward usualᵀ · usual, the more the fewer examples there are."""
     count, features = x.shape
     mean = x.mean(axis=0, dtype=float).astype(np.float32)
     centred = (x - mean) / np.float32(max(count - 1, 1) ** 0.5)
-    wide = count < features  # the product over the shorter side has the same eigenvalues
+    if usual is not None:
+        share = 1 - (count - 1) / rank
+        centred = (
+            np.vstack([(1 - share) ** 0.5 * centred, share**0.5 * usual]) * (1 + 1 / count) ** 0.5
+        )
+    wide = len(centred) < features  # the product over the shorter side has the same eigenvalues
     product = (centred @ centred.T if wide else centred.T @ centred).astype(float)
     size = len(product)
     values, vectors = linalg.eigh(product, subset_by_index=(max(size - rank, 0), size - 1))

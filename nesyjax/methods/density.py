@@ -27,6 +27,7 @@ from nesyjax.learner import configured_by, make_learner
 _FLOORS, _POWERS = 2.0 ** np.arange(-7, 3), 2.0 ** np.arange(-8, 0.5, 0.5)
 _USUAL_FLOOR, _USUAL_POWER = 0.25, 0.25  # they decide while held-out examples say little
 _KNOWN_SHARE = 0.99  # of a class's held-out examples lie within its limit
+_ENOUGH = 60  # examples of a class, for its limit to be trusted
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,7 +50,7 @@ class DensityConfig:
 class DensityMemory(NamedTuple):
     scaling: Scaling
     subspaces: Subspaces
-    limits: Float[np.ndarray, "entries floors"]  # the squared distance beyond which input is novel
+    limits: Float[np.ndarray, " entries"]  # the squared distance beyond which input is novel
     losses: Float[np.ndarray, "floors powers"]  # on the held-out examples of all tasks so far
 
 
@@ -77,7 +78,7 @@ def density(config: DensityConfig) -> Learner:
 
 def no_density() -> DensityMemory:
     pull = np.log(_FLOORS / _USUAL_FLOOR)[:, None] ** 2 + np.log(_POWERS / _USUAL_POWER) ** 2
-    return DensityMemory(no_scaling(), no_subspaces(), np.zeros((0, len(_FLOORS))), pull / 4)
+    return DensityMemory(no_scaling(), no_subspaces(), np.zeros(0), pull / 4)
 
 
 def density_parameters(memory: DensityMemory) -> int:
@@ -94,47 +95,54 @@ def extend_density(
     features, classes = _features(config, syllabus.spec, scaling, x), syllabus.tasks[-1]
 
     def fitted(rows: np.ndarray) -> Subspaces:
-        new = fit_subspaces([features[rows & (y == each)] for each in classes], config.rank)
+        new = fit_subspaces(
+            [features[rows & (y == each)] for each in classes], config.rank, memory.subspaces
+        )
         return joined_subspaces(memory.subspaces, new)
 
     whole, trial = fitted(np.ones(len(y), bool)), fitted(~held)
     floors = _FLOORS * typical_variance(trial, syllabus.rows_of(0))
-    densities, distances = measure(trial, features[held], floors)
+    densities, distances = measure(
+        trial, features[held], np.append(floors, _lasting_floor(syllabus, whole))
+    )
+    densities = densities[:-1]
     priors, newest = np.log(whole.counts), syllabus.rows_of(len(syllabus.tasks) - 1)
     losses = memory.losses + _losses(syllabus, densities, priors, y[held])
     limits = [
-        _limits(distances[:, y[held] == each, entry], features.shape[1])
+        _limit(distances[-1, y[held] == each, entry], features.shape[1])
         for entry, each in enumerate(classes, newest.start)
     ]
     floor, power = _chosen(losses)
-    memory = DensityMemory(scaling, whole, np.vstack([memory.limits, *limits]), losses)
+    memory = DensityMemory(scaling, whole, np.append(memory.limits, limits), losses)
     return memory, (power * densities[floor] + priors)[:, newest]
 
 
 def density_evidence(
     config: DensityConfig, state: State, x: Inputs, task: int | None
 ) -> LogWeights:
-    entries = entries_of(state.syllabus, task)
-    densities, _ = _measured(config, state, x, entries)
-    priors = np.log(state.memory.subspaces.counts[entries])
-    return _chosen(state.memory.losses)[1] * densities + priors
+    (syllabus, memory), entries = state, entries_of(state.syllabus, task)
+    floor, power = _chosen(memory.losses)
+    floors = _FLOORS[[floor]] * typical_variance(memory.subspaces, syllabus.rows_of(0))
+    features = _features(config, syllabus.spec, memory.scaling, x)
+    densities, _ = measure(take(memory.subspaces, entries), features, floors)
+    return power * densities[0] + np.log(memory.subspaces.counts[entries])
 
 
 def density_novelty(config: DensityConfig, state: State, x: Inputs) -> np.ndarray:
     """The log of the squared distance to a class over that class's limit, for the nearest."""
-    limits = state.memory.limits[:, _chosen(state.memory.losses)[0]]
-    return np.log((_measured(config, state, x, slice(None))[1] / limits).min(axis=1) + 1e-12)
-
-
-def _measured(
-    config: DensityConfig, state: State, x: Inputs, entries: slice
-) -> tuple[np.ndarray, np.ndarray]:
-    syllabus, memory = state
-    typical = typical_variance(memory.subspaces, syllabus.rows_of(0))
-    floor = _FLOORS[[_chosen(memory.losses)[0]]] * typical
+    (syllabus, memory), limits = state, state.memory.limits
+    if (sure := memory.subspaces.counts >= _ENOUGH).any():
+        # A small class's limit is a guess, and a wide one would make nothing novel.
+        limits = np.where(sure, limits, np.minimum(limits, limits[sure].max()))
     features = _features(config, syllabus.spec, memory.scaling, x)
-    densities, distances = measure(take(memory.subspaces, entries), features, floor)
-    return densities[0], distances[0]
+    _, distances = measure(memory.subspaces, features, _lasting_floor(syllabus, memory.subspaces))
+    return np.log((distances[0] / limits).min(axis=1) + 1e-12)
+
+
+def _lasting_floor(syllabus: Syllabus, subspaces: Subspaces) -> Float[np.ndarray, " 1"]:
+    """For novelty. The first task fixes it, so that limits stay true."""
+    first = syllabus.rows_of(0)
+    return np.array([_USUAL_FLOOR * typical_variance(take(subspaces, first), first)])
 
 
 def _features(config: DensityConfig, spec: Spec, scaling: Scaling, x: Inputs) -> np.ndarray:
@@ -160,9 +168,8 @@ def _losses(
     return np.stack([loss(power) for power in _POWERS], axis=1)
 
 
-def _limits(distances: Float[np.ndarray, "floors held"], features: int) -> np.ndarray:
+def _limit(distances: Float[np.ndarray, " held"], features: int) -> float:
     """With few held-out examples to go by, a limit is generous."""
-    if not (held := distances.shape[1]):
-        return 4 * (features + 4) / _FLOORS
-    far = np.quantile(distances, _KNOWN_SHARE, axis=1)
-    return np.maximum(far, 1) * (1 + 4 / held) + 20 / held
+    if not (held := len(distances)):
+        return 4 * (features + 4) / _USUAL_FLOOR
+    return float(max(np.quantile(distances, _KNOWN_SHARE), 1) * (1 + 4 / held) + 20 / held)

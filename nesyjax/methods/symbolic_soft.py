@@ -121,5 +121,10 @@ def _sizes(objects: Objects) -> np.ndarray:
 
 
 def _unit(objects: Objects) -> np.ndarray:
-    centres = objects.centres[objects.presence >= 0.5].astype(float)
-    return np.array((len(centres) and centres.var(axis=0).mean() ** 0.5) or 1.0)
+    found = objects.presence >= 0.5
+    if not found.any():
+        return np.array(1.0)
+    centres, boxes = objects.centres[found].astype(float), objects.boxes[found].astype(float)
+    return np.array(
+        centres.var(axis=0).mean() ** 0.5 or (boxes[:, 2:] - boxes[:, :2]).mean() or 1.0
+    )

@@ -33,7 +33,9 @@ def claimed(folder: Path, experiment: str, config: Mapping[str, Any]) -> Iterato
             with contextlib.suppress(NotImplementedError):  # some cluster file systems cannot lock
                 stack.enter_context(FileLock(folder / ".lock", timeout=0))
             _refuse_others(folder, header)  # another run may have come and gone meanwhile
-            write_whole(folder / "settings.json", json.dumps(header, indent=1).encode())
+            # An earlier release's settings lack newer flags, whose values nothing has checked yet.
+            if not ((folder / "settings.json").exists() and any(folder.glob(f"{CHECKPOINTS}/*"))):
+                write_whole(folder / "settings.json", json.dumps(header, indent=1).encode())
             remove_drafts(folder / CHECKPOINTS)
         except Timeout:
             raise InputError(f"another run is writing to {folder}; choose another --out") from None

@@ -182,3 +182,14 @@ def test_a_folder_goes_on_with_the_methods_that_it_began_with():
     assert [run["method"] for run in json.loads(Path("out/results.json").read_text())["runs"]] == [
         "slda"
     ]
+
+
+def test_a_refused_run_does_not_spoil_a_folder_of_an_earlier_release():
+    flags = ["--tasks=1", "--perception=oracle", "--methods=symbolic", "--out=out"]
+    assert launcher.launch(SKETCH_LONG.experiment, flags) == 0
+    for path in map(Path, ("out/settings.json", "out/results.json")):
+        stored = json.loads(path.read_text())
+        del stored["config"]["samples"]
+        path.write_text(json.dumps(stored))
+    assert launcher.launch(SKETCH_LONG.experiment, [*flags, "--samples=10"]) == 2
+    assert launcher.launch(SKETCH_LONG.experiment, flags) == 0

@@ -46,6 +46,26 @@ def test_answers_need_no_task_and_flag_what_was_never_learnt(name):
     assert learner.footprint(state).stored_examples == 0
 
 
+def test_a_small_class_is_learnt_and_leaves_novelty_alone():
+    (x, y), _ = nesyjax.load_mnist()
+    learner, (later, truth) = nesyjax.density(), (x[-1000:], y[-1000:])
+    state = learner.init(KEY, nesyjax.Spec(shape=x.shape[1:], kind="image", scenario="class"))
+    for rows in (np.flatnonzero(y < 4)[:800], np.flatnonzero(y == 5)[:15]):
+        state, _ = learner.learn(KEY, state, (x[rows], y[rows]))
+    answers = nesyjax.answer(learner, KEY, state, later)
+    assert np.mean(answers.labels[truth == 5] == 5) > 0.35
+    assert answers.novel[truth > 5].mean() > 0.15
+
+
+def test_later_tasks_do_not_make_an_old_class_novel():
+    rng, learner = np.random.default_rng(0), nesyjax.density(rank=20)
+    state = learner.init(KEY, nesyjax.Spec(shape=(100,), scenario="class"))
+    for label, spread in enumerate([1, 0.3, 0.3, 0.3]):
+        task = rng.normal(5 * label, spread, (400, 100)), np.full(400, label)
+        state, _ = learner.learn(KEY, state, task)
+    assert np.mean(learner.novelty(KEY, state, rng.normal(size=(500, 100))) > 0) < 0.03
+
+
 def test_answers_of_a_method_without_novelty():
     learner, stream = nesyjax.slda(), toy_stream()
     state, (x, y) = learn_all(learner, stream), stream[1].test
