@@ -133,7 +133,7 @@ def density_novelty(config: DensityConfig, state: State, x: Inputs) -> np.ndarra
     (syllabus, memory), limits = state, state.memory.limits
     if (sure := memory.subspaces.counts >= _ENOUGH).any():
         # A small class's limit is a guess, and a wide one would make nothing novel.
-        limits = np.where(sure, limits, np.minimum(limits, limits[sure].max()))
+        limits = np.where(sure, limits, np.minimum(limits, limits[sure].min()))
     features = _features(config, syllabus.spec, memory.scaling, x)
     _, distances = measure(memory.subspaces, features, _lasting_floor(syllabus, memory.subspaces))
     return np.log((distances[0] / limits).min(axis=1) + 1e-12)

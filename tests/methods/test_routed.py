@@ -54,7 +54,7 @@ def test_a_small_class_is_learnt_and_leaves_novelty_alone():
         state, _ = learner.learn(KEY, state, (x[rows], y[rows]))
     answers = nesyjax.answer(learner, KEY, state, later)
     assert np.mean(answers.labels[truth == 5] == 5) > 0.35
-    assert answers.novel[truth > 5].mean() > 0.15
+    assert answers.novel[truth > 5].mean() > 0.3
 
 
 def test_later_tasks_do_not_make_an_old_class_novel():
