@@ -1,3 +1,5 @@
+import os
+
 import jax
 import numpy as np
 import pytest
@@ -5,6 +7,11 @@ import pytest
 from nesyjax.data import pretrained
 from nesyjax.perception import Perception
 from nesyjax.perception.detector import init_params
+
+# The tests spend more time compiling than computing.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+)
 
 
 @pytest.fixture(autouse=True, scope="session")
