@@ -41,8 +41,7 @@ def save(model: Model, path: str | Path) -> None:
         "labels": learnt.labels,
         "tasks": learnt.tasks,
         "encoding": describe(learnt.encoding),
-        "features": model.features is not None
-        and getattr(model.features, "__qualname__", "before"),
+        "features": None if model.features is None else _name_of(model.features),
         "probe": _probe(model),
         "vocabulary": model.perception and model.perception.vocabulary,
     }
@@ -139,6 +138,10 @@ def _or_damaged(path: Path) -> Iterator[None]:
         yield
     except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path} is damaged: {type(error).__name__}: {error}") from None
+
+
+def _name_of(function: Any) -> str:
+    return getattr(function, "__qualname__", type(function).__name__)
 
 
 def _probe(model: Model) -> list[float] | None:
