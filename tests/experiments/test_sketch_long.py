@@ -14,5 +14,5 @@ def test_from_pixels_with_a_cold_cache(tmp_path):
     assert hybrid["a_last"] >= 0.88
     assert hybrid["a_all"] > symbolic["a_all"] > 0.67 > finetune["a_all"]
     assert symbolic["forgetting"] == 0
-    assert soft["a_all"] > soft["bayes_limit"] - 0.04
+    assert soft["a_all"] > 0.92
     assert soft["calibration_error"] < 0.05
