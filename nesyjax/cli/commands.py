@@ -65,7 +65,7 @@ def predict(options: Namespace) -> None:
 
     # Through a file, so that a mistake in the last row prints no rows, in bounded memory.
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="") as rows:
-        # Excel splits at semicolons in many countries, and takes UTF-8 only with a mark.
+        # Excel splits at semicolons in many countries.
         quoting: Any = csv.QUOTE_ALL if options.spreadsheet else csv.QUOTE_MINIMAL
         writer = csv.writer(rows, lineterminator="\n", quoting=quoting)
         writer.writerow(["label", "confidence", "task", "novel", *["file"] * with_files])
@@ -105,6 +105,7 @@ def inspect(options: Namespace) -> None:
     learner, state, encoding, *_ = model._require_learnt()
     leaves = jax.tree.leaves(state.memory, is_leaf=lambda node: isinstance(node, Mixture))
     mixture = next((leaf for leaf in leaves if isinstance(leaf, Mixture)), None)
+    unmerged = 2 * int((mixture.owner >= 0).sum()) if mixture else 0
     tasks: list[dict[str, Any]] = [
         {"name": name, "classes": [model.labels[each] for each in classes]}
         for name, classes in zip(model.tasks, state.syllabus.tasks, strict=True)
@@ -118,8 +119,7 @@ def inspect(options: Namespace) -> None:
         "bytes": packed_bytes(learner, state),
         "file_bytes": options.model.stat().st_size,
         **learner.footprint(state)._asdict(),
-        "merging": mixture
-        and {"unmerged": 2 * int((mixture.owner >= 0).sum()), "merged": mixture.parameters},
+        "merging": mixture and {"unmerged": unmerged, "merged": mixture.parameters},
     }
     if options.json:
         print(json.dumps(facts))
@@ -127,7 +127,7 @@ def inspect(options: Namespace) -> None:
     size = " × ".join(map(str, facts["shape"]))  # type: ignore[arg-type]
     print(f"{learner.name} knows {len(model.labels)} classes. Input: {facts['kind']}, size {size}.")
     print(f"It has learnt {facts['bytes']:,} bytes, in a file of {facts['file_bytes']:,}.")
-    if mixture and (unmerged := 2 * int((mixture.owner >= 0).sum())):
+    if mixture and unmerged:
         saved = 1 - mixture.parameters / unmerged
         print(f"Merging saved {saved:.1%} of its networks' {unmerged:,} parameters.")
     rows = [[in_markdown(t["name"]), ", ".join(map(in_markdown, t["classes"]))] for t in tasks]

@@ -12,7 +12,7 @@ import numpy as np
 from nesyjax.errors import InputError
 from nesyjax.model.columns import INDEX_NAMES, Layout
 from nesyjax.reading.numbers import is_missing, looks_numeric, numbers_in
-from nesyjax.reading.source import Chunk, Source, Tell
+from nesyjax.reading.source import Chunk, Source
 
 MAX_CATEGORIES, _SPARE_CATEGORIES = 64, 8
 _COUNTED = 1000  # distinct cells of a column; one with more is no category
@@ -76,7 +76,7 @@ def numbers_of(source: Source, chunk: Chunk, title: str, cells: Any) -> np.ndarr
     return values
 
 
-def fit_columns(source: Source, layout: Layout, tell: Tell) -> list[Column]:
+def fit_columns(source: Source, layout: Layout) -> list[Column]:
     """Decides from all of the first task what each input column is."""
     tallies, rows = [_Tally() for _ in layout.inputs or ()], 0
     for chunk in source.chunks():
@@ -86,7 +86,7 @@ def fit_columns(source: Source, layout: Layout, tell: Tell) -> list[Column]:
     columns = []
     for position, tally in enumerate(tallies):
         name = layout.names[position].casefold() if layout.names else ""
-        columns.append(_decide(source, layout.title(position), name, tally, rows, tell))
+        columns.append(_decide(source, layout.title(position), name, tally, rows))
     if all(column == Column() for column in columns):
         raise InputError(f"{source.name} has no column of inputs to learn from")
     return columns
@@ -121,9 +121,9 @@ def _count(tally: _Tally, cells: Any, places: Sequence[Any], decimal: str) -> No
         tally.cells.update(cell.casefold() for cell in _as_text(cells) if not is_missing(cell))
 
 
-def _decide(source: Source, title: str, name: str, tally: _Tally, rows: int, tell: Tell) -> Column:
+def _decide(source: Source, title: str, name: str, tally: _Tally, rows: int) -> Column:
     def left_out(reason: str) -> Column:
-        tell(f"{source.name}: left out {title}, as {reason}")
+        source.tell(f"{source.name}: left out {title}, as {reason}")
         return Column()
 
     if tally.first_text is None:
@@ -142,7 +142,7 @@ def _decide(source: Source, title: str, name: str, tally: _Tally, rows: int, tel
         raise _not_a_number(source, title, *tally.first_text)
     if many:
         return left_out("its text is different in most rows")
-    tell(f"{source.name}: read {title} as {distinct} categories")
+    source.tell(f"{source.name}: read {title} as {distinct} categories")
     ranked = sorted(tally.cells, key=lambda cell: (-tally.cells[cell], cell))
     return Column(categories=sorted(ranked[:MAX_CATEGORIES]))
 

@@ -17,7 +17,7 @@ from nesyjax.model.cells import (
 )
 from nesyjax.model.columns import INDEX_NAMES, Layout, layout_of
 from nesyjax.model.resampling import resampled_image, resampled_series, trimmed, usual_image_shape
-from nesyjax.reading.source import Chunk, Source, Tell
+from nesyjax.reading.source import Chunk, Source
 
 KINDS = ("table", "series", "image")
 MAX_LENGTH = 2**14  # longer series are resampled to it
@@ -48,7 +48,7 @@ class Encoding:
 
 
 def fit_encoding(
-    source: Source, label: str | None, kind: str | None, largest_side: int, tell: Tell
+    source: Source, label: str | None, kind: str | None, largest_side: int
 ) -> Encoding:
     if kind not in (None, source.form) and (kind, source.form) != ("series", "table"):
         raise InputError(f"{source.name} holds {source.form} data, which cannot be read as {kind}")
@@ -62,18 +62,18 @@ def fit_encoding(
         return Encoding(kind="image", shape=shape, white=255.0 if any(b for _, b in found) else 1.0)
     layout = _layout(source, label, None, needed=True)
     if layout and kind is None and _looks_like_series(source, layout):
-        tell(f"{source.name}: read each row as a series; --kind=table would not")
+        source.tell(f"{source.name}: read each row as a series; --kind=table would not")
     elif layout and kind != "series":
-        columns = fit_columns(source, layout, tell)
+        columns = fit_columns(source, layout)
         return Encoding(kind="table", layout=layout, columns=columns, decimal=source.decimal)
     if layout and layout.inputs and layout.names and layout.names[0].casefold() in INDEX_NAMES:
-        tell(f"{source.name}: left out {layout.title(0)}, as it names the series")
+        source.tell(f"{source.name}: left out {layout.title(0)}, as it names the series")
         layout = layout._replace(inputs=layout.inputs[1:], names=layout.names[1:])
     shapes = {trimmed(x).shape for chunk in source.chunks() for x in _series(source, chunk, layout)}
     if not shapes:
         raise InputError(f"{source.name} holds no series")
     if layout and not layout.names and len(shapes) > 1:
-        layout = layout._replace(inputs=None, names=None)  # so that any length will do
+        layout = layout._replace(inputs=None)  # so that any length will do
     length = min(max(max(shapes)[0], 1), MAX_LENGTH)
     channels = min(channels for _, channels in shapes)
     return Encoding(kind="series", shape=(length, channels), layout=layout, decimal=source.decimal)

@@ -236,7 +236,7 @@ class Model:
         if self.perception:
             return Encoding(kind="image", shape=self.perception.perception.config.image_shape)
         side = self.image_side or (224 if self.features else 64)
-        return fit_encoding(source, label, self.kind, side, self.tell)
+        return fit_encoding(source, label, self.kind, side)
 
     def _seen(self, x: Any) -> Inputs:
         if self.perception:

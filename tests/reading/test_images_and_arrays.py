@@ -15,7 +15,7 @@ PICTURE = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
 
 def read(data, label=None):
     source = source_of(data, None, print, label=label)
-    chunks = list(encoded(fit_encoding(source, label, None, 64, print), source, label, True))
+    chunks = list(encoded(fit_encoding(source, label, None, 64), source, label, True))
     return np.concatenate([c.x for c in chunks]), [y for c in chunks for y in c.labels]
 
 

@@ -18,7 +18,7 @@ def read(tmp_path):
             (path := tmp_path / name).write_bytes(getattr(contents, "encode", lambda: contents)())
             return source_of(path, None, read.told.append, label=label, kind=kind, decimal=decimal)
 
-        encoding = fit_encoding(source(contents), label, kind, 64, read.told.append)
+        encoding = fit_encoding(source(contents), label, kind, 64)
         (chunk,) = encoded(encoding, source(later or contents), label, needed=not later)
         return chunk.x.tolist(), list(chunk.labels or ())
 
