@@ -19,7 +19,7 @@ from experiments._launch.common_flags import (
 )
 from experiments._launch.findings import Findings
 from experiments._launch.folder import CHECKPOINTS
-from experiments._launch.launcher import Experiment, Flags, Job, launch, once, progress
+from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._studies.cbln import (
     BENCHMARKS,
     accuracy_under,
@@ -33,6 +33,7 @@ from nesyjax.core.records import Examples, Key, Learner, State
 from nesyjax.evaluation.episode import final_state
 from nesyjax.evaluation.trial import learn_key, packed_bytes, scoring_key
 from nesyjax.methods.cbln import merge_afterwards
+from nesyjax.runtime.progress import progress
 from nesyjax.streams.stream import Stream
 
 MODES = ("none", "sequential", "parallel")

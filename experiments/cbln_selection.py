@@ -19,7 +19,7 @@ from experiments._launch.common_flags import (
 )
 from experiments._launch.findings import Findings
 from experiments._launch.folder import CHECKPOINTS
-from experiments._launch.launcher import Experiment, Flags, Job, launch, once, progress
+from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._studies.cbln import make_consult, pooled_outcome, recipe_for, stream_for
 from nesyjax.bayes.uncertainty import MEASURES
 from nesyjax.core.errors import require_count
@@ -27,6 +27,7 @@ from nesyjax.core.inputs import take
 from nesyjax.core.records import State
 from nesyjax.evaluation.episode import final_state
 from nesyjax.evaluation.trial import scoring_key
+from nesyjax.runtime.progress import progress
 
 _POOLS = (1, 2, 5, 10, 20, 50, 100)
 

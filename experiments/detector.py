@@ -11,7 +11,7 @@ import numpy as np
 from absl import flags
 
 from experiments._launch.findings import Findings
-from experiments._launch.launcher import Experiment, Flags, Job, launch, once, progress
+from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._studies.scenes import domains_flag, domains_in, noise_flag, preset_flag, world_of
 from experiments._timing.measure import timed
 from nesyjax.core.errors import require_count
@@ -22,6 +22,7 @@ from nesyjax.datasets.scenes.pretrained import pretrained_perception
 from nesyjax.perception import Perception, perceive
 from nesyjax.perception.scores import detection_scores
 from nesyjax.report.tables import format_table
+from nesyjax.runtime.progress import progress
 
 _SHOWN = 3  # images in a figure
 

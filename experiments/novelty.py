@@ -17,7 +17,7 @@ from experiments._launch.common_flags import (
     training_flags,
 )
 from experiments._launch.findings import Findings
-from experiments._launch.launcher import Experiment, Flags, Job, launch, once, progress
+from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._launch.learners import parse_assignments, recipes_for
 from experiments._studies.scenes import perception_flag, samples_flag
 from nesyjax.core.errors import InputError, require_choice, require_count
@@ -30,6 +30,7 @@ from nesyjax.datasets.scenes.streams import perceived, scene_stream
 from nesyjax.evaluation.episode import final_state
 from nesyjax.evaluation.trial import scoring_key
 from nesyjax.report.tables import format_table, group_rows, mean_and_spread
+from nesyjax.runtime.progress import progress
 from nesyjax.statistics.calibration import auroc
 from nesyjax.streams.stream import Stream
 

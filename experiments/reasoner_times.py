@@ -9,7 +9,7 @@ import numpy as np
 from absl import flags
 
 from experiments._launch.findings import Findings
-from experiments._launch.launcher import Experiment, Flags, Job, launch, once, progress
+from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._timing.measure import timed
 from nesyjax.core.errors import require_count
 from nesyjax.core.records import Examples, Learner
@@ -24,6 +24,7 @@ from nesyjax.methods.nesybicl import nesybicl
 from nesyjax.methods.symbolic import symbolic
 from nesyjax.perception import perceive
 from nesyjax.report.tables import format_table
+from nesyjax.runtime.progress import progress
 
 _REPEATS = 3  # the fastest counts, which leaves compilation out
 

@@ -11,7 +11,7 @@ from absl import flags
 
 from experiments._launch.common_flags import mnist_flags
 from experiments._launch.findings import Findings
-from experiments._launch.launcher import Experiment, Flags, Job, launch, once, progress
+from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._timing.growth import CBLN_EXAMPLES, MERGED_TASKS, Effort, measure_point
 from experiments._timing.measure import Row, in_fresh_process
 from nesyjax.core.errors import InputError, require_choice, require_count
@@ -19,6 +19,7 @@ from nesyjax.datasets.mnist import load_mnist
 from nesyjax.datasets.scenes.streams import sketch_stream
 from nesyjax.evaluation.compare import checked_seeds
 from nesyjax.report.tables import format_table, mean_count
+from nesyjax.runtime.progress import progress
 
 
 class Curve(NamedTuple):

@@ -7,11 +7,12 @@ from absl import flags
 
 from experiments._launch.common_flags import checked_training_flags, describe_seeds, training_flags
 from experiments._launch.findings import Findings
-from experiments._launch.launcher import Experiment, Flags, Job, launch, progress
+from experiments._launch.launcher import Experiment, Flags, Job, launch
 from experiments._studies.reasoners import reasoner_recipes, study_rows, tasks_flag
 from experiments._studies.scenes import perception_flag, preset_flag, samples_flag
 from nesyjax.core.errors import InputError
 from nesyjax.datasets.scenes.streams import sketch_stream
+from nesyjax.runtime.progress import progress
 from nesyjax.streams.stream import Stream
 
 

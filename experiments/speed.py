@@ -11,7 +11,7 @@ from absl import flags
 
 from experiments._launch.common_flags import mnist_flags
 from experiments._launch.findings import Findings
-from experiments._launch.launcher import Experiment, Flags, Job, launch, once, progress
+from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._timing.bayesian import compare_merge, compare_selection
 from experiments._timing.encoders import MODELS, Encoding, compare_encoder, name_and_side
 from experiments._timing.measure import Row, in_fresh_process
@@ -21,6 +21,7 @@ from experiments._timing.training import NOTES, Training, compare_training
 from nesyjax.core.errors import InputError, require_choice, require_count
 from nesyjax.evaluation.compare import checked_seeds
 from nesyjax.report.tables import format_table
+from nesyjax.runtime.progress import progress
 
 NAMES = (*NOTES, "merge", "edit_distance", "selection", "step", "encoders")  # for --only
 # Flags that set a size, each with its default and help.

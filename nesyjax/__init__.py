@@ -9,7 +9,7 @@ from nesyjax.core.answers import Answers, answer
 from nesyjax.core.errors import InputError
 from nesyjax.core.factories import configured_by
 from nesyjax.core.learner import make_learner
-from nesyjax.core.percepts import Objects, Percepts
+from nesyjax.core.percepts import NamedObjects, Objects, Percepts
 from nesyjax.core.records import Examples, Footprint, Learner, Outputs, Spec, State, Task
 from nesyjax.core.routing import classify
 from nesyjax.datasets.mnist import load_mnist, permuted_mnist, split_mnist
@@ -52,9 +52,12 @@ from nesyjax.methods.replay.gem import gem
 from nesyjax.methods.routed.cbln_routed import cbln_routed
 from nesyjax.methods.routed.nesy_cbln import nesy_cbln
 from nesyjax.methods.routed.symbolic_soft import symbolic_soft
+from nesyjax.methods.rules.nesy_rules import nesy_rules
+from nesyjax.methods.rules.symbolic_rules import symbolic_rules
 from nesyjax.methods.symbolic import knowledge_base, symbolic
+from nesyjax.model.detector import train_perception
 from nesyjax.model.model import Model
-from nesyjax.model.storage import load, load_perception, save
+from nesyjax.model.storage import load, load_perception, save, save_perception
 from nesyjax.nets.classifier import Classifier
 from nesyjax.nets.mlp import MLP
 from nesyjax.nets.reasoner import Reasoner
@@ -92,6 +95,7 @@ __all__ = [
     "MergeSettings",
     "Mixture",
     "Model",
+    "NamedObjects",
     "Objects",
     "Outputs",
     "Percepts",
@@ -150,6 +154,7 @@ __all__ = [
     "mutual_information",
     "ncm",
     "nesy_cbln",
+    "nesy_rules",
     "nesybicl",
     "permuted_mnist",
     "predictive_entropy",
@@ -160,6 +165,7 @@ __all__ = [
     "reasoner_loss",
     "reasoner_step",
     "save",
+    "save_perception",
     "scene_graphs",
     "search",
     "separate",
@@ -171,9 +177,11 @@ __all__ = [
     "stream_from_tasks",
     "summary",
     "symbolic",
+    "symbolic_rules",
     "symbolic_soft",
     "take_graphs",
     "to_networkx",
+    "train_perception",
     "two_patterns",
     "vcl",
 ]

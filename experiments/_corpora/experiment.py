@@ -16,7 +16,7 @@ from experiments._launch.benchmark import Benchmark
 from experiments._launch.class_splits import describe_order, split_flags
 from experiments._launch.common_flags import checked_training_flags, counts_in, held_out_flag
 from experiments._launch.findings import Findings
-from experiments._launch.launcher import Experiment, Flags, Job, once, progress
+from experiments._launch.launcher import Experiment, Flags, Job, once
 from experiments._launch.learners import Defaults
 from experiments._launch.references import probe_labels, reference_flag, require_sklearn
 from experiments._reports.corpora import PROBE, headline
@@ -26,6 +26,7 @@ from nesyjax.core.records import Examples, Task
 from nesyjax.encoders.pretrained.encoder import MAX_SIDE, Encoder, load_encoder
 from nesyjax.evaluation.trial_checkpoint import fingerprint_of
 from nesyjax.report.tables import literal
+from nesyjax.runtime.progress import progress
 from nesyjax.streams.stream import Stream
 
 _TASKS = 10

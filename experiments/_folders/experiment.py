@@ -22,7 +22,7 @@ from experiments._launch.common_flags import (
 )
 from experiments._launch.findings import Findings
 from experiments._launch.folder import CHECKPOINTS
-from experiments._launch.launcher import Experiment, Flags, Job, notifier, progress
+from experiments._launch.launcher import Experiment, Flags, Job, notifier
 from experiments._launch.learners import Defaults
 from experiments._launch.method_selection import Entry, select_methods, settings_of
 from experiments._launch.references import forest_accuracy, reference_flag, require_sklearn
@@ -32,6 +32,7 @@ from nesyjax.core.records import Examples, Spec
 from nesyjax.model.classes import class_numbers
 from nesyjax.model.encoding import encoded, fit_encoding
 from nesyjax.model.model import Model
+from nesyjax.runtime.progress import progress
 from nesyjax.storage.checkpoint import file_name, remembered
 
 Row = dict[str, Any]

@@ -18,14 +18,15 @@ from experiments._launch.common_flags import (
 )
 from experiments._launch.findings import Findings
 from experiments._launch.folder import CHECKPOINTS, stored_methods
-from experiments._launch.launcher import Experiment, Flags, Job, progress
+from experiments._launch.launcher import Experiment, Flags, Job
 from experiments._launch.learners import Defaults
 from experiments._launch.method_selection import Entry, select_methods, settings_of, tuned
 from nesyjax.core.errors import require_choice, require_count
-from nesyjax.core.records import HEADS, SCENARIOS, Scenario
+from nesyjax.core.records import HEADS, SCENARIOS, Learner, Scenario
 from nesyjax.evaluation.compare import compare
 from nesyjax.evaluation.results import Run
 from nesyjax.report import tables
+from nesyjax.runtime.progress import progress
 from nesyjax.streams.stream import Stream
 
 MakeStream = Callable[[Flags, int, int], Stream]
@@ -49,6 +50,7 @@ class Benchmark:
             so each seed needs a search of its own.
         pixels: `(flags) -> a function like stream`, or `None`. It gives the same scenes as images,
             to the methods that have a `network` to train on them.
+        adapt: `(learner) -> learner`, for a method that cannot take the stream as it is.
         annotate: `(flags, findings) -> findings`, to say more about the data.
     """
 
@@ -63,6 +65,7 @@ class Benchmark:
     flag_defaults: Callable[[Flags], Mapping[str, Any]] = lambda options: {}
     cross_validated: Callable[[Flags], bool] = lambda options: False
     pixels: Callable[[Flags], MakeStream | None] = lambda options: None
+    adapt: Callable[[Learner], Learner] = lambda learner: learner
     annotate: Callable[[Flags, Findings], Findings] = lambda options, findings: findings
 
     @property
@@ -105,6 +108,7 @@ def _prepare(benchmark: Benchmark, options: Flags) -> Job:
     defaults = {scenario: benchmark.defaults(options, scenario) for scenario in options.scenarios}
     specs = {scenario: first.for_scenario(scenario, options.head).spec for scenario in defaults}
     entries = select_methods(options, defaults, specs)
+    entries = [entry.adapted(benchmark.adapt) for entry in entries]
     head = options.head or first.spec.head
 
     groups = [(entries, make_stream)]

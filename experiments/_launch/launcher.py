@@ -5,7 +5,7 @@ import functools
 import itertools
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -72,11 +72,6 @@ def launch(experiment: Experiment, argv: Sequence[str] | None = None) -> int:
 def once(folder: Path, name: str, compute: Callable[[], Any]) -> Any:
     """The JSON value of `compute()`, unless an earlier run into this folder has saved it."""
     return remembered(folder / CHECKPOINTS / f"{file_name(name)}.npz", {}, compute)
-
-
-def progress(items: Iterable[Any], description: str) -> Iterable[Any]:
-    """A bar on standard error; in a log file, it moves only now and then."""
-    return tqdm(items, description, mininterval=0.2 if sys.stderr.isatty() else 15)
 
 
 def notifier() -> Callable[[str], None]:

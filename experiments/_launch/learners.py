@@ -26,6 +26,7 @@ class MethodRecipe:
     factory: Callable[..., Learner]
     settings: Settings
     scenarios: tuple[Scenario, ...] = ()
+    adapt: Callable[[Learner], Learner] = lambda learner: learner
 
     def make(self, **changes: Any) -> Learner:
         name = self.name
@@ -49,7 +50,8 @@ class MethodRecipe:
         if not isinstance(learner, Learner):
             raise InputError(f"{name} must return a Learner; got {type(learner).__name__}")
         # A user's variant of one of our methods must not pass for the published one.
-        return dataclasses.replace(learner, name=name) if learner.name in METHODS else learner
+        named = dataclasses.replace(learner, name=name) if learner.name in METHODS else learner
+        return self.adapt(named)
 
 
 def recipes_for(

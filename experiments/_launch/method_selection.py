@@ -31,6 +31,10 @@ class Entry:
     learner: Learner
     grid: Mapping[str, Sequence[Any]]
 
+    def adapted(self, adapt: Callable[[Learner], Learner]) -> "Entry":
+        recipe = dataclasses.replace(self.recipe, adapt=adapt)
+        return Entry(recipe, adapt(self.learner), self.grid)
+
 
 def select_methods(
     options: Flags, defaults: Mapping[Scenario, Defaults], specs: Mapping[Scenario, Spec]

@@ -9,7 +9,7 @@ from absl import flags
 
 from experiments._launch.benchmark import Benchmark
 from experiments._launch.findings import Findings
-from experiments._launch.launcher import Flags, progress
+from experiments._launch.launcher import Flags
 from experiments._launch.learners import Defaults
 from nesyjax.core.errors import InputError, require_choice, require_count
 from nesyjax.datasets.scenes.domain import Domain, World, sample_scenes
@@ -18,6 +18,7 @@ from nesyjax.datasets.scenes.perception_quality import exact_graph_rate
 from nesyjax.datasets.scenes.pretrained import pretrained_perception
 from nesyjax.datasets.scenes.streams import DOMAINS, perceived, scene_stream
 from nesyjax.datasets.scenes.views import percepts_of
+from nesyjax.runtime.progress import progress
 from nesyjax.streams.stream import Stream
 
 # The same for every method, so that they compare.
@@ -26,6 +27,7 @@ NETWORK: dict[str, Any] = {"hidden": (128, 128), "epochs": 10}
 MERGED: Defaults = {
     "cbln_routed": {"hidden": (16, 16), "epochs": None, "batch_size": 128, "network": None},
     "nesy_cbln": {"hidden": (16,), "epochs": None, "batch_size": 128, "network": None},
+    "nesy_rules": {"hidden": (16,), "epochs": None, "batch_size": 128, "network": None},
 }
 # Buffers are budgets: a twentieth of the training scenes. The rest won on validation data.
 BASELINES: Defaults = {
@@ -79,7 +81,7 @@ def world_of(options: Flags, domain: Domain, seed: int, classes: int = 10) -> Wo
 
 def percept_stream(options: Flags, world: World, tasks: int, keep: bool = False) -> Stream:
     require_count("--samples", options.samples)
-    features = not set(options.methods) <= {"symbolic", "symbolic_soft"}
+    features = not set(options.methods) <= {"symbolic", "symbolic_soft", "symbolic_rules"}
     view = perceived(world, options.perception, features, progress)
     return scene_stream(world, tasks, view, options.samples, keep=keep)
 

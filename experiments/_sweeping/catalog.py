@@ -7,9 +7,11 @@ from absl import flags
 from experiments._launch.launcher import Experiment, Flags
 from experiments.cbln_merge import CBLN_MERGE
 from experiments.cbln_selection import CBLN_SELECTION
+from experiments.clevr_hans import CLEVR_HANS
 from experiments.clevr_long import CLEVR_LONG
 from experiments.image_folder import IMAGE_FOLDER
 from experiments.intents import INTENTS
+from experiments.kandy import KANDY
 from experiments.permuted_mnist import PERMUTED_MNIST
 from experiments.scenes import SCENES
 from experiments.series import SERIES
@@ -38,6 +40,8 @@ _ALL = (
     SPLIT_CIFAR100,
     IMAGE_FOLDER,
     INTENTS,
+    KANDY,
+    CLEVR_HANS,
 )
 EXPERIMENTS = MappingProxyType({experiment.name: experiment for experiment in _ALL})
 # Every other command, with the reason that its error gives.

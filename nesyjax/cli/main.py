@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from nesyjax.cli import commands
+from nesyjax.cli import commands, scene_commands
 from nesyjax.cli.output import printable
 from nesyjax.core.errors import InputError
 from nesyjax.methods.catalog import METHODS
@@ -54,10 +54,11 @@ def _parser() -> argparse.ArgumentParser:
     predict = command(commands.predict, "model", "data")
     evaluate = command(commands.evaluate, "model", "data")
     inspect = command(commands.inspect, "model")
-    explain = command(commands.explain, "model", "image")
-    perceive = command(commands.perceive, "perception", "coco_json")
+    explain = command(scene_commands.explain, "model", "image")
+    rules = command(scene_commands.rules, "model")
+    perceive = command(scene_commands.perceive, "perception", "annotations")
 
-    methods = f"one of {', '.join(METHODS)}; by default analytic, or nesy_cbln on scenes"
+    methods = f"one of {', '.join(METHODS)}; by default analytic, or nesy_rules on scenes"
     learn.add_argument("--method", choices=METHODS, metavar="M", help=methods)
     learn.add_argument("--task", metavar="NAME", help="the new task's name; by default DATA's")
     learn.add_argument("--seed", type=int, help="of a new model (0)")
@@ -65,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     learn.add_argument("--kind", choices=KINDS, help="what a first task's data is, if in doubt")
     side = "of the encoder's input, in pixels; without one, the most that images keep (64)"
     learn.add_argument("--side", type=int, metavar="N", help=side)
-    for own in (learn, forget, predict, evaluate):
+    for own in (learn, forget, predict, evaluate, explain, rules):
         encoder = "a pretrained model for images or texts, on Hugging Face or in a folder; MODEL "
         own.add_argument("--encoder", metavar="NAME", help=f"{encoder}remembers it")
     fading = "from now on, an example counts half after N later ones; for analytic"
@@ -78,7 +79,7 @@ def _parser() -> argparse.ArgumentParser:
         told.add_argument("--task", metavar="NAME", help="all examples are of this task")
         told.add_argument("--pooled", action="store_true", help="all are of one unnamed task")
     for own in (learn, predict, evaluate):
-        label = "the labels' column, by name or number from 1; or their array or file"
+        label = "the labels' column, by name or number from 1; or their field, array or file"
         own.add_argument("--label", metavar="COLUMN", help=label)
         own.add_argument("--decimal", choices=".,", metavar="MARK", help="of numbers: . or ,")
     escape = "escape text that a spreadsheet would run as a formula"
@@ -86,7 +87,18 @@ def _parser() -> argparse.ArgumentParser:
     for own in (evaluate, inspect):
         own.add_argument("--json", action="store_true", help="print JSON")
     explain.add_argument("--out", type=Path, metavar="PNG", help="also draw it, in this file")
-    perceive.add_argument("--images", type=Path, metavar="DIR", help="by default, the JSON's")
+    explain.add_argument(
+        "--name", help="of the scene's image, where IMAGE is a file of many scenes"
+    )
+    explain.add_argument("--task", metavar="NAME", help="the scene is of this task")
+    rules.add_argument("--set", nargs=2, metavar=("LABEL", "TEXT"), help="replace a class's rule")
+    rules.add_argument("--task", metavar="NAME", help="only in this task")
+    backbone = "a pretrained model to build on, as photographs and rendered scenes need"
+    perceive.add_argument("--encoder", metavar="NAME", help=backbone)
+    perceive.add_argument("--images", type=Path, metavar="DIR", help="if not beside ANNOTATIONS")
+    scored = "score on these images, and not on a held-out tenth"
+    perceive.add_argument("--test", type=Path, metavar="ANNOTATIONS", help=scored)
+    perceive.add_argument("--crowds", action="store_true", help="keep what COCO marks as iscrowd")
     perceive.add_argument("--steps", type=int, default=3000, help="of training (%(default)s)")
     side = "the most pixels of an image's longer side; by default, as suits the objects' size"
     perceive.add_argument("--side", type=int, metavar="N", help=side)

@@ -22,7 +22,8 @@ def print_predictions(
 ) -> None:
     ranks = range(2, min(options.top, len(model.labels)) + 1)
     formulas: list[str] = []
-    with_files = model._require_learnt().encoding.kind == "image" and options.data.is_dir()
+    kind = model._require_learnt().encoding.kind
+    with_files = kind == "percepts" or (kind == "image" and options.data.is_dir())
 
     def cell(text: object) -> str:
         if not is_formula(text := str(text)):

@@ -178,6 +178,17 @@ def product_of_experts(
     return combined
 
 
+def two_level(
+    syllabus: Syllabus, task: int | None, within: LogWeights, between: LogWeights
+) -> LogWeights:
+    """p(task | x) as `between` has it, and p(class | x, task) as `within` has it."""
+    if task is not None:
+        return within
+    sizes = list(map(len, syllabus.tasks))
+    shifts = _task_weights(syllabus, between) - _task_weights(syllabus, within)
+    return within + np.repeat(shifts.T, sizes, axis=1)
+
+
 def _log(probabilities: np.ndarray) -> np.ndarray:
     return np.log(
         probabilities, out=np.full_like(probabilities, EXCLUDED), where=probabilities != 0

@@ -7,7 +7,7 @@ import numpy as np
 
 from nesyjax.core.errors import InputError
 from nesyjax.core.labels import as_labels
-from nesyjax.core.percepts import Objects, Percepts
+from nesyjax.core.percepts import NamedObjects, Objects, Percepts
 from nesyjax.core.records import Examples, Inputs, Learner, Spec
 from nesyjax.runtime.tracing import is_traced
 
@@ -156,4 +156,27 @@ def _as_percepts(percepts: Percepts, name: str) -> Percepts:
     for field, array, shape in expected:
         if array.shape != shape:
             raise InputError(f"{name}: {field} has shape {array.shape}; expected {shape}")
+    if isinstance(found, NamedObjects):
+        objects = _with_names(objects, found, name)
     return Percepts(features, objects)
+
+
+def _with_names(objects: Objects, given: NamedObjects, name: str) -> NamedObjects:
+    sizes = tuple(len(set(values)) for values in given.vocabulary.values())
+    counts = tuple(map(len, given.vocabulary.values()))
+    if given.vocabulary and not sizes == counts == objects.attribute_sizes:
+        raise InputError(
+            f"{name}: its attributes have {list(objects.attribute_sizes)} values, and the "
+            f"vocabulary must name each once; it has {list(sizes)} names"
+        )
+    pairs = (*objects.presence.shape, objects.presence.shape[1])
+    relations = {
+        each: _as_floats(edges, f"{name}: {each}") for each, edges in given.relations.items()
+    }
+    for each, edges in relations.items():
+        if edges.shape != pairs or not ((edges >= 0) & (edges <= 1)).all():
+            raise InputError(
+                f"{name}: the relation {each} must hold probabilities, in shape {pairs}; got "
+                f"shape {edges.shape}"
+            )
+    return NamedObjects(*objects, vocabulary=given.vocabulary, relations=relations)

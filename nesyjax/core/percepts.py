@@ -1,9 +1,12 @@
 """What perception hands to the learners. Detectors and the oracle fill the same records."""
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+
+Vocabulary = dict[str, tuple[str, ...]]  # the names of each attribute's values
 
 
 class Objects(NamedTuple):
@@ -34,3 +37,53 @@ class Percepts(NamedTuple):
 
     features: Float[np.ndarray, "scenes features"]
     objects: Objects
+
+
+class NamedObjects(Objects):
+    """`Objects` with names for their attributes and values, and with relations of your own.
+
+    Rules are written in these names. Without them, the attributes are `attribute0`, `attribute1`
+    and so on, and their values are numbered from 0.
+
+    Attributes:
+        vocabulary: for each attribute in order, its name and the names of its values.
+        relations: for each name, such as "holds", the probability at `[scene, i, j]` that object i
+            holds object j.
+
+    Example:
+        >>> import numpy as np, nesyjax
+        >>> kinds = np.array([[[1, 0], [0, 1]]])  # one scene of two objects
+        >>> scene = nesyjax.NamedObjects(
+        ...     np.ones((1, 2)), np.zeros((1, 2, 2)), np.zeros((1, 2, 4)), (kinds,),
+        ...     vocabulary={"kind": ["person", "cup"]}, relations={"holds": [[[0, 1], [0, 0]]]},
+        ... )
+        >>> scene.vocabulary
+        {'kind': ('person', 'cup')}
+    """
+
+    vocabulary: Vocabulary
+    relations: dict[str, Float[np.ndarray, "scenes slots slots"]]
+
+    def __new__(
+        cls,
+        presence: Any,
+        centres: Any,
+        boxes: Any,
+        attributes: Any,
+        *,
+        vocabulary: Mapping[str, Sequence[Any]] | None = None,
+        relations: Mapping[str, Any] | None = None,
+    ) -> "NamedObjects":
+        self = super().__new__(cls, presence, centres, boxes, attributes)
+        named = (vocabulary or {}).items()
+        self.vocabulary = {str(name): tuple(map(str, values)) for name, values in named}
+        self.relations = {str(name): edges for name, edges in (relations or {}).items()}
+        return self
+
+    def _replace(self, /, **changes: Any) -> "NamedObjects":
+        named: Any = {"vocabulary": self.vocabulary, "relations": self.relations}
+        return NamedObjects(**self._asdict() | named | changes)
+
+
+def relations_of(objects: Objects) -> dict[str, np.ndarray]:
+    return objects.relations if isinstance(objects, NamedObjects) else {}

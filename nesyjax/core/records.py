@@ -10,7 +10,7 @@ from jaxtyping import Float, PRNGKeyArray
 
 from nesyjax.core.errors import InputError, require_choice, require_count
 from nesyjax.core.labels import Label, as_labels, distinct_labels, label_indices, sorted_labels
-from nesyjax.core.percepts import Percepts
+from nesyjax.core.percepts import NamedObjects, Percepts
 
 Scenario = Literal["task", "domain", "batch", "class"]
 Head = Literal["per_task", "shared"]
@@ -27,6 +27,13 @@ TaskScores = Float[np.ndarray, "tasks examples"]
 
 # The log of a probability of 0. It is finite, since -inf times a zero probability is NaN.
 EXCLUDED = -1e30
+
+# Here and not beside the class, which code without JAX uses too.
+jax.tree_util.register_pytree_node(
+    NamedObjects,
+    lambda objects: ((*objects, objects.relations), tuple(objects.vocabulary.items())),
+    lambda names, parts: NamedObjects(*parts[:-1], vocabulary=dict(names), relations=parts[-1]),
+)
 
 
 class Examples(NamedTuple):

@@ -79,6 +79,21 @@ def stacked(batches: Sequence[Prototype]) -> Prototype:
     return Prototype(*(np.concatenate(parts).astype(np.float32) for parts in fields))
 
 
+def with_values(
+    prototypes: Prototype, counts: np.ndarray, sizes: np.ndarray, wider: np.ndarray
+) -> Prototype:
+    """With more attributes and values. Each class has seen a new value in none of its scenes."""
+    known = np.split(prototypes.attributes, np.cumsum(sizes), axis=2)
+    unseen = (_PSEUDO_FILLED / (counts + _PSEUDO_FILLED))[:, None, None]
+    parts = []
+    for index, size in enumerate(wider):
+        own = known[min(index, len(sizes))]  # the last is empty
+        added = np.broadcast_to(unseen / size, (*own.shape[:2], size - own.shape[2]))
+        joined = np.concatenate([own, added], axis=2)
+        parts.append(joined / joined.sum(axis=2, keepdims=True).clip(_TINY_WEIGHT))
+    return prototypes._replace(attributes=np.concatenate(parts, axis=2, dtype=np.float32))
+
+
 def log_likelihoods(
     prototypes: Prototype, seen: Detections, group: slice = slice(None)
 ) -> Float[np.ndarray, "scenes classes"]:

@@ -27,6 +27,8 @@ from nesyjax.methods.replay.gem import gem
 from nesyjax.methods.routed.cbln_routed import cbln_routed
 from nesyjax.methods.routed.nesy_cbln import nesy_cbln
 from nesyjax.methods.routed.symbolic_soft import symbolic_soft
+from nesyjax.methods.rules.nesy_rules import nesy_rules
+from nesyjax.methods.rules.symbolic_rules import symbolic_rules
 from nesyjax.methods.symbolic import symbolic
 
 _FACTORIES: Sequence[Callable[..., Learner]] = (
@@ -53,6 +55,8 @@ _FACTORIES: Sequence[Callable[..., Learner]] = (
     ncm,
     fecam,
     ranpac,
+    symbolic_rules,
+    nesy_rules,
 )
 METHODS: Mapping[str, Callable[..., Learner]] = MappingProxyType(
     {factory.__name__: factory for factory in _FACTORIES}

@@ -1,12 +1,14 @@
 """How a model turns any later data into inputs like those of its first task."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from nesyjax.core.errors import InputError
+from nesyjax.core.percepts import NamedObjects
+from nesyjax.graphs.names import Names, in_names, names_with
 from nesyjax.model.cells import (
     TEXT_ADVICE,
     Column,
@@ -21,7 +23,7 @@ from nesyjax.model.columns import INDEX_NAMES, ColumnLayout, layout_of
 from nesyjax.model.resampling import resampled_image, resampled_series, trimmed, usual_image_shape
 from nesyjax.readers.source import Chunk, Source
 
-KINDS = ("table", "series", "image")
+KINDS = ("table", "series", "image", "scenes")
 MAX_LENGTH = 2**14  # longer series are resampled to it
 _SHORTEST_SERIES = 32  # columns; a narrower table is not taken for series
 _SMOOTH = 0.4  # the lag-1 autocorrelation above which rows are taken for series
@@ -40,6 +42,8 @@ class Encoding:
         white: the value of a white pixel in an array of floats. In 16 bits it is 65,535, and in
             other whole numbers 255.
         decimal: the mark of the first table's numbers.
+        names: of the attributes and relations of scenes, if they came with any. Tasks add to them.
+        categories: likewise, the name of each of COCO's ids.
     """
 
     kind: Literal["table", "series", "image", "text", "percepts"]
@@ -48,6 +52,8 @@ class Encoding:
     columns: Sequence[Column] = ()
     white: float = 1.0
     decimal: str = ""
+    names: Names | None = None
+    categories: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 def fit_encoding(
@@ -58,7 +64,7 @@ def fit_encoding(
     if kind not in (None, source.form) and (kind, source.form) != ("series", "table"):
         raise InputError(f"{source.name} holds {source.form} data, which cannot be read as {kind}")
     if source.form == "percepts":
-        return Encoding(kind="percepts")
+        return _with_names(Encoding(kind="percepts"), source)
     if source.form == "image":
         found = [
             (x.shape, x.dtype.kind == "f" and x.max() > 2) for c in source.chunks() for x in c.x
@@ -86,6 +92,8 @@ def fit_encoding(
 
 def filled_encoding(encoding: Encoding, source: Source, label: str | None) -> Encoding:
     """For a later task, which may fill columns that have been empty. The width stays."""
+    if encoding.kind == source.form == "percepts":
+        return _with_names(encoding, source)
     waiting = [i for i, each in enumerate(encoding.columns) if each.reserved and not each.is_read]
     quiet = dataclasses.replace(source, tell=lambda _: None)  # `encoded` tells of the layout
     if not waiting or not (layout := _layout(quiet, label, encoding, needed=True)):
@@ -116,11 +124,22 @@ def encoded(encoding: Encoding, source: Source, label: str | None, needed: bool)
                 encode_columns(source, chunk, layout, encoding.columns), labels, chunk.places
             )
         elif encoding.kind == "percepts":
-            yield chunk
+            objects = chunk.x.objects
+            objects = in_names(objects, encoding.names) if encoding.names else objects
+            yield chunk._replace(x=chunk.x._replace(objects=objects))
         else:
             yield from _resampled(encoding, source, layout, chunk._replace(labels=labels))
     if empty:
         raise InputError(f"{source.name} holds no examples")
+
+
+def _with_names(encoding: Encoding, source: Source) -> Encoding:
+    objects = next(source.chunks()).x.objects
+    if not isinstance(objects, NamedObjects):
+        return encoding
+    categories = {**encoding.categories, **source.categories}
+    names = names_with(encoding.names, objects)
+    return dataclasses.replace(encoding, names=names, categories=categories)
 
 
 def _layout(

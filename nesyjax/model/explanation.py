@@ -1,156 +1,157 @@
-"""Why a symbolic method answers as it does: what it saw, and how that differs from prototypes."""
+"""Why a symbolic method answers as it does: what it saw, and what its rules and prototypes say."""
 
-import itertools
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from nesyjax.core.errors import InputError
-from nesyjax.core.inputs import take
 from nesyjax.core.labels import Label
-from nesyjax.core.percepts import Percepts
-from nesyjax.graphs import SceneGraphs, compass_relations, scene_graphs, take_graphs
-from nesyjax.graphs.arrays import compacted
-from nesyjax.graphs.search import best_matching
-from nesyjax.graphs.soft_matching import UNFILLED, detections_of, match
-from nesyjax.methods.routed.symbolic_soft import SoftMemory, soft_evidence
-from nesyjax.methods.symbolic import reason
-from nesyjax.model.detector import TrainedDetector
-from nesyjax.model.model import Model
+from nesyjax.core.percepts import NamedObjects, Percepts
+from nesyjax.graphs import compass_relations
+from nesyjax.graphs.names import in_names
+from nesyjax.graphs.rules.formulas import Otherwise
+from nesyjax.graphs.rules.matching import probabilities
+from nesyjax.graphs.rules.printing import as_text
+from nesyjax.graphs.rules.reasons import Reasons
+from nesyjax.graphs.rules.words import in_words
+from nesyjax.graphs.rules.worlds import Worlds, compacted_objects, likeliest, slot_order
+from nesyjax.methods.rules.editing import Entry, book_of, entries, task_weights
+from nesyjax.model.learnt import Learnt
+from nesyjax.model.prototype_edits import Rival, has_prototypes, nearest_prototypes, object_names
 
-# In the order of `compass_relations`.
-COMPASS = ("north", "north-east", "east", "south-east", "south", "south-west", "west", "north-west")
-_NEAREST = 3  # prototypes in an explanation: the answer and its closest rivals
+_DOUBTFUL = 0.95  # a rule that is less sure than this either way says so
 
 
-class Rival(NamedTuple):
-    """A prototype: its class, its graph, and the edits that turn it into the scene's."""
+class Verdict(NamedTuple):
+    """What one class's rule says of a scene.
+
+    Attributes:
+        label, confidence: the class, and the model's probability of it.
+        rule, words: as `nesyjax rules` prints it, and in English.
+        met: whether it holds for the likeliest objects.
+        probability: that it holds, given the detector's doubt.
+        objects: the variable and the slot of each object that meets it.
+        failures: the tests that failed, for the objects that came nearest.
+    """
 
     label: Label
+    confidence: float
+    rule: str
+    words: str
+    met: bool
     probability: float
-    names: list[str]
-    edges: np.ndarray
-    edits: list[str]
+    objects: list[tuple[str, int]]
+    failures: list[str]
 
 
 class Explanation(NamedTuple):
-    """The answer, and the scene's objects, with boxes as fractions of the image's sides."""
+    """An answer and its reasons. Print it to read them.
+
+    Attributes:
+        label, confidence, novel: as in `Answers`.
+        slots, names, boxes: of the objects found. Boxes are in the detector's pixels.
+        edges: the compass relations between them.
+        verdicts: of the answer's rule, and then of the runner-up's.
+        rivals: the nearest prototypes, with the edits that turn each into this scene.
+        weights: of the rules, the layout and the appearance in the answer's task.
+    """
 
     label: Label
     confidence: float
     novel: bool
+    slots: list[int]
     names: list[str]
     boxes: np.ndarray
     edges: np.ndarray
+    verdicts: list[Verdict]
     rivals: list[Rival]
+    weights: dict[str, float]
+
+    def lines(self) -> list[str]:
+        unlike = " It is unlike every learnt scene." if self.novel else ""
+        lines = [f"The answer is {self.label}, with confidence {self.confidence:.2f}.{unlike}"]
+        lines.append(f"Objects found: {', '.join(self.names) or 'none'}.")
+        if self.weights:
+            lines.append(f"Its task weighs {weights_text(self.weights)}.")
+        for rank, verdict in enumerate(self.verdicts):
+            whose = f"the runner-up, {verdict.label}," if rank else verdict.label
+            state = "holds" if verdict.met else "fails"
+            if 1 - _DOUBTFUL < verdict.probability < _DOUBTFUL:
+                state += f" (the detector's doubt gives it a chance of {verdict.probability:.2f})"
+            lines.append(f"The rule of {whose} {state}: {verdict.words}.")
+            named = dict(zip(self.slots, self.names, strict=True))
+            lines += [f"  - {variable} is the {named[slot]}" for variable, slot in verdict.objects]
+            lines += [f"  - {failure}" for failure in verdict.failures]
+        for rival in self.rivals:
+            state = "differs:" if rival.edits else "has the same objects and directions."
+            lines.append(f"The prototype of {rival.label} ({rival.probability:.2f}) {state}")
+            lines += [f"  - {edit}" for edit in rival.edits]
+        return lines
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
 
 
-def explain(model: Model, image: Path) -> Explanation:
-    learnt = model._require_learnt()
-    detector = model.perception
-    learner = learnt.learner
-    state = learnt.state
-    memory = getattr(state.memory, "generative", state.memory)
-    if detector is None or not (isinstance(memory, SoftMemory) or hasattr(memory, "knowledge")):
-        raise InputError("explain needs a model of a symbolic method, learnt with --perception")
-    if image.is_dir():
-        raise InputError(f"{image} is a folder; explain takes one image")
-    told = {} if learner.task_scores else {"task": model.tasks[-1]}
-    chunk, answers, _ = next(model._answers(image, **told))  # type: ignore[arg-type]
-    scene = compacted(scene_graphs(chunk.x.objects))
-    if isinstance(memory, SoftMemory):
-        scores = soft_evidence(state._replace(memory=memory), chunk.x, None)[0]
-        probabilities = np.exp(scores - np.logaddexp.reduce(scores))
-    else:
-        probabilities = reason(learner.config, state, chunk.x, None)[
-            0, sum(state.syllabus.tasks, ())
-        ]
+def weights_text(weights: dict[str, float]) -> str:
+    return ", ".join(f"{name} {weight:.2g}" for name, weight in weights.items())
 
-    def rival(entry: int) -> Rival:
-        if isinstance(memory, SoftMemory):
-            prototype, slots = _soft_matching(memory, entry, chunk.x, scene)
-        else:
-            prototype = compacted(take_graphs(memory.knowledge, entry))
-            slots = _cheapest_matching(prototype, scene, learner.config.costs)
-        label = learnt.labels[sum(state.syllabus.tasks, ())[entry]]
-        edits = _edits(detector, prototype, scene, slots)
-        return Rival(
-            label, probabilities[entry], _names(detector, prototype), prototype.edges[0], edits
-        )
 
-    rivals = [rival(entry) for entry in np.argsort(-probabilities, kind="stable")[:_NEAREST]]
-    label = learnt.labels[answers.labels[0]]
-    confidence = answers.confidence[0]
-    if told:  # with no task to go by, only its symbolic reasoner can answer
+def require_explainable(learnt: Learnt) -> None:
+    if book_of(learnt.state) is None and not has_prototypes(learnt):
+        raise InputError("explain needs a model of a symbolic method, learnt on scenes")
+
+
+def explain(
+    learnt: Learnt, x: Percepts, shares: np.ndarray, task: int, told: bool, novel: bool
+) -> Explanation:
+    """Of one scene. `shares` are the labels' probabilities, and `task` is the answer's."""
+    book = book_of(learnt.state)
+    objects = in_names(x.objects, book and book.names)
+    slots = slot_order(objects)[0]
+    objects = compacted_objects(objects)
+    count = int((objects.presence >= 0.5).sum())
+    values = [each[0, :count].argmax(axis=-1) for each in objects.attributes]
+    names = object_names(objects.vocabulary, np.reshape(values, (len(values), count)).T)
+    ranked = np.argsort(-shares, kind="stable")
+    label, confidence = learnt.labels[ranked[0]], float(shares[ranked[0]])
+    weights = task_weights(learnt.state, task)
+    verdicts = []
+    for number in ranked[:2] if book else ():
+        own = [each for each in entries(learnt.state) if each.label == number]
+        if own := [each for each in own if each.task == task] or ([] if told else own):
+            answer = learnt.labels[number], float(shares[number])
+            verdicts.append(_verdict(own, answer, objects, slots, names))
+    rivals = []
+    if has_prototypes(learnt) and weights.get("layout", 1) >= weights.get("rules", 0):
+        rivals = nearest_prototypes(learnt, x._replace(objects=objects), task if told else None)
+    if learnt.learner.task_scores is None and not told:  # only its symbolic reasoner can answer
         label, confidence = rivals[0][:2]
-    boxes = chunk.x.objects.boxes[0, : scene.nodes.shape[1]] / (learnt.encoding.shape[1::-1] * 2)
-    novel = answers.novel is not None and bool(answers.novel[0])
-    return Explanation(
-        label, confidence, novel, _names(detector, scene), boxes, scene.edges[0], rivals
+    seen = slots[:count].tolist(), names, objects.boxes[0, :count]
+    edges = compass_relations(objects.centres[0, :count])
+    return Explanation(label, confidence, novel, *seen, edges, verdicts, rivals, weights)
+
+
+def _verdict(
+    own: list[Entry],
+    answer: tuple[Label, float],
+    objects: NamedObjects,
+    slots: np.ndarray,
+    names: list[str],
+) -> Verdict:
+    """By the likeliest of a class's rules."""
+    chances = probabilities([each.spelt_out for each in own], objects)[0]
+    *_, rule, formula = own[chances.argmax()]
+    reasons = Reasons(Worlds(likeliest(objects), np.uint8), names)
+    met = reasons.meets(formula, {})
+    meeting = dict.fromkeys(reasons.witnesses(formula, {}) if met else ())
+    failures = [] if met else list(dict.fromkeys(reasons.failures(formula, {})))
+    words = f"otherwise, which here means that {in_words(formula)}"
+    return Verdict(
+        *answer,
+        as_text(rule),
+        words if rule == Otherwise() else in_words(formula),
+        met,
+        float(chances.max()),
+        [(variable, int(slots[slot])) for variable, slot in meeting],
+        failures,
     )
-
-
-def _soft_matching(
-    memory: SoftMemory, entry: int, x: Percepts, scene: SceneGraphs
-) -> tuple[SceneGraphs, np.ndarray]:
-    """The prototype's likeliest scene, and the slots of the likeliest matching."""
-    prototype = take(memory.prototypes, entry)
-    matchings = match(prototype, detections_of(x.objects, float(memory.unit)))
-    slots = matchings.slots[matchings.log_weight.argmax()]
-    slots = np.where(slots < scene.nodes.shape[1], slots, UNFILLED)
-    roles = np.flatnonzero((prototype.presence[: len(slots)] >= 0.5) | (slots != UNFILLED))
-    attributes = np.split(prototype.attributes[roles], np.cumsum(memory.sizes)[:-1], axis=1)
-    nodes = np.stack([each.argmax(axis=1) for each in attributes], axis=1)
-    edges = compass_relations(prototype.mean.reshape(-1, 2)[roles])
-    return SceneGraphs(nodes[None], edges[None]), slots[roles]
-
-
-def _cheapest_matching(prototype: SceneGraphs, scene: SceneGraphs, costs: Any) -> np.ndarray:
-    roles = prototype.nodes.shape[1]
-    objects = scene.nodes.shape[1]
-    if not roles or not objects:
-        return np.full(roles, UNFILLED)
-    if roles <= objects:
-        slots = best_matching(prototype, scene, costs)
-        return np.where(slots < objects, slots, UNFILLED)
-    slots = np.full(roles + 1, UNFILLED)
-    slots[best_matching(scene, prototype, costs)] = np.arange(objects)
-    return slots[:roles]
-
-
-def _names(detector: TrainedDetector, graph: SceneGraphs) -> list[str]:
-    """Such as "red metal cube". Alike objects are numbered."""
-    names = []
-    for values in graph.nodes[0]:
-        words = [
-            {"True": name, "False": f"not {name}"}.get(own[value], own[value])
-            for (name, own), value in zip(detector.vocabulary.items(), values, strict=True)
-        ]
-        names.append(" ".join([*words[1:], words[0]]))
-    return [
-        name if names.count(name) == 1 else f"{name} {names[: index + 1].count(name)}"
-        for index, name in enumerate(names)
-    ]
-
-
-def _edits(
-    detector: TrainedDetector, prototype: SceneGraphs, scene: SceneGraphs, slots: np.ndarray
-) -> list[str]:
-    expected = _names(detector, prototype)
-    found = _names(detector, scene)
-    edits = []
-    for role, slot in enumerate(slots):
-        if slot == UNFILLED:
-            edits.append(f"the {expected[role]} is missing")
-        elif (prototype.nodes[0, role] != scene.nodes[0, slot]).any():
-            edits.append(f"the {found[slot]} stands in for the {expected[role]}")
-    edits += [f"the {name} is extra" for slot, name in enumerate(found) if slot not in slots]
-    for a, b in itertools.combinations(np.flatnonzero(slots != UNFILLED), 2):
-        usual, seen = prototype.edges[0, a, b], scene.edges[0, slots[a], slots[b]]
-        if usual != seen and min(usual, seen) >= 0:
-            edits.append(
-                f"the {found[slots[b]]} is {COMPASS[seen]} of the {found[slots[a]]}, "
-                f"not {COMPASS[usual]}"
-            )
-    return edits

@@ -1,7 +1,7 @@
 """What a model has from its tasks, and how a task is added to it or a class taken out."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,9 @@ from nesyjax.model.classes import class_numbers
 from nesyjax.model.encoding import Encoding
 
 # The methods that can learn from objects without features.
-_SYMBOLIC = frozenset({"symbolic", "symbolic_soft", "nesybicl", "nesy_cbln"})
+_SYMBOLIC = frozenset(
+    {"symbolic", "symbolic_soft", "nesybicl", "nesy_cbln", "symbolic_rules", "nesy_rules"}
+)
 # The kinds of input that a method scales itself, and goes on scaling after the first task.
 _SELF_SCALING = {
     "analytic": ("vector", "series"),
@@ -45,9 +47,7 @@ def only_adds_up(method: str | Learner) -> bool:
 
 
 def usual_method(x: Inputs) -> str:
-    if not isinstance(x, Percepts):
-        return "analytic"
-    return "nesy_cbln" if features_of(x).any() else "symbolic_soft"
+    return "nesy_rules" if isinstance(x, Percepts) else "analytic"
 
 
 def started(
@@ -97,6 +97,12 @@ def known_numbers(learnt: Learnt, labels: Sequence[Label], purpose: str) -> np.n
         label = labels[int(numbers.argmin())]
         raise InputError(f"cannot {purpose} the label {label!r}, which the model has not learnt")
     return numbers
+
+
+def known_number(learnt: Learnt, label: Label, purpose: str) -> int:
+    if not isinstance(label, Hashable):
+        raise InputError(f"{purpose} takes one label; got a {type(label).__name__}")
+    return known_numbers(learnt, [label], purpose).item()
 
 
 def renumbered(old: Learnt, state: State) -> Learnt:

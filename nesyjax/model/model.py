@@ -5,12 +5,13 @@ import dataclasses
 import itertools
 import os
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from PIL.Image import Image
 
 from nesyjax.core.answers import Answers, answers_in_parts
 from nesyjax.core.errors import InputError, require_choice, require_count
@@ -22,6 +23,7 @@ from nesyjax.encoders.pretrained.encoder import Encoder, load_encoder
 from nesyjax.evaluation.compare import checked_seeds
 from nesyjax.evaluation.trial import scoring_key
 from nesyjax.methods.catalog import METHODS
+from nesyjax.methods.rules.editing import rule_texts, with_rule
 from nesyjax.model.blocks import blocks_of
 from nesyjax.model.classes import (
     class_numbers,
@@ -31,8 +33,10 @@ from nesyjax.model.classes import (
 )
 from nesyjax.model.detector import TrainedDetector
 from nesyjax.model.encoding import KINDS, filled_encoding
+from nesyjax.model.explanation import Explanation, explain, require_explainable
 from nesyjax.model.learnt import (
     Learnt,
+    known_number,
     known_numbers,
     only_adds_up,
     renumbered,
@@ -41,7 +45,7 @@ from nesyjax.model.learnt import (
     usual_method,
     with_examples,
 )
-from nesyjax.model.reading import Reading
+from nesyjax.model.reading import Reading, one_scene
 from nesyjax.readers.source import Chunk, Source, Tell
 
 
@@ -50,17 +54,17 @@ class Model:
     """A method with its way of reading data. It never changes: `learn` returns a new one.
 
     Data is a path, an array, a data frame, a list of series, images or texts, or scenes as
-    `Objects` or `Percepts`.
+    `Objects`, `Percepts` or dictionaries in CLEVR's form.
 
     Attributes:
-        method: a method's name, or a `Learner`. By default `analytic`, or `nesy_cbln` on scenes.
+        method: a method's name, or a `Learner`. By default `analytic`, or `nesy_rules` on scenes.
         encoder: a pretrained network for images or texts: a name or folder that `load_encoder`
             takes, or what it returned. A model file remembers it.
         features: a frozen encoder of your own, from a batch of inputs to a batch of features. It
             gets images as `[n, height, width, channels]` from 0 to 1.
-        perception: a detector for images, from `load_perception`.
+        perception: a detector for images, from `train_perception` or `load_perception`.
         seed: for all that is random.
-        kind: "table", "series" or "image", where the first task's data leaves it open.
+        kind: "table", "series", "image" or "scenes", where the first task's data leaves it open.
         image_side: larger images are scaled down to it; by default 64, or 224 for `features`. For
             an `encoder` that is named, it is the `side`.
         tell: gets a line for all that reading decides or leaves out.
@@ -95,7 +99,9 @@ class Model:
             require_count("image_side", self.image_side)
         checked_seeds([self.seed])
         if not isinstance(self.perception, TrainedDetector | None):
-            raise InputError("perception must come from nesyjax.load_perception")
+            raise InputError(
+                "perception must come from nesyjax.train_perception or load_perception"
+            )
         if self.features is not None and (self.perception or not callable(self.features)):
             raise InputError("features must be a function, and cannot go with perception")
         if self.encoder is not None and (self.perception or self.features):
@@ -110,6 +116,11 @@ class Model:
     @property
     def tasks(self) -> tuple[str, ...]:
         return self.learnt.tasks if self.learnt else ()
+
+    @property
+    def rules(self) -> dict[Label, str]:
+        """Each class's rule, as text that `with_rule` takes."""
+        return rule_texts(self._require_learnt().state, self.labels)
 
     def learn(
         self,
@@ -161,10 +172,7 @@ class Model:
         learnt = self._require_learnt()
         if learnt.learner.forget is None:
             raise InputError(f"{learnt.learner.name} cannot forget a class; analytic can")
-        if not isinstance(label, Hashable):
-            raise InputError(f"forget takes one label; got a {type(label).__name__}")
-        (number,) = known_numbers(learnt, [label], "forget").tolist()
-        state = learnt.learner.forget(learnt.state, number)
+        state = learnt.learner.forget(learnt.state, known_number(learnt, label, "forget"))
         return dataclasses.replace(self, learnt=renumbered(learnt, state))
 
     def unlearn(
@@ -193,6 +201,39 @@ class Model:
             examples = Examples(scaled(learnt, x), known_numbers(learnt, labels, "unlearn"))
             learnt = renumbered(learnt, unlearn(learnt.state, examples))
         return dataclasses.replace(self, learnt=learnt)
+
+    def with_rule(self, label: Label, text: str, *, task: str | None = None) -> "Model":
+        """The model with this rule for a class, which it then trusts above all that it learnt.
+
+        Args:
+            label: one that it has learnt.
+            text: such as "some a, b (a.shape = cube and a left_of b)".
+            task: the name of the only task to change; by default all that have the class.
+        """
+        learnt = self._require_learnt()
+        number = known_number(learnt, label, "set a rule for")
+        state = with_rule(learnt.state, number, text, self._task_number(task))
+        return dataclasses.replace(self, learnt=learnt._replace(state=state))
+
+    def explain(
+        self, scene: Any, *, task: str | None = None, name: str | None = None
+    ) -> Explanation:
+        """A symbolic method's answer for one scene, with its reasons. Print it to read them.
+
+        Args:
+            scene: an image or its path, or one scene's objects in any form that `learn` takes.
+            task: the name of its task.
+            name: of its image, where `scene` is a file of many.
+        """
+        learnt = self._require_learnt()
+        require_explainable(learnt)
+        if self.perception and (isinstance(scene, Image) or np.ndim(scene) in (2, 3)):
+            scene = [scene]
+        source = one_scene(self._source(scene, None, None, None), name)
+        asked = task if task is not None or learnt.learner.task_scores else self.tasks[-1]
+        chunk, answers, shares = next(self._answers(source, task=asked))
+        novel = answers.novel is not None and bool(answers.novel[0])
+        return explain(learnt, chunk.x, shares[0], int(answers.tasks[0]), task is not None, novel)
 
     def predict(
         self,
@@ -278,9 +319,7 @@ class Model:
             for chunk in self._reading.chunks(learnt.encoding, source, label, labelled=labelled):
                 yield chunk._replace(x=as_inputs(scaled(learnt, chunk.x), state.syllabus.spec))
 
-        if task is not None and str(task) not in self.tasks:
-            raise InputError(f"the model has no task {task!r}; it has {', '.join(self.tasks)}")
-        number = None if task is None else self.tasks.index(str(task))
+        number = self._task_number(task)
         if number is not None and pooled:
             raise InputError("give task or pooled, not both: pooled is for an unnamed task")
         if number is None and learner.task_scores is None:
@@ -295,6 +334,11 @@ class Model:
                 part = Chunk(take(x, rows), labels and labels[rows], places[rows])
                 yield part, answers, probabilities
 
+    def _task_number(self, task: str | None) -> int | None:
+        if task is not None and str(task) not in self.tasks:
+            raise InputError(f"the model has no task {task!r}; it has {', '.join(self.tasks)}")
+        return None if task is None else self.tasks.index(str(task))
+
     def _require_learnt(self) -> Learnt:
         if self.learnt is None:
             raise InputError("the model has learnt no task yet; keep what learn returns")
@@ -303,9 +347,8 @@ class Model:
     @property
     def _reading(self) -> Reading:
         encoder: Any = self.encoder  # loaded by now
-        return Reading(
-            encoder, self.features, self.perception, self.kind, self.image_side, self.tell
-        )
+        kind = "percepts" if self.kind == "scenes" else self.kind
+        return Reading(encoder, self.features, self.perception, kind, self.image_side, self.tell)
 
     def _source(self, data: Any, y: Any, label: str | None, decimal: str | None) -> Source:
         return self._reading.source(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nesyjax.core.errors import InputError, require_choice
-from nesyjax.core.inputs import as_inputs, features_of
+from nesyjax.core.inputs import as_inputs, features_of, take
 from nesyjax.core.percepts import Percepts
 from nesyjax.core.records import Inputs
 from nesyjax.encoders.pretrained.encoder import Encoder
@@ -17,7 +17,9 @@ from nesyjax.model.embedding import embedded, encoding_for
 from nesyjax.model.encoding import Encoding, encoded, fit_encoding
 from nesyjax.model.outliers import telling_of_wild_rows
 from nesyjax.readers.any_data import source_of
+from nesyjax.readers.scenes.pictures import stem_of
 from nesyjax.readers.source import Chunk, Source, Tell
+from nesyjax.runtime.progress import progress_bar
 
 _FEATURE_BATCH = 64  # examples in one call of a user's encoder, which bounds its memory
 _ENCODER_SIDE = 224  # what networks pretrained on ImageNet take
@@ -45,10 +47,11 @@ class Reading:
         """Read in the light of the first task's `encoding`, if there was one."""
         if decimal is not None:
             require_choice("decimal", decimal, (".", ","))
-        kind = self.encoder.takes if self.encoder else self.kind
+        kind = self.encoder.takes if self.encoder else "image" if self.perception else self.kind
         expected: dict[str, Any] = {"label": label, "kind": kind, "decimal": decimal}
         if encoding:
             expected |= {"kind": encoding.kind, "earlier_decimal": encoding.decimal}
+            expected["categories"] = encoding.categories
             if (layout := encoding.layout) and layout.inputs is not None:
                 expected["columns"] = [*(layout.names or ()), layout.label_name or "label"]
         return source_of(data, y, self.tell, **expected)
@@ -81,10 +84,15 @@ class Reading:
         else:
             chunks = encoded(encoding, source, label, labelled)
             chunks = telling_of_wild_rows(source, chunks) if name_wild_rows else chunks
-        for chunk in chunks:
-            if labelled:
-                checked_labels(source, chunk)
-            yield chunk._replace(x=self._seen(chunk.x))
+        slow = self.perception is not None and self.perception.encoder is not None
+        with progress_bar(
+            "perceiving", source.count, "image", shown=slow and source.count != 1
+        ) as bar:
+            for chunk in chunks:
+                if labelled:
+                    checked_labels(source, chunk)
+                yield chunk._replace(x=self._seen(chunk.x))
+                bar.update(len(chunk.places))
 
     def _seen(self, x: Any) -> Inputs:
         if self.perception:
@@ -99,3 +107,21 @@ class Reading:
                 raise InputError(f"features gave {len(found)} rows for {len(batch)} examples")
             parts.append(found.reshape(len(batch), -1))
         return np.concatenate(parts)
+
+
+def one_scene(source: Source, name: str | None) -> Source:
+    """Its only example, or the one whose image has that name."""
+    if name is None:
+        if source.count != 1:
+            hint = "; pick one by --name" if source.form == "percepts" else ""
+            raise InputError(f"explain takes one scene, and {source.name} has more{hint}")
+        return source
+    found = [
+        Chunk(take(x, [row]), None, [place])
+        for x, _, places in (source.chunks() if source.form == "percepts" else ())
+        for row, place in enumerate(places)
+        if stem_of(str(place)) == stem_of(str(name))
+    ]
+    if len(found) != 1:
+        raise InputError(f"{source.name} has {len(found) or 'no'} scenes called {name!r}")
+    return dataclasses.replace(source, chunks=lambda: iter(found), count=1)

@@ -15,19 +15,22 @@ from nesyjax.core.errors import InputError
 from nesyjax.core.records import Learner
 from nesyjax.encoders.pretrained.encoder import Encoder, load_encoder
 from nesyjax.encoders.scaling import Scaling
+from nesyjax.graphs.names import Names
 from nesyjax.methods.catalog import METHODS
 from nesyjax.model.cells import Column
 from nesyjax.model.columns import ColumnLayout
 from nesyjax.model.detector import TrainedDetector
+from nesyjax.model.encoder_perception import head_from_arrays
 from nesyjax.model.encoding import Encoding
 from nesyjax.model.learnt import Learnt
 from nesyjax.model.model import Model
-from nesyjax.perception import perception_from_arrays, perception_to_arrays
+from nesyjax.perception import perception_from_arrays
 from nesyjax.storage.atomic import require_bounded_archive
 from nesyjax.storage.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
 from nesyjax.storage.settings import describe, first_difference
 
-# Format 2 added `encoder`, columns that wait to be filled, and scalings that only subtract.
+# Format 2 added `encoder`, for a detector too, columns that wait to be filled, scalings that only
+# subtract, and the names of scenes' attributes.
 MODEL_FORMAT = 2
 _OF_ENCODER = ("name", "revision", "digest", "side")
 
@@ -62,7 +65,7 @@ def save(model: Model, path: str | Path) -> None:
         "tasks": learnt.tasks,
         "encoding": describe(learnt.encoding),
         "features": None if model.features is None else _name_of(model.features),
-        "encoder": model.encoder and {name: getattr(model.encoder, name) for name in _OF_ENCODER},
+        "encoder": _identity(model.encoder or (model.perception and model.perception.encoder)),
         "probe": _probe(model),
         "vocabulary": model.perception and model.perception.vocabulary,
     }
@@ -70,7 +73,7 @@ def save(model: Model, path: str | Path) -> None:
         "scaling", learnt.scaling._asdict()
     )
     if model.perception:
-        arrays |= _under("perception", perception_to_arrays(model.perception.perception))
+        arrays |= _under("perception", model.perception.arrays())
     save_checkpoint(Path(path).expanduser().resolve(), manifest, arrays)
 
 
@@ -102,8 +105,8 @@ def load(
     if bool(manifest.get("features")) != (features is not None):
         advice = f"pass features= to nesyjax.load, as {manifest.get('features')}"
         raise InputError(f"{path}: {'it has no features=' if features else advice}")
-    model = _model(path, Checkpoint(manifest, arrays), features, method)
-    model = dataclasses.replace(model, encoder=_encoder(path, manifest.get("encoder"), encoder))
+    loaded = _encoder(path, manifest.get("encoder"), encoder)
+    model = _model(path, Checkpoint(manifest, arrays), features, method, loaded)
     if (stored := manifest.get("probe")) and (found := _probe(model)):
         with _or_damaged(path):
             gap = (
@@ -118,7 +121,11 @@ def load(
 def load_to_inspect(path: Path) -> tuple[Model, dict[str, Any] | None]:
     """Without any encoder, so it must not be asked about data; and what it says of that."""
     stored = _open(path, "model")
-    return _model(path, stored, None, None), stored.manifest.get("encoder")
+    return _model(path, stored, None, None, None), stored.manifest.get("encoder")
+
+
+def _identity(encoder: Any) -> dict[str, Any] | None:
+    return {name: getattr(encoder, name) for name in _OF_ENCODER} if encoder else None
 
 
 def _encoder(path: Path, stored: Any, given: Encoder | str | Path | None) -> Encoder | None:
@@ -144,7 +151,9 @@ def _encoder(path: Path, stored: Any, given: Encoder | str | Path | None) -> Enc
     return encoder
 
 
-def _model(path: Path, stored: Checkpoint, features: Any, method: Learner | None) -> Model:
+def _model(
+    path: Path, stored: Checkpoint, features: Any, method: Learner | None, encoder: Encoder | None
+) -> Model:
     manifest, arrays = stored
     if method is None and manifest.get("arguments") is None:
         raise InputError(f"{path} has a learner of your own; pass method= to nesyjax.load")
@@ -160,23 +169,35 @@ def _model(path: Path, stored: Checkpoint, features: Any, method: Learner | None
             raise ValueError("its labels or tasks are not those of its state")
         scaling = Scaling(**_within("scaling", arrays))
         learnt = Learnt(learner, state, _encoding(manifest["encoding"]), scaling, labels, tasks)
-        detector = manifest["vocabulary"] and _detector(manifest, arrays)
-        return Model(
-            learner, features=features, perception=detector, seed=manifest["seed"], learnt=learnt
-        )
+        detector = manifest["vocabulary"] and _detector(manifest, arrays, encoder)
+        parts: Any = {"perception": detector} if detector else {"encoder": encoder}
+        return Model(learner, features=features, seed=manifest["seed"], learnt=learnt, **parts)
 
 
-def save_perception(detector: TrainedDetector, path: Path) -> None:
-    manifest = {"holds": "perception", "vocabulary": detector.vocabulary}
-    arrays = _under("perception", perception_to_arrays(detector.perception))
-    save_checkpoint(path.resolve(), manifest, arrays)
-
-
-def load_perception(path: str | Path) -> TrainedDetector:
-    """Reads what `nesyjax perceive` wrote, for `Model(perception=...)`.
+def save_perception(detector: TrainedDetector, path: str | Path) -> None:
+    """Writes one file, atomically. It names any pretrained encoder, and does not hold it.
 
     Args:
-        path: the file that `nesyjax perceive PATH COCO_JSON` wrote.
+        detector: from `train_perception`.
+        path: of the `.npz` file. Any file there is replaced.
+    """
+    if not isinstance(detector, TrainedDetector):
+        raise InputError(f"save_perception takes a detector first; got {type(detector).__name__}")
+    manifest: dict[str, Any] = {"holds": "perception", "vocabulary": detector.vocabulary}
+    if detector.encoder:
+        manifest |= {"format": MODEL_FORMAT, "encoder": _identity(detector.encoder)}
+    arrays = _under("perception", detector.arrays())
+    save_checkpoint(Path(path).expanduser().resolve(), manifest, arrays)
+
+
+def load_perception(
+    path: str | Path, *, encoder: Encoder | str | Path | None = None
+) -> TrainedDetector:
+    """Reads a detector, for `Model(perception=...)`.
+
+    Args:
+        path: the file that `nesyjax perceive` or `save_perception` wrote.
+        encoder: where its pretrained encoder is now, if not where it was.
 
     Returns:
         A detector: its `perception`, its `vocabulary` of attribute values, and `see(images)`.
@@ -187,8 +208,13 @@ def load_perception(path: str | Path) -> TrainedDetector:
         >>> model = nesyjax.Model(perception=detector).learn("first-task/")  # doctest: +SKIP
     """
     stored = _open(path := Path(path).expanduser(), "perception")
+    loaded = _encoder(path, stored.manifest.get("encoder"), encoder)
     with _or_damaged(path):
-        return _detector(*stored)
+        return _detector(*stored, loaded)
+
+
+def require_perception(path: Path) -> None:
+    _open(path, "perception")
 
 
 def _open(path: Path, holds: str) -> Checkpoint:
@@ -257,16 +283,20 @@ def _encoding(stored: dict[str, Any]) -> Encoding:
         "shape": tuple(stored["shape"]),
         "layout": stored["layout"] and ColumnLayout(*stored["layout"]),
         "columns": [Column(*each) for each in stored["columns"]],
+        "names": stored.get("names") and Names.from_json(stored["names"]),
     }
     if stored["kind"] == "table" and len(changes["columns"]) != len(changes["layout"].inputs):
         raise ValueError("its columns are not those of its layout")
     return Encoding(**stored | changes)
 
 
-def _detector(manifest: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> TrainedDetector:
-    return TrainedDetector(
-        perception_from_arrays(_within("perception", arrays)), manifest["vocabulary"]
-    )
+def _detector(
+    manifest: Mapping[str, Any], arrays: Mapping[str, np.ndarray], encoder: Encoder | None
+) -> TrainedDetector:
+    own = _within("perception", arrays)
+    if manifest.get("encoder"):
+        return TrainedDetector(head_from_arrays(own, encoder), manifest["vocabulary"])
+    return TrainedDetector(perception_from_arrays(own), manifest["vocabulary"])
 
 
 def _under(folder: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
 """Residual networks: one for small images, and the original for ImageNet."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -65,8 +66,13 @@ class ImageNetResNet(nn.Module):
 
     @nn.compact
     def __call__(
-        self, images: Float[Array, "batch height width colours"], train: bool = False
-    ) -> Float[Array, "batch features"]:
+        self,
+        images: Float[Array, "batch height width colours"],
+        train: bool = False,
+        dense: bool = False,
+    ) -> Any:
+        """`[batch, features]`; if `dense`, with the last three stages' maps beside it."""
+        maps = []
         x = _ConvNorm(self.widths[0], 7, 2, name="stem")(images, train)
         x = _max_pool(nn.relu(x))
         for stage, (width, blocks) in enumerate(zip(self.widths, self.blocks, strict=True)):
@@ -74,7 +80,8 @@ class ImageNetResNet(nn.Module):
                 stride = 2 if stage and not block else 1
                 name = f"block_{sum(self.blocks[:stage]) + block}"
                 x = _ResidualBlock(width, stride, self.bottleneck, name=name)(x, train)
-        return x.mean(axis=(1, 2))
+            maps.append(x)
+        return (x.mean(axis=(1, 2)), maps[1:]) if dense else x.mean(axis=(1, 2))
 
 
 def _max_pool(x: Array) -> Array:

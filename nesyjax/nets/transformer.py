@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -11,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 POOLINGS = ("mean", "cls", "max", "mean_sqrt_len")
 PADDING = -1  # in place of a token
 
+_TAPS = 3  # depths that a feature map joins: colour and texture fade on the way up
 _MASKED = -1e30  # finite, so that a row of padding alone gives no NaN
 _SMALLEST_NORM = 1e-12  # PyTorch's, in normalising
 _EMBEDDING_INIT = nn.initializers.normal(0.02)  # BERT's and ViT's
@@ -79,8 +81,12 @@ class VisionTransformer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, images: Float[Array, "batch height width colours"], train: bool = False
-    ) -> Float[Array, "batch features"]:
+        self,
+        images: Float[Array, "batch height width colours"],
+        train: bool = False,
+        dense: bool = False,
+    ) -> Any:
+        """`[batch, features]`; if `dense`, with maps `[batch, rows, columns, width]` beside it."""
         config, patch = self.config, self.patch
         count, height, width, colours = images.shape
         patches = images.reshape(count, height // patch, patch, width // patch, patch * colours)
@@ -89,7 +95,14 @@ class VisionTransformer(nn.Module):
         token = self.param("class_token", _EMBEDDING_INIT, (config.width,))
         x = jnp.concatenate([jnp.broadcast_to(token, (count, 1, config.width)), x], axis=1)
         x += self.param("positions", _EMBEDDING_INIT, x.shape[1:])
-        return _layer_norm(config, "norm")(_blocks(config, x, None, outputs=1)[:, 0])
+        if not dense:
+            return _layer_norm(config, "norm")(_blocks(config, x, None, outputs=1)[:, 0])
+        maps = []
+        for index in range(config.depth):
+            x = Block(config, name=f"block_{index}")(x)
+            maps.append(x[:, 1:].reshape(count, height // patch, width // patch, -1))
+        taps = [maps[(tap + 1) * config.depth // _TAPS - 1] for tap in range(_TAPS)]
+        return _layer_norm(config, "norm")(x[:, 0]), taps
 
 
 class SentenceTransformer(nn.Module):

@@ -79,7 +79,7 @@ def pretrain(
     _check_examples(config, images, objects)
     init_key, order_key = jax.random.split(key)
     params, state = _start(init_key, config, schedule)
-    batches: Iterable[np.ndarray] = _batch_indices(order_key, len(images), schedule)
+    batches: Iterable[np.ndarray] = batch_indices(order_key, len(images), schedule)
     if progress is not None:
         batches = progress(batches, "pretraining perception")
     # A Python loop: on CPU, convolution gradients are several times slower inside lax.scan.
@@ -105,7 +105,7 @@ def _check_examples(config: DetectorConfig, images: np.ndarray, objects: Objects
         raise InputError("pretraining needs at least one image with an object")
 
 
-def _batch_indices(key: Array, scenes: int, schedule: Pretraining) -> np.ndarray:
+def batch_indices(key: Array, scenes: int, schedule: Pretraining) -> np.ndarray:
     rng = np.random.default_rng(np.asarray(jax.random.bits(key, (4,))))
     needed = schedule.steps * schedule.batch_size
     order = np.concatenate([rng.permutation(scenes) for _ in range(0, needed, scenes)])

@@ -74,3 +74,24 @@ def _overlaps(a: np.ndarray, b: np.ndarray) -> Float[np.ndarray, "scenes found t
     )
     shared = area(np.maximum(a_low, b_low), np.minimum(a_high, b_high))
     return shared / np.maximum(area(a_low, a_high) + area(b_low, b_high) - shared, 1e-12)
+
+
+class FoundShares(NamedTuple):
+    """Over all objects, of the detections with a presence of at least 0.5."""
+
+    precision: float
+    recall: float
+
+
+def centre_scores(found: Objects, true: Objects) -> FoundShares:
+    """A detection is right if it has all attributes of a true object that no surer one has taken,
+    and its centre lies within the ellipse in that object's box.
+    """
+    category, confidence = categories_of(found)
+    truth = np.where(true.presence > 0, categories_of(true)[0], -1)
+    halves = np.maximum(true.boxes[..., 2:] - true.boxes[..., :2], 1)[:, None] / 2
+    fit = 1 - np.linalg.norm((found.centres[:, :, None] - true.centres[:, None]) / halves, axis=-1)
+    counted = found.presence >= 0.5
+    fit[(category[:, :, None] != truth[:, None]) | ~counted[..., None]] = -1
+    right = _matched(fit, confidence).sum()
+    return FoundShares(float(right / max(counted.sum(), 1)), float(right / (truth >= 0).sum()))

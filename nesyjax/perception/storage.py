@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +16,7 @@ from nesyjax.perception.inference import Perception
 
 def perception_to_arrays(perception: Perception) -> dict[str, np.ndarray]:
     """Everything in `perception`, its configuration included."""
-    arrays = {_name(path): np.asarray(x) for path, x in jax.tree.leaves_with_path(perception)}
+    arrays = named_arrays(perception)
     return {"config": np.array(json.dumps(dataclasses.asdict(perception.config))), **arrays}
 
 
@@ -26,6 +27,17 @@ def perception_from_arrays(arrays: Mapping[str, np.ndarray]) -> Perception:
         config = DetectorConfig(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields})  # type: ignore[arg-type]
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise InputError(f"the stored perception has no valid configuration: {error}") from error
+    params = jax.eval_shape(init_params, jax.random.key(0), config)
+    scaling = np.zeros(Backbone.channels[-1])
+    return stored_like(Perception(config, params, scaling, scaling), arrays)
+
+
+def named_arrays(tree: Any) -> dict[str, np.ndarray]:
+    return {_name(path): np.asarray(x) for path, x in jax.tree.leaves_with_path(tree)}
+
+
+def stored_like(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """The inverse of `named_arrays`, given a pytree of the right shapes."""
 
     def fetch(path: tuple, expected: np.ndarray) -> np.ndarray:
         name = _name(path)
@@ -33,9 +45,7 @@ def perception_from_arrays(arrays: Mapping[str, np.ndarray]) -> Perception:
             raise InputError(f"the stored perception lacks {name} of shape {expected.shape}")
         return arrays[name]
 
-    params = jax.eval_shape(init_params, jax.random.key(0), config)
-    scaling = np.zeros(Backbone.channels[-1])
-    return jax.tree.map_with_path(fetch, Perception(config, params, scaling, scaling))
+    return jax.tree.map_with_path(fetch, template)
 
 
 def _name(path: tuple) -> str:

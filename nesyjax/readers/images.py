@@ -1,8 +1,5 @@
 """Reads image files, and folders with one folder of images for each class."""
 
-import os
-import re
-import unicodedata
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +9,7 @@ from jaxtyping import UInt8
 from PIL import Image, ImageOps
 
 from nesyjax.core.errors import InputError
+from nesyjax.readers.folders import files_under, top_folder
 from nesyjax.readers.source import Chunk, Source, Tell
 
 MAX_PIXELS = 120_000_000  # against decompression bombs
@@ -20,8 +18,6 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 ENDINGS = frozenset(".png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .ppm .pgm .pbm".split())  # noqa: SIM905
 _IMAGES_AT_ONCE = 1024  # in a chunk of small images
 _BYTES_AT_ONCE = 2**27  # bounds a chunk's memory where images are large
-# What file managers and archivers leave in folders.
-_SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 
 
 def read_image(path: Path) -> UInt8[np.ndarray, "height width channels"]:
@@ -54,7 +50,7 @@ def read_images(path: Path, tell: Tell) -> Source:
         tell(f"{path}: its top folders, such as {top}, are the classes, not the folders in them")
 
     def chunk(files: list[Path], images: list[np.ndarray]) -> Chunk:
-        labels = None if loose else [_name(file.relative_to(path).parts[0]) for file in files]
+        labels = None if loose else [top_folder(file, path) for file in files]
         return Chunk(images, labels, [str(file) for file in files])
 
     def chunks() -> Iterator[Chunk]:
@@ -81,7 +77,7 @@ def labelled_files(folder: Path, tell: Tell) -> dict[Path, str]:
     files = _images_under(folder, tell)
     if loose := [file for file in files if file.parent == folder]:
         raise InputError(f"{loose[0]} is in no class's folder")
-    return {file: _name(file.relative_to(folder).parts[0]) for file in files}
+    return {file: top_folder(file, folder) for file in files}
 
 
 def upright_pixels(image: Image.Image) -> np.ndarray:
@@ -100,18 +96,7 @@ def upright_pixels(image: Image.Image) -> np.ndarray:
 
 
 def _images_under(folder: Path, tell: Tell) -> list[Path]:
-    def refuse(error: OSError) -> None:
-        raise error
-
-    files: list[Path] = []
-    visited: set[str] = set()
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in visited:
-            raise InputError(f"{parent} is a link to a folder that is already part of {folder}")
-        visited.add(real)
-        folders[:] = filter(_is_visible, folders)
-        files += [Path(parent, name) for name in filter(_is_visible, names)]
-    files.sort(key=lambda file: ([_naturally(part) for part in file.parts], file))
+    files = files_under(folder)
     images = [file for file in files if file.suffix.lower() in ENDINGS and file.is_file()]
     others = sorted(set(files) - set(images))
     if not images:
@@ -120,16 +105,3 @@ def _images_under(folder: Path, tell: Tell) -> list[Path]:
     if others:
         tell(f"{folder}: skipped {len(others)} files that are no images, such as {others[0]}")
     return images
-
-
-def _is_visible(name: str) -> bool:
-    return not name.startswith(".") and name.lower() not in _SYSTEM_FILES
-
-
-def _naturally(name: str) -> list[str | int]:
-    """So that 2.png comes before 10.png."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]
-
-
-def _name(folder: str) -> str:
-    return unicodedata.normalize("NFC", os.fsencode(folder).decode(errors="replace"))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 Form = Literal["table", "series", "image", "text", "percepts"]
@@ -41,6 +41,7 @@ class Source:
             if they did not and a point may well mark thousands.
         unlabelled: why it has no labels, and how to give them.
         is_series: a table's name, or its rows' lengths, say that each row is a series.
+        categories: the name of each of COCO's ids, by which to read detection results later.
         tell: gets notices about it.
     """
 
@@ -54,6 +55,7 @@ class Source:
     decimal: str = "."
     unlabelled: str = "it has no labels"
     is_series: bool = False
+    categories: Mapping[str, str] = dataclasses.field(default_factory=dict)
     tell: Tell = warnings.warn
 
     def at(self, place: Any) -> str:

@@ -56,3 +56,16 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
             yield file
     except UnicodeError as error:
         raise InputError(f"{path} is not {encoding} text ({error}); save it as UTF-8") from None
+
+
+def read_text(path: Path) -> str:
+    if path.suffix == ".gz":
+        import gzip
+
+        return gzip.decompress(path.read_bytes()).decode()
+    with open_text(path, encoding_of(path)) as file:
+        return file.read()
+
+
+def ending_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix

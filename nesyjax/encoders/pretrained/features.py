@@ -3,13 +3,11 @@
 import functools
 import hashlib
 import itertools
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from tqdm import tqdm
 
 from nesyjax.core.errors import InputError
 from nesyjax.encoders.pretrained.encoder import (
@@ -19,12 +17,11 @@ from nesyjax.encoders.pretrained.encoder import (
     checked_example,
     parts_of,
 )
+from nesyjax.runtime.progress import progress_bar
 from nesyjax.storage.cache import cached_arrays, entry_name
 
 _FORMAT = 1  # raise it when the same weights and examples give other features
 _FEWEST = {"image": 64, "text": 512}  # fewer examples take seconds, and are not worth a file
-_REFRESH = 0.2  # seconds between updates of the bar
-_LOG_REFRESH = 15  # where it goes to a file
 
 Deferred = Callable[[], np.ndarray]  # gives an example, prepared for the network
 
@@ -64,11 +61,7 @@ def feature_parts(
         if pending:
             yield _computed(encoder, pending)["features"]
         return
-    refresh = _REFRESH if sys.stderr.isatty() else _LOG_REFRESH
-    # With miniters=1 the bar still moves when slow parts follow cached ones.
-    with tqdm(
-        desc=description, total=count, unit=encoder.takes, mininterval=refresh, miniters=1
-    ) as bar:
+    with progress_bar(description, count, encoder.takes) as bar:
         while pending:
             yield cached_arrays(key, functools.partial(_computed, encoder, pending))["features"]
             bar.update(len(pending))

@@ -17,11 +17,19 @@ from nesyjax.runtime.devices import map_over_devices, usable_devices
 
 
 class Pipeline:
-    """A model's preprocessing, network and weights. Raises `ValueError` unless they fit."""
+    """A model's preprocessing, network and weights. Raises `ValueError` unless they fit.
+
+    `params_for(rows, columns)` gives the parameters that depend on an image's number of patches.
+    """
 
     def __init__(
-        self, inputs: ImageInputs | TextInputs, module: nn.Module, variables: dict[str, Any]
+        self,
+        inputs: ImageInputs | TextInputs,
+        module: nn.Module,
+        variables: dict[str, Any],
+        params_for: Callable[[int, int], dict[str, Any]] = lambda rows, columns: {},
     ) -> None:
+        self.params_for = params_for
         self.inputs = inputs
         self.module = module
         shape: tuple[int, ...] = (1, 1)

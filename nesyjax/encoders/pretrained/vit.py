@@ -27,6 +27,11 @@ def read_vit(repository: Repository, side: int | None) -> Pipeline:
         )
     tensors = body_tensors(repository)
     projection = "embeddings.patch_embeddings.projection"
+    positions = np.array(tensors["embeddings.position_embeddings"][0])
+
+    def params_for(rows: int, columns: int) -> dict[str, Any]:
+        return {"positions": _positions(positions, rows, columns)}
+
     params = {
         "patches": {
             "kernel": tensors[f"{projection}.weight"]
@@ -35,11 +40,11 @@ def read_vit(repository: Repository, side: int | None) -> Pipeline:
             "bias": tensors[f"{projection}.bias"],
         },
         "class_token": tensors["embeddings.cls_token"].ravel(),
-        "positions": _positions(tensors["embeddings.position_embeddings"][0], inputs.side // patch),
+        **params_for(inputs.side // patch, inputs.side // patch),
         "norm": norm(tensors, "layernorm"),
         **block_params(repository.config["model_type"], config, tensors),
     }
-    return Pipeline(inputs, VisionTransformer(config, patch), {"params": params})
+    return Pipeline(inputs, VisionTransformer(config, patch), {"params": params}, params_for)
 
 
 def _inputs(repository: Repository, side: int | None) -> ImageInputs:
@@ -81,14 +86,14 @@ def _square(size: Any) -> int:
 
 
 def _positions(
-    stored: Float[np.ndarray, "tokens width"], patches: int
-) -> Float[np.ndarray, "1+patches*patches width"]:
-    """The position embeddings for a grid of this side. The class token's comes first."""
+    stored: Float[np.ndarray, "tokens width"], rows: int, columns: int
+) -> Float[np.ndarray, "1+rows*columns width"]:
+    """The position embeddings for this grid of patches. The class token's comes first."""
     before = math.isqrt(len(stored) - 1)
-    weights = _bicubic(before, patches)
+    down, across = _bicubic(before, rows), _bicubic(before, columns)
     grid = stored[1:].reshape(before, before, -1)
-    grid = np.einsum("ia,jb,abw->ijw", weights, weights, grid, optimize=True)
-    return np.concatenate([stored[:1], grid.reshape(patches**2, -1)], dtype=np.float32)
+    grid = np.einsum("ia,jb,abw->ijw", down, across, grid, optimize=True)
+    return np.concatenate([stored[:1], grid.reshape(rows * columns, -1)], dtype=np.float32)
 
 
 def _bicubic(before: int, after: int) -> Float[np.ndarray, "after before"]:

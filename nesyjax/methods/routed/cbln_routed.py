@@ -10,7 +10,7 @@ from nesyjax.bayes.experts import ExpertSettings, make_experts
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import count_of, features_of, take
 from nesyjax.core.packing import unpack_syllabus
-from nesyjax.core.records import Examples, Learner, State
+from nesyjax.core.records import Examples, Key, Learner, State
 from nesyjax.encoders.columns import is_table
 from nesyjax.encoders.ranges import ranges_of
 from nesyjax.encoders.scaling import Scaling
@@ -72,7 +72,9 @@ def cbln_routed(config: CblnRoutedConfig) -> Learner:
     def own(state: State) -> State:
         return State(state.syllabus, state.memory.density)
 
-    def extend(state: State, examples: Examples, held: np.ndarray) -> tuple[RoutedDensity, Any]:
+    def extend(
+        key: Key, state: State, examples: Examples, held: np.ndarray
+    ) -> tuple[RoutedDensity, Any]:
         density, evidence = extend_density(config, own(state), examples, held)
         new = _network_scaling(state, density.scaling, features_of(examples.x))
         rows = zip(state.memory.scalings, new, strict=True)

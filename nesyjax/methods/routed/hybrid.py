@@ -1,7 +1,7 @@
 """A generative model that finds the task, joined with its merged Bayesian neural network."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -44,7 +44,7 @@ class Generative:
 
     Attributes:
         empty: `(spec) ->` its memory before any task.
-        extend: `(state, examples, held) -> (memory, evidence of the held-out examples)`.
+        extend: `(key, state, examples, held) -> (memory, evidence of the held-out examples)`.
         evidence: `(state, x, task or None) -> log-weights`.
         assess: the same arguments `-> (log-weights, novelty)`, from one pass.
         parameters: `(memory) -> count`.
@@ -56,7 +56,7 @@ class Generative:
     """
 
     empty: Callable[[Spec], Any]
-    extend: Callable[[State, Examples, np.ndarray], tuple[Any, LogWeights]]
+    extend: Callable[[Key, State, Examples, np.ndarray], tuple[Any, LogWeights]]
     evidence: Callable[[State, Inputs, int | None], LogWeights]
     assess: Callable[[State, Inputs, int | None], tuple[LogWeights, np.ndarray]]
     parameters: Callable[[Any], int]
@@ -90,7 +90,7 @@ def hybrid_learner(
         held_key, train_key, ask_key = jax.random.split(key, 3)
         syllabus, memory = state
         held = held_out(held_key, examples.y)
-        generative, first = half.extend(own(state), examples, held)
+        generative, first = half.extend(jax.random.fold_in(held_key, 1), own(state), examples, held)
 
         def grown(networks: MergedNetworks, pair: np.ndarray) -> tuple[HybridMemory, Info]:
             pairs = np.vstack([memory.inverse_temperatures, pair])
@@ -165,6 +165,14 @@ def hybrid_learner(
         expand=expand,
         **fields,
     )
+
+
+def without_networks(memory: HybridMemory, tasks: Sequence[int]) -> HybridMemory:
+    """These tasks' networks stay in the mixture, and are no longer asked."""
+    pairs = np.array(memory.inverse_temperatures)
+    for task in tasks:
+        pairs[task] = _GENERATIVE_ALONE if (pairs[task] != _NO_NETWORK).any() else _NO_NETWORK
+    return memory._replace(inverse_temperatures=pairs)
 
 
 def _have_networks(syllabus: Syllabus, pairs: np.ndarray) -> Bool[np.ndarray, " tasks"]:

@@ -10,7 +10,7 @@ from nesyjax.core.errors import require_non_negative
 from nesyjax.core.evidence import LogWeights
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of
-from nesyjax.core.records import Examples, Learner, State
+from nesyjax.core.records import Examples, Key, Learner, State
 from nesyjax.methods.nesybicl import attribute_counts
 from nesyjax.methods.routed.hybrid import Generative, hybrid_learner
 from nesyjax.methods.routed.symbolic_soft import (
@@ -72,7 +72,9 @@ def nesy_cbln(config: NesyCblnConfig) -> Learner:
         https://arxiv.org/abs/1910.04112
     """
 
-    def extend(state: State, examples: Examples, held: np.ndarray) -> tuple[SoftMemory, LogWeights]:
+    def extend(
+        key: Key, state: State, examples: Examples, held: np.ndarray
+    ) -> tuple[SoftMemory, LogWeights]:
         memory = extend_prototypes(config, state, examples)
         newest = len(state.syllabus.tasks) - 1
         # A prototype has too few parameters to need a second fit without the held-out scenes.

@@ -11,10 +11,10 @@ from nesyjax.core.evidence import LogWeights, entries_of, read_assessment, read_
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import take
 from nesyjax.core.learner import make_learner
-from nesyjax.core.percepts import Objects
+from nesyjax.core.percepts import NamedObjects, Objects
 from nesyjax.core.records import Examples, Footprint, Info, Key, Learner, State
 from nesyjax.graphs.soft_matching import DETECTED, Detections, Prototype, detections_of, match
-from nesyjax.graphs.soft_prototypes import fit_prototype, log_likelihoods, stacked
+from nesyjax.graphs.soft_prototypes import fit_prototype, log_likelihoods, stacked, with_values
 from nesyjax.methods.symbolic import needs_percepts
 
 _NOVEL_SHARE = 0.01  # of a class's own scenes are less likely than its limit
@@ -103,6 +103,7 @@ def extend_prototypes(config: SymbolicSoftConfig, state: State, examples: Exampl
     first = len(syllabus.tasks) == 1
     if first:
         memory = memory._replace(unit=_unit(x.objects), sizes=_sizes(x.objects))
+    memory = widened(memory, x.objects)
     seen = _seen(memory, x)
     batches = []
     counts = []
@@ -123,7 +124,7 @@ def extend_prototypes(config: SymbolicSoftConfig, state: State, examples: Exampl
 
 
 def soft_evidence(state: State, x: Any, task: int | None) -> LogWeights:
-    memory = state.memory
+    memory = widened(state.memory, x.objects)
     entries = entries_of(state.syllabus, task)
     likelihoods = log_likelihoods(take(memory.prototypes, entries), _seen(memory, x))
     return likelihoods + np.log(memory.counts[entries])
@@ -134,24 +135,37 @@ def soft_assessment(state: State, x: Any, task: int | None) -> tuple[LogWeights,
 
     Novelty is how far the log-likelihood under the likeliest class lies below that class's limit.
     """
-    memory = state.memory
+    memory = widened(state.memory, x.objects)
     entries = entries_of(state.syllabus, task)
     scores = log_likelihoods(memory.prototypes, _seen(memory, x), entries)
     novelty = memory.limits[scores.argmax(axis=1)] - scores.max(axis=1)
     return scores[:, entries] + np.log(memory.counts[entries]), novelty
 
 
-def _seen(memory: SoftMemory, x: Any) -> Detections:
-    if (sizes := _sizes(x.objects).tolist()) != memory.sizes.tolist():
+def widened(memory: SoftMemory, objects: Objects) -> SoftMemory:
+    """For objects with these attributes. Only named ones may bring more, after the known ones."""
+    old, new = memory.sizes, _sizes(objects)
+    if np.array_equal(old, new):
+        return memory
+    if (
+        not isinstance(objects, NamedObjects)
+        or len(new) < len(old)
+        or (new[: len(old)] < old).any()
+    ):
         raise InputError(
-            f"the objects' attributes have {sizes} values; the first task's had "
-            f"{memory.sizes.tolist()}"
+            f"the objects' attributes have {new.tolist()} values; the first task's had "
+            f"{old.tolist()}"
         )
+    prototypes = with_values(memory.prototypes, memory.counts, old, new)
+    return memory._replace(sizes=new, prototypes=prototypes)
+
+
+def _seen(memory: SoftMemory, x: Any) -> Detections:
     return detections_of(x.objects, float(memory.unit))
 
 
 def _sizes(objects: Objects) -> np.ndarray:
-    return np.array([each.shape[-1] for each in objects.attributes], np.int32)
+    return np.array(objects.attribute_sizes or (1,), np.int32)  # as `checked_objects` has them
 
 
 def _unit(objects: Objects) -> np.ndarray:

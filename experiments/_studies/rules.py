@@ -1,0 +1,81 @@
+"""What `kandy` and `clevr_hans` share: methods' settings, limits on objects, and learnt rules."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from experiments._launch.launcher import Flags
+from experiments._launch.learners import Defaults, parse_assignments
+from experiments._studies.scenes import BASELINES, MERGED
+from nesyjax.core.errors import InputError
+from nesyjax.core.inputs import take
+from nesyjax.core.records import Examples, Learner
+from nesyjax.evaluation.episode import final_state
+from nesyjax.graphs.distance import MAX_OBJECTS as MOST_EDITED
+from nesyjax.graphs.rules.printing import as_text
+from nesyjax.graphs.soft_prototypes import MAX_OBJECTS as MOST_MATCHED
+from nesyjax.methods.rules.editing import entries
+from nesyjax.methods.rules.symbolic_rules import symbolic_rules
+from nesyjax.report.tables import format_table, literal
+from nesyjax.streams.stream import Stream
+
+# Tasks have tens of scenes, so training is counted in steps and not in epochs.
+SETTINGS: Defaults = {
+    "*": {"hidden": (128,), "steps": 300, "batch_size": 32},
+    "er": BASELINES["er"],
+    **MERGED,
+}
+_MOST_OBJECTS = dict.fromkeys(["symbolic", "nesybicl"], MOST_EDITED) | dict.fromkeys(
+    ["symbolic_soft", "nesy_cbln"], MOST_MATCHED
+)
+
+
+def rules_flag(options: Flags) -> None:
+    text = "List the rules that symbolic_rules learns with the first seed, if it is a method."
+    flags.DEFINE_bool("rules", True, text, options)
+
+
+def data_folder(options: Flags, what: str) -> Path:
+    if not options.data_dir:
+        raise InputError(f"--data_dir must name {what}, with the folders train, val and test")
+    return Path(options.data_dir).expanduser()
+
+
+def within_its_limit(learner: Learner) -> Learner:
+    """A method that matches whole scenes gets as many of the surest objects as it can take."""
+    if (most := _MOST_OBJECTS.get(learner.name)) is None:
+        return learner
+
+    def cut(x: Any) -> Any:
+        order = np.argsort(-x.objects.presence, axis=1, kind="stable")[:, :most]
+        return x._replace(objects=take(x.objects, (np.arange(len(order))[:, None], order)))
+
+    def asked(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda key, state, x, *task: function(key, state, cut(x), *task)
+
+    names = ("predict", "task_scores", "marginal", "novelty")
+    own: Any = {name: asked(getattr(learner, name)) for name in names if getattr(learner, name)}
+    return dataclasses.replace(
+        learner,
+        learn=lambda key, state, e: learner.learn(key, state, Examples(cut(e.x), e.y)),
+        **own,
+    )
+
+
+def learnt_rules(options: Flags, stream: Stream) -> str:
+    if not options.rules or "symbolic_rules" not in options.methods:
+        return ""
+    settings = parse_assignments(options.set, options.methods)["symbolic_rules"]
+    stream = stream.validation() if options.validation else stream
+    stream = stream.for_scenario(options.scenarios[0])
+    state = final_state(symbolic_rules(**settings), stream, options.seed)
+    rows = [
+        [str(each.task), literal(state.syllabus.labels[each.label]), literal(as_text(each.rule))]
+        for each in entries(state)
+    ]
+    table = format_table(["task", "class", "rule"], rows)
+    return f"The rules of symbolic_rules, {len(stream)} tasks, seed {options.seed}:\n\n{table}"

@@ -1,0 +1,166 @@
+"""CLEVR-Hans from pixels. Runs are scored on its validation images, which are confounded as its
+training images are, and at the end on its test images, which are not."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from experiments._launch.benchmark import Benchmark
+from experiments._launch.class_splits import split_by_count, split_flags
+from experiments._launch.findings import Findings
+from experiments._launch.launcher import Experiment, Flags, Job, launch
+from experiments._studies.clevr_detector import Eyes, detector_flags, eyes_for
+from experiments._studies.rules import (
+    SETTINGS,
+    data_folder,
+    learnt_rules,
+    rules_flag,
+    within_its_limit,
+)
+from nesyjax.core.errors import InputError
+from nesyjax.core.inputs import take
+from nesyjax.core.records import Examples, Key, Learner, Spec, State, Task
+from nesyjax.core.routing import classify
+from nesyjax.datasets.clevr_hans import SPLITS, hans_images
+from nesyjax.graphs.names import Names
+from nesyjax.graphs.rules.parsing import parse
+from nesyjax.methods.rules.editing import book_of, with_rule
+from nesyjax.model.annotated import ResizedImages
+from nesyjax.report.tables import format_table, literal
+from nesyjax.runtime.progress import progress
+from nesyjax.streams.splits import hold_out
+from nesyjax.streams.stream import Stream
+
+_HELD_OUT = 0.25  # of the training images, with --validation
+_COLUMNS = {
+    "final_accuracy": "validation images",
+    "test_accuracy": "test images",
+    "corrected_accuracy": "test images, rules corrected by hand",
+}
+
+
+def define_flags(options: Flags) -> None:
+    flags.DEFINE_string("data_dir", None, "The folder of CLEVR-Hans3 or CLEVR-Hans7.", options)
+    text = "LABEL=TEXT replaces a class's rule after learning, for one more score on test images"
+    flags.DEFINE_multi_string("rule", [], text, options)
+
+
+class Hans:
+    """One data set. Each split is perceived when it is first asked for."""
+
+    def __init__(self, folder: Path, eyes: Eyes, rules: Sequence[str]) -> None:
+        self.images = {split: hans_images(folder, split) for split in SPLITS}
+        self.labels = tuple(sorted(set(self.images["train"].values())))
+        self.eyes = eyes
+        self.examples = functools.cache(self._perceived)
+        self.rules = dict(rule.partition("=")[::2] for rule in rules)
+        for split, own in self.images.items():
+            if set(own.values()) != set(self.labels):
+                raise InputError(
+                    f"{folder / split} does not have the classes of {folder / 'train'}"
+                )
+        for label, text in self.rules.items():
+            if label not in self.labels:
+                raise InputError(f"--rule must be LABEL=TEXT, for one of {', '.join(self.labels)}")
+            parse(text, Names({name: tuple(own) for name, own in eyes.vocabulary.items()}))
+
+    def _perceived(self, split: str) -> Examples:
+        detector = self.eyes.detector()
+        images = ResizedImages(list(self.images[split]), detector.perception.config.image_shape)
+        x = detector.see_bytes(progress(images, f"{split} images"))
+        return Examples(x, np.array(list(self.images[split].values())))
+
+    def stream(self, options: Flags, tasks: int, seed: int) -> Stream:
+        places = split_by_count(options, self.labels, seed, tasks)
+        classes = tuple(tuple(self.labels[place] for place in own) for own in places)
+
+        def of(split: str, index: int) -> Examples:
+            examples = self.examples(split)
+            return take(examples, np.isin(examples.y, classes[index]))
+
+        spec = Spec(
+            shape=(self.eyes.features,),
+            kind="percepts",
+            labels=self.labels,
+            tasks=tasks,
+            task_classes=max(map(len, classes)),
+            attribute_sizes=tuple(map(len, self.eyes.vocabulary.values())),
+        )
+        return Stream(
+            spec=spec,
+            classes=classes,
+            load=lambda index: Task(of("train", index), of("val", index)),
+            load_validation=lambda index: hold_out(of("train", index), _HELD_OUT, seed),
+            measure=None if options.validation else self._on_test_images,
+        )
+
+    def _on_test_images(
+        self, learner: Learner, key: Key, state: State, _: Sequence[Examples]
+    ) -> dict[str, float]:
+        x, y = self.examples("test")
+        found = {"test_accuracy": float(np.mean(classify(learner, key, state, x) == y))}
+        if self.rules and book_of(state):
+            for label, text in self.rules.items():
+                state = with_rule(state, self.labels.index(label), text)
+            found["corrected_accuracy"] = float(np.mean(classify(learner, key, state, x) == y))
+        return found
+
+    def annotate(self, options: Flags, findings: Findings) -> Findings:
+        groups: dict[tuple[int, str], list[Any]] = {}
+        for run in findings.data["runs"]:
+            if "test_accuracy" in run:
+                groups.setdefault((run["tasks"], run["method"]), []).append(run)
+        rows = [
+            [str(tasks), method]
+            + [f"{100 * fmean(r[k] for r in own):.1f}" if k in own[0] else "" for k in _COLUMNS]
+            for (tasks, method), own in groups.items()
+        ]
+        table = format_table(["tasks", "method", *_COLUMNS.values()], rows)
+        scored = "held-out training" if options.validation else "CLEVR-Hans's validation"
+        parts = [
+            f"{findings.text}\n\nThose figures are on {scored} images.",
+            rows and f"Told nothing of the task:\n\n{table}",
+            *(
+                learnt_rules(options, self.stream(options, int(n), options.seed))
+                for n in options.tasks
+            ),
+            f"Data: {literal(options.data_dir)}. {self.eyes.about()}",
+        ]
+        data = {**findings.data, "perception": self.eyes.scores()}
+        return dataclasses.replace(findings, text="\n\n".join(p for p in parts if p), data=data)
+
+
+def benchmark(hans: Any = None) -> Benchmark:
+    return Benchmark(
+        name="clevr_hans",
+        description=__doc__,
+        stream=hans and hans.stream,
+        tasks=1,
+        methods="nesy_rules,symbolic_rules,nesy_cbln,symbolic,joint,er,slda,ncm",
+        scenarios="class",
+        defaults=lambda options, scenario: SETTINGS,
+        own_flags=[define_flags, detector_flags, split_flags, rules_flag],
+        flag_defaults=lambda options: {"tasks": f"1,{len(hans.labels)}"},
+        cross_validated=lambda options: True,
+        adapt=within_its_limit,
+        annotate=hans and hans.annotate,
+    )
+
+
+def prepare(options: Flags) -> Job | None:
+    folder = data_folder(options, "CLEVR-Hans3 or CLEVR-Hans7")
+    hans_images(folder, "train")  # so that a wrong folder is named before a missing detector
+    return benchmark(Hans(folder, eyes_for(options), options.rule)).experiment.prepare(options)
+
+
+CLEVR_HANS: Experiment = dataclasses.replace(benchmark().experiment, prepare=prepare)
+
+if __name__ == "__main__":
+    sys.exit(launch(CLEVR_HANS))

@@ -1,0 +1,142 @@
+"""KANDY's yes-or-no tasks, from pixels, with a detector that has seen only shapes that we drew."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from absl import flags
+
+from experiments._launch.benchmark import Benchmark
+from experiments._launch.findings import Findings
+from experiments._launch.launcher import Experiment, Flags, Job, launch
+from experiments._studies.rules import (
+    SETTINGS,
+    data_folder,
+    learnt_rules,
+    rules_flag,
+    within_its_limit,
+)
+from nesyjax.core.errors import InputError
+from nesyjax.core.records import Examples, Spec, Task
+from nesyjax.datasets.image_folders import ImageFiles
+from nesyjax.datasets.kandy import SPLITS, kandy_samples
+from nesyjax.datasets.scenes.flat_shapes import VOCABULARY, flat_perception
+from nesyjax.encoders.pretrained.encoder import load_encoder
+from nesyjax.encoders.pretrained.features import cached_features
+from nesyjax.model.annotated import ResizedImages
+from nesyjax.model.detector import TrainedDetector
+from nesyjax.report.tables import format_table, literal
+from nesyjax.runtime.progress import progress
+from nesyjax.streams.stream import Stream
+
+_SHAPE = (224, 224, 3)  # of KANDY's images
+_FEATURES = 2048  # of the detector's backbone at that size
+
+
+def define_flags(options: Flags) -> None:
+    flags.DEFINE_string("data_dir", None, "One curriculum's folder, such as kandy/easy.", options)
+    encoder = "A pretrained model whose features learners get, in place of the detector's own."
+    flags.DEFINE_string("encoder", None, encoder, options)
+
+
+def whole_stream(folder: Path, encoder_name: str | None) -> Stream:
+    """A label means something else in each task, so task t has the labels 2t (no) and 2t + 1."""
+    samples = {split: kandy_samples(folder, split) for split in SPLITS}
+    tasks = sorted({each.task for each in samples["train"]})
+    for split, own in samples.items():
+        if not tasks or not set(tasks) <= {each.task for each in own}:
+            raise InputError(f"{folder / split} lacks examples of some task")
+        if any(each.label not in (0, 1) for each in own):
+            raise InputError(f"{folder / split} has labels other than 0 and 1")
+    encoder = load_encoder(encoder_name) if encoder_name else None
+
+    @functools.cache
+    def detector() -> TrainedDetector:
+        return TrainedDetector(flat_perception(_SHAPE, progress), VOCABULARY)
+
+    @functools.cache
+    def examples(split: str, index: int) -> Examples:
+        own = [each for each in samples[split] if each.task == tasks[index]]
+        paths = [each.path for each in own]
+        x = detector().see_bytes(ResizedImages(paths, _SHAPE))
+        if encoder:
+            x = x._replace(features=features(split)[[samples[split].index(each) for each in own]])
+        return Examples(x, 2 * index + np.array([each.label for each in own]))
+
+    @functools.cache
+    def features(split: str) -> np.ndarray:
+        assert encoder is not None
+        images = ImageFiles([each.path for each in samples[split]])
+        return cached_features(encoder, images, description=f"{split} features")
+
+    def loader(split: str) -> Callable[[int], Task]:
+        return lambda index: Task(examples("train", index), examples(split, index))
+
+    spec = Spec(
+        shape=(encoder.width if encoder else _FEATURES,),
+        kind="percepts",
+        labels=tuple(range(2 * len(tasks))),
+        tasks=len(tasks),
+        attribute_sizes=tuple(map(len, VOCABULARY.values())),
+    )
+    classes = tuple((2 * index, 2 * index + 1) for index in range(len(tasks)))
+    return Stream(spec=spec, classes=classes, load=loader("test"), load_validation=loader("val"))
+
+
+def first_tasks(whole: Stream, options: Flags, tasks: int, seed: int) -> Stream:
+    if tasks > len(whole):
+        raise InputError(f"{options.data_dir} has {len(whole)} tasks; got --tasks={tasks}")
+    spec = dataclasses.replace(whole.spec, labels=whole.spec.labels[: 2 * tasks], tasks=tasks)
+    return dataclasses.replace(whole, spec=spec, classes=whole.classes[:tasks])
+
+
+def by_task(whole: Stream, options: Flags, findings: Findings) -> Findings:
+    tasks = max(run["tasks"] for run in findings.data["runs"])
+    last: dict[str, list[list[float]]] = {}
+    for run in findings.data["runs"]:
+        if (run["tasks"], run["scenario"]) == (tasks, options.scenarios[0]):
+            last.setdefault(run["method"], []).append(run["accuracy"][-1])
+    rows = [
+        [str(task), *(f"{100 * fmean(seed[task] for seed in own):.0f}" for own in last.values())]
+        for task in range(tasks)
+    ]
+    source = literal(options.encoder) if options.encoder else "its backbone"
+    parts = [
+        findings.text,
+        f"At the end, by task:\n\n{format_table(['task', *last], rows)}",
+        learnt_rules(options, first_tasks(whole, options, tasks, options.seed)),
+        f"Data: {literal(options.data_dir)}. Objects come from a detector that was pretrained on "
+        f"shapes drawn at random, and features from {source}.",
+    ]
+    return dataclasses.replace(findings, text="\n\n".join(filter(None, parts)))
+
+
+def benchmark(whole: Stream | None = None) -> Benchmark:
+    return Benchmark(
+        name="kandy",
+        description=__doc__,
+        stream=functools.partial(first_tasks, whole),  # type: ignore[arg-type]
+        tasks=len(whole) if whole else 20,
+        methods="nesy_rules,symbolic_rules,symbolic_soft,symbolic,nesybicl,separate,ncm",
+        scenarios="task",
+        defaults=lambda options, scenario: SETTINGS,
+        own_flags=[define_flags, rules_flag],
+        flag_defaults=lambda options: {"tasks": str(len(whole or ()))},
+        adapt=within_its_limit,
+        annotate=functools.partial(by_task, whole),  # type: ignore[arg-type]
+    )
+
+
+def prepare(options: Flags) -> Job | None:
+    whole = whole_stream(data_folder(options, "one curriculum of KANDY"), options.encoder)
+    return benchmark(whole).experiment.prepare(options)
+
+
+KANDY: Experiment = dataclasses.replace(benchmark().experiment, prepare=prepare)
+
+if __name__ == "__main__":
+    sys.exit(launch(KANDY))

@@ -1,0 +1,94 @@
+"""The commands for scenes. A docstring is that command's help."""
+
+import io
+import itertools
+import warnings
+from argparse import Namespace
+
+from nesyjax.cli.model_files import alone, opened, require_folder
+from nesyjax.cli.output import printable, tell
+from nesyjax.core.errors import InputError, require_count
+from nesyjax.graphs.rules.printing import as_text
+from nesyjax.methods.rules.editing import entries, task_weights
+from nesyjax.model.detector import train_perception
+from nesyjax.model.explanation import Explanation, weights_text
+from nesyjax.model.model import Model
+from nesyjax.model.storage import load_to_inspect, require_perception, save, save_perception
+from nesyjax.readers.images import read_image
+from nesyjax.runtime.progress import progress
+from nesyjax.storage.atomic import write_whole
+
+_SCORES = {
+    "precision": "precision",
+    "recall": "recall",
+    "average_precision": "at an overlap of 0.5, AP",
+    "average_recall": "AR",
+}
+
+
+def perceive(options: Namespace) -> None:
+    """Trains a detector on annotated images, for `learn --perception`."""
+    require_count("--steps", options.steps)
+    if options.side is not None:
+        require_count("--side", options.side, minimum=16)
+    require_folder(options.perception)
+    if options.perception.exists():
+        require_perception(options.perception)  # only a perception may be replaced
+    names = ("encoder", "steps", "side", "seed", "test", "crowds")
+    settings = {name: getattr(options, name) for name in names}
+    detector, scores = train_perception(
+        options.annotations, options.images, tell=tell, progress=progress, **settings
+    )
+    save_perception(detector, options.perception)
+    height, width, _ = detector.perception.config.image_shape
+    seen = ", ".join(detector.vocabulary)
+    print(printable(f"The detector sees {seen}, at {width} × {height} pixels."))
+    if scores:
+        figures = ", ".join(f"{_SCORES[name]} {value:.1%}" for name, value in scores.items())
+        print(f"On {'the test' if options.test else 'held-out'} scenes: {figures}.")
+
+
+def rules(options: Namespace) -> None:
+    """Prints each class's rule, or replaces one."""
+    if options.set:
+        with alone(options.model):
+            model = opened(options).with_rule(*options.set, task=options.task)
+            save(model, options.model)
+    else:
+        model, _ = load_to_inspect(options.model)
+    state = model._require_learnt().state
+    wanted = model._task_number(options.task)
+    for task, own in itertools.groupby(entries(state), key=lambda entry: entry.task):
+        if wanted in (None, task):
+            weights = task_weights(state, task)
+            weighing = f", which weighs {weights_text(weights)}" if weights else ""
+            print(printable(f"# task {model.tasks[task]}{weighing}"))
+            for entry in own:
+                print(printable(f"{model.labels[entry.label]}: {as_text(entry.rule)}"))
+
+
+def explain(options: Namespace) -> None:
+    """Says which objects a scene has, which rules they meet, and how prototypes differ."""
+    if out := options.out:
+        if out.resolve() in (options.image.resolve(), options.model.resolve()):
+            raise InputError(f"--out would replace {out}")
+        if out.suffix.lower() != ".png":
+            raise InputError(f"--out must end in .png; got {out}")
+        require_folder(out)
+    model = opened(options)
+    found = model.explain(options.image, task=options.task, name=options.name)
+    if out:
+        write_whole(out, _picture(model, found, options))
+    print("\n".join(map(printable, found.lines())))
+
+
+def _picture(model: Model, found: Explanation, options: Namespace) -> bytes:
+    from nesyjax.cli.drawing import draw_explanation  # matplotlib is slow to import
+
+    pixels = read_image(options.image) if model.perception else None
+    size = model._require_learnt().encoding.shape
+    with warnings.catch_warnings(record=True) as caught:
+        draw_explanation(found, pixels, size).savefig(picture := io.BytesIO(), format="png")
+    if any("Glyph" in str(each.message) for each in caught):
+        tell("some letters are drawn as boxes; set a font.family that has them in matplotlibrc")
+    return picture.getvalue()

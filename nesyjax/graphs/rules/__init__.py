@@ -1,0 +1,1 @@
+"""Rules over scenes: their language, their meaning, and the search for them."""

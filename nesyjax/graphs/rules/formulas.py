@@ -1,0 +1,213 @@
+"""The rule language: first-order logic with counting, over the objects of one scene.
+
+Different variables always stand for different objects.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Literal, TypeAlias
+
+Quantifier = Literal["some", "no", "all", "at least", "at most", "exactly"]
+COUNTING: tuple[Quantifier, ...] = ("at least", "at most", "exactly")
+
+
+@dataclasses.dataclass(frozen=True)
+class Has:
+    """`a.color = red`"""
+
+    variable: str
+    attribute: str
+    value: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Same:
+    """`a.color = b.color`"""
+
+    variable: str
+    attribute: str
+    other: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Extreme:
+    """`a is leftmost`"""
+
+    variable: str
+    name: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Less:
+    """`a.x < 240`"""
+
+    variable: str
+    measure: str
+    limit: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Related:
+    """`a left_of b`"""
+
+    variable: str
+    name: str
+    other: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Within:
+    """`a within 40 of b`"""
+
+    variable: str
+    limit: float
+    other: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Not:
+    part: "Formula"
+
+
+@dataclasses.dataclass(frozen=True)
+class And:
+    parts: tuple["Formula", ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Or:
+    parts: tuple["Formula", ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class If:
+    condition: "Formula"
+    consequence: "Formula"
+
+
+@dataclasses.dataclass(frozen=True)
+class Quantified:
+    """`some a, b (...)`, or with one variable and a number, `at least 3 a (...)`."""
+
+    quantifier: Quantifier
+    variables: tuple[str, ...]
+    body: "Formula"
+    number: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Otherwise:
+    """A whole rule, which holds where no other rule of its task does."""
+
+
+Test: TypeAlias = Has | Same | Extreme | Less | Related | Within
+Formula: TypeAlias = Test | Not | And | Or | If | Quantified | Otherwise
+
+TRUE = And(())
+FALSE = Or(())
+
+
+def all_of(*parts: Formula) -> Formula:
+    flat = [each for part in parts for each in (part.parts if isinstance(part, And) else [part])]
+    return flat[0] if len(flat) == 1 else And(tuple(flat))
+
+
+def any_of(*parts: Formula) -> Formula:
+    flat = [each for part in parts for each in (part.parts if isinstance(part, Or) else [part])]
+    return flat[0] if len(flat) == 1 else Or(tuple(flat))
+
+
+def conjuncts(formula: Formula) -> tuple[Formula, ...]:
+    return formula.parts if isinstance(formula, And) else (formula,)
+
+
+def negated(formula: Formula) -> Formula:
+    """With the negation moved inward, as far as that makes it easier to read."""
+    match formula:
+        case Not(part):
+            return part
+        case And(parts):
+            return any_of(*map(negated, parts))
+        case Or(parts):
+            return all_of(*map(negated, parts))
+        case If(condition, consequence):
+            return all_of(condition, negated(consequence))
+        case Quantified("some", variables, body):
+            return none_with(variables, body)
+        case Quantified("no", variables, body):
+            return Quantified("some", variables, body)
+        case Quantified("all", variables, body):
+            return Quantified("some", variables, negated(body))
+        case Quantified("at least", variables, body, number) if number:
+            return Quantified("at most", variables, body, number - 1)
+        case Quantified("at most", variables, body, number):
+            return Quantified("at least", variables, body, number + 1)
+    return Not(formula)
+
+
+def none_with(variables: tuple[str, ...], body: Formula) -> Formula:
+    """No objects meet `body`. Where that would be a double negative, it says what all do."""
+    denied = [part for part in conjuncts(body) if is_denial(part) and not _is_bound(part)]
+    if not denied:
+        return Quantified("no", variables, body)
+    given = [part for part in conjuncts(body) if part not in denied]
+    required = any_of(*map(negated, denied))
+    return Quantified("all", variables, If(all_of(*given), required) if given else required)
+
+
+def is_denial(formula: Formula) -> bool:
+    quantifier = isinstance(formula, Quantified) and formula.quantifier
+    return isinstance(formula, Not) or quantifier in ("no", "at most")
+
+
+def parts_of(formula: Formula) -> tuple[Formula, ...]:
+    match formula:
+        case And(parts) | Or(parts):
+            return parts
+        case Not(part) | Quantified(_, _, part):
+            return (part,)
+        case If(condition, consequence):
+            return condition, consequence
+    return ()
+
+
+def walk(formula: Formula) -> Iterator[Formula]:
+    yield formula
+    for part in parts_of(formula):
+        yield from walk(part)
+
+
+def rewritten(formula: Formula, change: Callable[[Formula], Formula]) -> Formula:
+    """With `change` applied to every node, from the tests upward."""
+    parts = tuple(rewritten(part, change) for part in parts_of(formula))
+    match formula:
+        case And() | Or():
+            formula = type(formula)(parts)
+        case Not() | If():
+            formula = type(formula)(*parts)
+        case Quantified():
+            formula = dataclasses.replace(formula, body=parts[0])
+    return change(formula)
+
+
+def renamed(formula: Formula, names: dict[str, str]) -> Formula:
+    def rename(node: Formula) -> Formula:
+        if isinstance(node, Quantified):
+            variables = tuple(names.get(each, each) for each in node.variables)
+            return dataclasses.replace(node, variables=variables)
+        own = {field: getattr(node, field, None) for field in ("variable", "other")}
+        changes = {field: names[name] for field, name in own.items() if name in names}
+        return dataclasses.replace(node, **changes)  # type: ignore[arg-type]
+
+    return rewritten(formula, rename)
+
+
+def depth_of(formula: Formula) -> int:
+    """The most variables that are bound at once."""
+    own = len(formula.variables) if isinstance(formula, Quantified) else 0
+    return own + max(map(depth_of, parts_of(formula)), default=0)
+
+
+def _is_bound(formula: Formula) -> bool:
+    """`a.x >= 240` reads as no denial."""
+    return isinstance(formula, Not) and isinstance(formula.part, Less)

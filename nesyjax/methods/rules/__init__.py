@@ -1,0 +1,1 @@
+"""Learners whose classes are rules over scenes."""

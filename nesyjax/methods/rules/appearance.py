@@ -1,0 +1,52 @@
+"""Classes as Gaussians over a scene's frozen features, with one diagonal covariance for all."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from nesyjax.core.evidence import LogWeights, entries_of
+from nesyjax.core.records import Syllabus
+
+_FLOOR = 0.1  # of the median variance, added to each, lest a nearly constant feature decide alone
+
+
+class Appearance(NamedTuple):
+    """`variances` are pooled over each task and those before it, so no task's scores change."""
+
+    means: Float[np.ndarray, "entries features"]
+    variances: Float[np.ndarray, "tasks features"]
+    scenes: Float[np.ndarray, ""]
+
+
+def no_appearance(features: int) -> Appearance:
+    return Appearance(*[np.zeros((0, features), np.float32)] * 2, np.zeros(()))
+
+
+def with_classes(
+    old: Appearance, x: Float[np.ndarray, "n features"], y: Int[np.ndarray, " n"]
+) -> Appearance:
+    """`y` numbers the new task's classes from 0."""
+    means = np.array([x[y == each].mean(axis=0, dtype=float) for each in range(y.max() + 1)])
+    scatter = ((x - means[y]) ** 2).sum(axis=0) + old.scenes * old.variances[-1:].sum(axis=0)
+    scenes = old.scenes + len(y) - len(means)
+    variances = np.vstack([old.variances, scatter / max(scenes, 1)], dtype=np.float32)
+    return Appearance(np.vstack([old.means, means], dtype=np.float32), variances, np.array(scenes))
+
+
+def appearance_scores(
+    appearance: Appearance, syllabus: Syllabus, x: np.ndarray, task: int | None
+) -> LogWeights:
+    variances = appearance.variances[-1 if task is None else task].astype(float)
+    floor = _FLOOR * np.median(variances[variances > 0]) if variances.any() else 1
+    scale = np.sqrt(variances + floor)
+    means = appearance.means[entries_of(syllabus, task)] / scale
+    scaled = x / scale - means[0]
+    means = means - means[0]
+    return scaled @ means.T - ((means**2).sum(axis=1) + (scaled**2).sum(axis=1)[:, None]) / 2
+
+
+def left_out(scores: LogWeights, y: Int[np.ndarray, " n"], counts: np.ndarray) -> LogWeights:
+    """The training scenes' scores as if each had had no part in the mean of its entry, `y`."""
+    stretch = (counts / np.maximum(counts - 1, 1)) ** 2
+    return np.where(np.arange(scores.shape[1]) == y[:, None], stretch * scores, scores)

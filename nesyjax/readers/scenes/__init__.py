@@ -1,0 +1,1 @@
+"""Annotated scenes: CLEVR's JSON, COCO and Pascal VOC."""
