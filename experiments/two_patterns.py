@@ -10,6 +10,7 @@ from experiments._launch.findings import Findings
 from experiments._launch.launcher import Flags, launch
 from experiments._launch.learners import Defaults
 from nesyjax.datasets.two_patterns import FOLDS, two_patterns, ucr_files
+from nesyjax.report.tables import literal
 
 SETTINGS: Defaults = {
     "*": {"hidden": (800, 800), "dropout": 0.5, "steps": 1000},
@@ -38,7 +39,7 @@ def with_source(options: Flags, findings: Findings) -> Findings:
     note = "generated series, not those of the UCR archive"
     if options.data_dir is not None:
         source = "ucr"
-        note = f"the UCR files in {options.data_dir}"
+        note = f"the UCR files in {literal(options.data_dir)}"
     if cross_validated(options):
         source = "ucr, cross-validated"
         note += f", cross-validated: each seed tests one of {FOLDS} folds of the training rows"

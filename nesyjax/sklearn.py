@@ -15,11 +15,12 @@ from nesyjax.core.records import Learner
 from nesyjax.core.routing import predict_alone
 from nesyjax.evaluation.trial import scoring_key
 from nesyjax.methods.catalog import METHODS
-from nesyjax.model.encoding import KINDS, Encoding
+from nesyjax.model.encoding import Encoding
 from nesyjax.model.learnt import Learnt, scaled, started, with_examples
 
 __all__ = ["ContinualClassifier"]
 
+_AXES = {"table": 2, "series": 3, "image": 4}  # of a batch
 _SEEDS = 2**31 - 1
 
 
@@ -106,7 +107,7 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
             self.learnt_ = self.learnt_._replace(learner=_learner(*self.recipe_))
 
     def _learn(self, X: Any, y: Any, classes: Any, learnt: Learnt | None) -> Self:
-        require_choice("kind", self.kind, KINDS)
+        require_choice("kind", self.kind, _AXES)
         X, y = validate_data(self, X, y, reset=learnt is None, **self._checks())
         check_classification_targets(y)
         x = self._shaped(X)
@@ -141,7 +142,7 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
 
     def _shaped(self, x: np.ndarray) -> np.ndarray:
         """With an axis of channels."""
-        axes = {"table": 2, "series": 3, "image": 4}[self.kind]
+        axes = _AXES[self.kind]
         if x.ndim not in (axes - 1, axes):
             raise InputError(f"X of shape {x.shape} does not suit kind={self.kind!r}")
         return x if x.ndim == axes else x[..., None]

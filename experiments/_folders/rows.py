@@ -14,9 +14,10 @@ from experiments._folders.files import Files
 from nesyjax.core.errors import InputError
 from nesyjax.core.labels import Label
 from nesyjax.core.records import Examples
-from nesyjax.model.classes import checked_labels, class_numbers, require_classes, with_new_labels
+from nesyjax.model.classes import class_numbers, labelled, require_classes, with_new_labels
 from nesyjax.model.columns import layout_of
 from nesyjax.readers.any_data import source_of
+from nesyjax.readers.numbers import as_text
 from nesyjax.readers.source import Chunk, Source, Tell
 from nesyjax.streams.splits import VALIDATION_FRACTION, hold_out
 
@@ -56,7 +57,8 @@ class Rows:
         x, labels, places = zip(*self.rows, strict=True)
         chunk = Chunk(x, labels, places)
         if self.file.form == "table":
-            chunk = Chunk(list(itertools.zip_longest(*x, fillvalue="")), None, places)
+            columns = itertools.zip_longest(*x, fillvalue="")
+            chunk = Chunk(list(map(as_text, columns)), None, places)
         return dataclasses.replace(self.file, chunks=lambda: iter([chunk]))
 
 
@@ -128,18 +130,15 @@ class Recipe:
 
 
 def read_rows(source: Source, label: str | None) -> Rows:
-    chunks = list(source.chunks())
+    column = None
     if source.form == "table":
         label = label or (None if source.header else "1")  # or predicting would have to guess
         column = layout_of(source, label, False, None, needed=True).label
-        chunks = [Chunk(list(zip(*x, strict=True)), x[column], places) for x, _, places in chunks]
-    if any(chunk.labels is None for chunk in chunks):
-        raise InputError(f"{source.name} has no labels: {source.unlabelled}")
-    rows = [
-        Row(*row)
-        for chunk in chunks
-        for row in zip(chunk.x, checked_labels(source, chunk), chunk.places, strict=True)
-    ]
+        label = label or str((column or 0) + 1)
+    rows = []
+    for x, labels, places, _ in labelled(source, column, as_text=False).chunks():
+        examples = x if column is None else zip(*(each.tolist() for each in x), strict=True)
+        rows += map(Row, examples, labels or (), places)
     if not rows:
         raise InputError(f"{source.name} holds no examples")
     return Rows(source, label, rows)

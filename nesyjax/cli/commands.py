@@ -8,12 +8,13 @@ from typing import Any
 import jax
 
 from nesyjax.bayes.mixture import Mixture
-from nesyjax.cli.model_files import alone, opened
+from nesyjax.cli.model_files import alone, opened, reading
 from nesyjax.cli.output import in_markdown, printable, tell
 from nesyjax.cli.predictions import print_predictions
 from nesyjax.core.errors import InputError, require_count
 from nesyjax.evaluation.trial import packed_bytes
 from nesyjax.methods.closed_form.analytic import analytic
+from nesyjax.model.columns import listed
 from nesyjax.model.detector import is_same
 from nesyjax.model.model import Model
 from nesyjax.model.storage import load_perception, load_to_inspect, save
@@ -36,8 +37,9 @@ def learn(options: Namespace) -> None:
         if options.half_life is not None:
             model = _fading(model, options.half_life)
         known = len(model.labels)
-        model = model.learn(options.data, task=options.task, **_reading(options))
+        model = model.learn(options.data, task=options.task, **reading(options))
         save(model, options.model)
+    _tell_of_columns(model, options)
     classes = len(model._require_learnt().state.syllabus.tasks[-1])
     new = len(model.labels) - known
     print(printable(f"learnt task {model.tasks[-1]}: {classes} classes, {new} of them new"))
@@ -87,6 +89,7 @@ def inspect(options: Namespace) -> None:
         "shape": encoding.shape or state.syllabus.spec.shape,
         "encoder": encoder,
         "half_life": getattr(learner.config, "half_life", None),
+        "columns": model.columns,
         "tasks": tasks,
         "classes": model.labels,
         "bytes": packed_bytes(learner, state),
@@ -100,6 +103,8 @@ def inspect(options: Namespace) -> None:
     size = " × ".join(map(str, facts["shape"]))  # type: ignore[arg-type]
     print(f"{learner.name} knows {len(model.labels)} classes. Input: {facts['kind']}, size {size}.")
     print(f"It has learnt {facts['bytes']:,} bytes, in a file of {facts['file_bytes']:,}.")
+    for role, titles in model.columns.items():
+        print(printable(f"{role.capitalize()}: {listed(titles)}."))
     if facts["half_life"]:
         print(f"An example counts half after {facts['half_life']:,g} later ones.")
     if encoder:
@@ -112,12 +117,19 @@ def inspect(options: Namespace) -> None:
     print(f"\n{format_table(['task', 'classes'], rows)}")
 
 
+def _tell_of_columns(model: Model, options: Namespace) -> None:
+    """Reading has told of all roles but these."""
+    columns = model.columns
+    later = len(model.tasks) > 1
+    if "label" in columns and not (later and options.label):
+        tell(f"{options.data}: the label is column {columns['label'][0]}")
+    for role in () if later else ("read as numbers", "read as series", "read as text"):
+        if role in columns:
+            tell(f"{options.data}: {role}: {listed(columns[role])}")
+
+
 def _asked(options: Namespace) -> dict[str, Any]:
-    return {"task": options.task, "pooled": options.pooled, **_reading(options)}
-
-
-def _reading(options: Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in ("label", "decimal")}
+    return {"task": options.task, "pooled": options.pooled, **reading(options)}
 
 
 def _fading(model: Model, half_life: float) -> Model:

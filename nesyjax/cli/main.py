@@ -1,106 +1,63 @@
-"""The command's flags, and how it ends."""
+"""How the command starts and ends."""
 
-import argparse
+import contextlib
 import io
 import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
-from pathlib import Path
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from nesyjax.cli import commands, scene_commands
 from nesyjax.cli.output import printable
 from nesyjax.core.errors import InputError
-from nesyjax.methods.catalog import METHODS
-from nesyjax.model.encoding import KINDS
+
+_INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a mistake in flags or data."""
-    options = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
-    try:
-        options.run(options)
-        sys.stdout.flush()
-    except BrokenPipeError:  # such as from `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (InputError, OSError, MemoryError) as error:
-        cause = str(error) or "there is not enough memory"
-        if isinstance(error, OSError) and error.strerror:
-            cause = f"{error.filename or 'the output'}: {error.strerror}"
-        print(f"error: {printable(cause)}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 130
+    with _ending_at_an_interrupt():
+        from nesyjax.cli.flags import make_parser
+
+        options = make_parser().parse_args(arguments)
+        try:
+            options.run(options)
+            sys.stdout.flush()
+        except BrokenPipeError:  # such as from `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except (InputError, OSError, MemoryError) as error:
+            print(f"error: {printable(_cause(error))}", file=sys.stderr)
+            return 2
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "nesyjax", description="Learns task after task from your data."
-    )
-    choices = parser.add_subparsers(required=True, metavar="COMMAND")
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename or 'the output'}: {error.strerror}"
+    message = next(iter(error.args), "")
+    return getattr(message, "with_flags", str(error)) or "there is not enough memory"
 
-    def command(run: Callable[[argparse.Namespace], None], *paths: str) -> argparse.ArgumentParser:
-        own = choices.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
-        own.set_defaults(run=run)
-        for name in paths:
-            own.add_argument(name, type=Path, metavar=name.upper())
-        return own
 
-    learn = command(commands.learn, "model", "data")
-    forget = command(commands.forget, "model")
-    predict = command(commands.predict, "model", "data")
-    evaluate = command(commands.evaluate, "model", "data")
-    inspect = command(commands.inspect, "model")
-    explain = command(scene_commands.explain, "model", "image")
-    rules = command(scene_commands.rules, "model")
-    perceive = command(scene_commands.perceive, "perception", "annotations")
+@contextlib.contextmanager
+def _ending_at_an_interrupt() -> Iterator[None]:
+    """Imports and garbage collection can swallow a `KeyboardInterrupt`, and the work would go on.
 
-    methods = f"one of {', '.join(METHODS)}; by default analytic, or nesy_rules on scenes"
-    learn.add_argument("--method", choices=METHODS, metavar="M", help=methods)
-    learn.add_argument("--task", metavar="NAME", help="the new task's name; by default DATA's")
-    learn.add_argument("--seed", type=int, help="of a new model (0)")
-    learn.add_argument("--perception", type=Path, help="a detector from `perceive`, for scenes")
-    learn.add_argument("--kind", choices=KINDS, help="what a first task's data is, if in doubt")
-    side = "of the encoder's input, in pixels; without one, the most that images keep (64)"
-    learn.add_argument("--side", type=int, metavar="N", help=side)
-    for own in (learn, forget, predict, evaluate, explain, rules):
-        encoder = "a pretrained model for images or texts, on Hugging Face or in a folder; MODEL "
-        own.add_argument("--encoder", metavar="NAME", help=f"{encoder}remembers it")
-    fading = "from now on, an example counts half after N later ones; for analytic"
-    learn.add_argument("--half-life", type=float, metavar="N", help=fading)
-    forget.add_argument("label", metavar="LABEL")
-    top = "also print the next likeliest labels, up to K in all"
-    predict.add_argument("--top", type=int, default=1, metavar="K", help=top)
-    for own in (predict, evaluate):
-        told = own.add_mutually_exclusive_group()
-        told.add_argument("--task", metavar="NAME", help="all examples are of this task")
-        told.add_argument("--pooled", action="store_true", help="all are of one unnamed task")
-    for own in (learn, predict, evaluate):
-        label = "the labels' column, by name or number from 1; or their field, array or file"
-        own.add_argument("--label", metavar="COLUMN", help=label)
-        own.add_argument("--decimal", choices=".,", metavar="MARK", help="of numbers: . or ,")
-    escape = "escape text that a spreadsheet would run as a formula"
-    predict.add_argument("--spreadsheet", action="store_true", help=escape)
-    for own in (evaluate, inspect):
-        own.add_argument("--json", action="store_true", help="print JSON")
-    explain.add_argument("--out", type=Path, metavar="PNG", help="also draw it, in this file")
-    explain.add_argument(
-        "--name", help="of the scene's image, where IMAGE is a file of many scenes"
-    )
-    explain.add_argument("--task", metavar="NAME", help="the scene is of this task")
-    rules.add_argument("--set", nargs=2, metavar=("LABEL", "TEXT"), help="replace a class's rule")
-    rules.add_argument("--task", metavar="NAME", help="only in this task")
-    backbone = "a pretrained model to build on, as photographs and rendered scenes need"
-    perceive.add_argument("--encoder", metavar="NAME", help=backbone)
-    perceive.add_argument("--images", type=Path, metavar="DIR", help="if not beside ANNOTATIONS")
-    scored = "score on these images, and not on a held-out tenth"
-    perceive.add_argument("--test", type=Path, metavar="ANNOTATIONS", help=scored)
-    perceive.add_argument("--crowds", action="store_true", help="keep what COCO marks as iscrowd")
-    perceive.add_argument("--steps", type=int, default=3000, help="of training (%(default)s)")
-    side = "the most pixels of an image's longer side; by default, as suits the objects' size"
-    perceive.add_argument("--side", type=int, metavar="N", help=side)
-    perceive.add_argument("--seed", type=int, default=0)
-    return parser
+    Files are replaced atomically, so ending at once loses nothing.
+    """
+
+    def end(*_: Any) -> None:
+        os.write(sys.__stderr__.fileno() if sys.__stderr__ else 2, b"interrupted\n")
+        os._exit(_INTERRUPTED)
+
+    usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not usual or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, end)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -5,14 +5,16 @@ import dataclasses
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from nesyjax.cli.output import tell
 from nesyjax.core.errors import InputError
 from nesyjax.model.model import Model
+from nesyjax.model.options import ReadOptions
 from nesyjax.model.storage import load
-from nesyjax.storage.atomic import remove_drafts_of
+from nesyjax.storage.atomic import remove_drafts_of, require_writable
 
 
 def opened(options: Namespace) -> Model:
@@ -20,7 +22,13 @@ def opened(options: Namespace) -> Model:
     return dataclasses.replace(model, tell=tell)
 
 
+def reading(options: Namespace) -> dict[str, Any]:
+    """The flags that say how to read data."""
+    return {name: getattr(options, name) for name in ReadOptions.__annotations__ if name in options}
+
+
 def require_folder(path: Path) -> None:
+    require_writable(path)
     if not path.resolve().parent.is_dir() or path.is_dir():
         raise InputError(f"cannot write {path}: it is a folder, or its folder does not exist")
 

@@ -3,11 +3,9 @@
 import re
 import sys
 
-from nesyjax.readers.numbers import looks_numeric
-
 
 def tell(line: str) -> None:
-    print(printable(line), file=sys.stderr)
+    print(printable(getattr(line, "with_flags", line)), file=sys.stderr)
 
 
 def printable(text: object) -> str:
@@ -21,5 +19,7 @@ def in_markdown(text: object) -> str:
 
 
 def is_formula(cell: str) -> bool:
+    from nesyjax.readers.numbers import looks_numeric  # `main` imports this before all that is slow
+
     starts = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(tuple("=+-@＝＋－＠"))
     return starts and not (looks_numeric(cell) and cell[-1].isdigit())

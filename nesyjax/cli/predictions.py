@@ -50,13 +50,20 @@ def print_predictions(
                 cells(model.tasks, found.tasks),
                 [""] * len(found.labels) if novel is None else novel.tolist(),
             ]
+            blank = np.isnan(found.confidence)
             if with_files:
                 columns.append(map(cell, chunk.places))
             if ranks:
                 for rival in np.argsort(-probabilities, kind="stable").T[1 : ranks.stop - 1]:
                     own = probabilities[np.arange(len(rival)), rival].tolist()
                     columns += [cells(model.labels, rival), map("{:.4f}".format, own)]
-            writer.writerows(zip(*columns, strict=True))
+            every: Iterable[Sequence[str]] = zip(*columns, strict=True)
+            if blank.any():
+                every = (
+                    [""] * len(row) if empty else row
+                    for row, empty in zip(every, blank, strict=True)
+                )
+            writer.writerows(every)
         rows.seek(0)
         shutil.copyfileobj(rows, sys.stdout)
     if formulas and not options.spreadsheet:

@@ -5,7 +5,7 @@ import itertools
 import warnings
 from argparse import Namespace
 
-from nesyjax.cli.model_files import alone, opened, require_folder
+from nesyjax.cli.model_files import alone, opened, reading, require_folder
 from nesyjax.cli.output import printable, tell
 from nesyjax.core.errors import InputError, require_count
 from nesyjax.graphs.rules.printing import as_text
@@ -76,7 +76,7 @@ def explain(options: Namespace) -> None:
             raise InputError(f"--out must end in .png; got {out}")
         require_folder(out)
     model = opened(options)
-    found = model.explain(options.image, task=options.task, name=options.name)
+    found = model.explain(options.image, task=options.task, name=options.name, **reading(options))
     if out:
         write_whole(out, _picture(model, found, options))
     print("\n".join(map(printable, found.lines())))

@@ -2,11 +2,12 @@
 
 import csv
 import io
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 from nesyjax.core.errors import InputError
-from nesyjax.readers.text import read_text
+from nesyjax.readers.text import Text
 
 SPLITS = ("train", "val", "test")
 _HOME = "https://github.com/continual-nesy/KANDYBenchmark"
@@ -27,7 +28,7 @@ def kandy_samples(folder: Path, split: str) -> list[Sample]:
             f"kandy/easy, with the folders {', '.join(SPLITS)}. See {_HOME}"
         )
     try:
-        rows = list(csv.DictReader(io.StringIO(read_text(index))))
+        rows = list(csv.DictReader(io.StringIO(Text(index, None, warnings.warn).whole())))
         return [
             Sample(index.parent / row["filename"], int(row["task_id"]), int(row["label"]))
             for row in rows

@@ -1,6 +1,7 @@
 """Streams of MNIST, or of any data set in its files' format."""
 
 import dataclasses
+import re
 from pathlib import Path
 
 import numpy as np
@@ -155,4 +156,12 @@ def _find(folder: Path, split: str, content: str, axes: int) -> Path:
     for name in names:
         if (folder / name).is_file():
             return folder / name
-    raise InputError(f"{folder} has no file {names[0]}, gzipped or not")
+    # EMNIST has emnist-digits-train-images-idx3-ubyte, and "test" for "t10k".
+    part = "(t10k|test)" if split == "t10k" else split
+    pattern = re.compile(rf"((?!\.).*-)?{part}-{content}[-.]idx{axes}-ubyte(\.gz)?")
+    files = [path for path in sorted(folder.glob("*")) if pattern.fullmatch(path.name)]
+    if len(sets := {path.name.removesuffix(".gz") for path in files}) > 1:
+        raise InputError(f"{folder} holds several data sets: {', '.join(sorted(sets))}")
+    if not files:
+        raise InputError(f"{folder} has no file {names[0]}, gzipped or not")
+    return files[0]

@@ -1,13 +1,17 @@
 """Users' labels as they wrote them, and the numbers that a learner knows them by."""
 
+import dataclasses
 import decimal
+import itertools
 import re
-from collections.abc import Hashable, Mapping, Sequence
+import unicodedata
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nesyjax.core.errors import InputError
+from nesyjax.core.inputs import take
 from nesyjax.core.labels import Label
 from nesyjax.readers.source import Chunk, Source
 
@@ -17,26 +21,47 @@ _MISSING_LABELS = frozenset(("", *"? NA N/A n/a #N/A <NA> NaN nan NULL null inf"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,00?)([eE][-+]?\d{1,3})?", re.ASCII)
 
 
-def identity(label: Label) -> Hashable:
-    """Labels that are equal as numbers are one class, whether they came as text or not."""
-    text = str(label)
-    return decimal.Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else text
+def identity(label: Label, as_text: bool = False) -> Hashable:
+    """Labels are one class if they are equal as numbers or as truth values, or look the same."""
+    text = unicodedata.normalize("NFC", str(label))
+    if as_text:
+        return text
+    if _NUMBER.fullmatch(text):
+        return decimal.Decimal(text.replace(",", "."))
+    return text.lower() if text.lower() in ("true", "false") else text
 
 
-def checked_labels(source: Source, chunk: Chunk) -> Sequence[Label]:
-    labels = chunk.labels or ()
-    missing = _MISSING_LABELS if source.form != "image" else ("", "nan")  # a folder's name is meant
-    for label, place in zip(labels, chunk.places, strict=True):
-        if not isinstance(label, int | float | str) or str(label) in missing:
-            is_word = isinstance(label, str) and label
-            hint = f"; if {label} is a class, rename it" if is_word else ""
-            raise InputError(f"{source.at(place)} has no label{hint}")
-    return labels
+def labelled(source: Source, column: int | None, as_text: bool) -> Source:
+    """Its examples that have a label, with their labels. A table's may be in a `column`."""
+    # A folder's name is always meant.
+    missing = ("",) if as_text or source.form == "image" else _MISSING_LABELS
+
+    def chunks() -> Iterator[Chunk]:
+        skipped = kept = 0
+        spellings: set[str] = set()
+        for chunk in source.chunks():
+            if chunk.labels is None and column is None:
+                raise InputError(f"{source.name} has no labels: {source.unlabelled}")
+            given = chunk.x[column].tolist() if chunk.labels is None else chunk.labels
+            labels = [each if isinstance(each, str) else _as_label(each) for each in given]
+            has = np.array([each not in missing for each in labels], bool)
+            spellings.update(itertools.compress(labels, ~has))
+            skipped, kept = skipped + int((~has).sum()), kept + int(has.sum())
+            if has.any():
+                yield _rows(source, chunk._replace(labels=labels), has)
+        words = sorted(spellings - {""})
+        hint = f"; if {words[0]} is a class, pass --text-labels" if words else ""
+        if skipped and not kept:
+            raise InputError(f"{source.name} has no label in any {source.place}{hint}")
+        if skipped:
+            source.tell(f"{source.name}: skipped {skipped:,} of its rows, with no label{hint}")
+
+    return dataclasses.replace(source, chunks=chunks)
 
 
-def require_classes(counts: Mapping[Label, int], name: str) -> None:
+def require_classes(counts: Mapping[Label, int], name: str, as_text: bool = False) -> None:
     """Refuses labels that are measurements or names of rows. `counts` has each one's examples."""
-    keys: set[Any] = set(map(identity, counts))
+    keys: set[Any] = {identity(label, as_text) for label in counts}
     fractions = sum(not isinstance(key, str) and key != key.to_integral() for key in keys)
     examples = sum(counts.values())
     most = examples * (0.9 if fractions < 10 else 0)
@@ -49,24 +74,67 @@ def require_classes(counts: Mapping[Label, int], name: str) -> None:
         )
 
 
-def with_new_labels(known: tuple[Label, ...], labels: Sequence[Label]) -> tuple[Label, ...]:
+def with_new_labels(
+    known: tuple[Label, ...], labels: Sequence[Label], as_text: bool = False
+) -> tuple[Label, ...]:
     """Adds each new class in its first spelling: numbers in rising order, and then text."""
     spellings: dict[Any, Label] = {}
     for label in dict.fromkeys(labels):
-        spellings.setdefault(identity(label), label)
-    new = set(spellings) - set(map(identity, known))
+        spellings.setdefault(identity(label, as_text), label)
+    new = set(spellings) - {identity(label, as_text) for label in known}
     return (*known, *(spellings[key] for key in sorted(new, key=lambda k: (isinstance(k, str), k))))
 
 
-def class_numbers(known: Sequence[Label], labels: Sequence[Label]) -> np.ndarray:
-    """Each label's place in `known`, or -1."""
-    place = {identity(label): index for index, label in enumerate(known)}
-    found = {label: place.get(identity(label), -1) for label in set(labels)}
+def class_numbers(
+    known: Sequence[Label], labels: Sequence[Label], as_text: bool = False
+) -> np.ndarray:
+    """Each label's place in `known`, or -1. Earlier releases kept some spellings apart."""
+    place = {identity(label, as_text): index for index, label in enumerate(known)}
+    spelt = {str(label): index for index, label in enumerate(known)}
+    found = {
+        label: spelt.get(str(label), place.get(identity(label, as_text), -1))
+        for label in set(labels)
+    }
     return np.array([found[label] for label in labels])
 
 
-def tell_of_lone_label(source: Source, counts: Mapping[Label, int]) -> None:
-    """Among well-filled classes, one with a single example may be a slip, or a row of totals."""
+def tell_of_labels(
+    source: Source, counts: Mapping[Label, int], known: Sequence[Label], as_text: bool
+) -> None:
+    """Of those that may be slips. `known` are the model's classes, with this task's."""
     lone = [label for label in counts if counts[label] == 1]
     if lone and sum(counts.values()) > 10 * len(counts):
         source.tell(f"{source.name}: only one example has the label {lone[0]!r}")
+    by_number: dict[Any, Label] = {}
+    for label in counts:
+        key = identity(label, as_text)
+        if not isinstance(key, str) and (first := by_number.setdefault(key, label)) != label:
+            source.tell(
+                f"{source.name}: the labels {first!r} and {label!r} are one number, and so one "
+                "class; --text-labels on a model's first task keeps them apart"
+            )
+            break
+    by_letters: dict[str, Label] = {}
+    for label in known:
+        if (first := by_letters.setdefault(str(label).casefold(), label)) != label in counts:
+            source.tell(
+                f"{source.name}: {first!r} and {label!r} differ only in case, and are two classes"
+            )
+            break
+
+
+def _as_label(value: Any) -> Label:
+    if isinstance(value, int | float):
+        return value if np.isfinite(float(value)) else ""
+    return "" if value is None or str(value) in ("<NA>", "NaT") else str(value)
+
+
+def _rows(source: Source, chunk: Chunk, chosen: np.ndarray) -> Chunk:
+    if chosen.all():
+        return chunk
+    rows = np.flatnonzero(chosen)
+    if source.form == "table":
+        x = [column.take(rows) for column in chunk.x]
+    else:
+        x = take(chunk.x, rows) if source.form == "percepts" else [chunk.x[row] for row in rows]
+    return Chunk(x, *([each[row] for row in rows] for each in (chunk.labels or (), chunk.places)))

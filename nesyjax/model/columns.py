@@ -1,16 +1,18 @@
 """Which column of a table is the label, and which are inputs."""
 
-import collections
 import re
-from collections.abc import Collection
+import unicodedata
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from nesyjax.core.errors import InputError
 from nesyjax.readers.headers import LABEL_NAMES
 from nesyjax.readers.source import Source
 
-_ROW_NUMBERS = re.compile(r"|Unnamed: \d+(\.\d+)?")  # what pandas and R call the index
 INDEX_NAMES = ("id", "index", "level_0")
+_ROW_NUMBERS = re.compile(r"|Unnamed: \d+(\.\d+)?")  # what pandas and R call the index
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|index|key|no|nr|number|level_0)\.?)|.*[a-z](Id|ID)")
+_LISTED = 8  # names in a message
 
 
 class ColumnLayout(NamedTuple):
@@ -52,134 +54,145 @@ def layout_of(
         needed: a table without labels is refused.
         optional: the names of the first task's columns that the model leaves out.
     """
-    if source.header is None:
-        return _by_position(source, label, apart, first, needed)
-    header = source.header
-    if twice := [name for name, n in collections.Counter(header).items() if n > 1 and name]:
-        raise InputError(f"{source.name}: two columns are called {twice[0]!r}")
-    named = next((i for i, name in enumerate(header) if not _ROW_NUMBERS.fullmatch(name)), 0)
-    if "" in header[named:]:
-        raise InputError(f"{source.name}: column {header.index('', named) + 1} has no name")
-    if apart:
-        at = _copy_of_labels(source, header, label, first)
-    else:
-        at = _named_label(source, header, label, first, needed)
-    inputs = [index for index in range(named, len(header)) if index != at]
-    if first and first.names:
-        inputs = _in_first_order(source, header, inputs, first.names, optional)
-    elif first and first.inputs is not None:
-        if len(inputs) != len(first.inputs):
-            raise _wrong_width(source, len(inputs), len(first.inputs))
-        source.tell(f"{source.name}: columns go by position, as the first task's had no names")
-    return ColumnLayout(at, inputs, [header[i] for i in inputs], None if at is None else header[at])
-
-
-def _by_position(
-    source: Source, label: str | None, apart: bool, first: ColumnLayout | None, needed: bool
-) -> ColumnLayout:
     expected = len(first.inputs) if first and first.inputs is not None else None
+    named = 0
     at: int | None = 0
-    if apart or (not needed and source.width == expected):
+    if header := source.header:
+        if (
+            twice := [name for name in header if name and header.count(name) > 1]
+            if len(set(header)) < len(header)
+            else ()
+        ):
+            raise InputError(f"{source.name}: two columns are called {twice[0]!r}")
+        named = next((i for i, name in enumerate(header) if not _ROW_NUMBERS.fullmatch(name)), 0)
+        if "" in header[named:]:
+            raise InputError(f"{source.name}: column {header.index('', named) + 1} has no name")
+        at = (
+            _copy_of_labels(source, label, first) if apart else _label(source, label, first, needed)
+        )
+    elif apart or (not needed and source.width == expected):
         at = None
     elif label is not None:
-        at = _numbered(source, label)
+        at = index_of(source, label)
     elif first and first.label is not None:
         at = sum(index < first.label for index in first.inputs or ())
     if not source.width:
         return ColumnLayout(at, None)
-    inputs = [index for index in range(source.width) if index != at]
-    if expected is not None and len(inputs) != expected:
-        raise _wrong_width(source, len(inputs), expected)
-    return ColumnLayout(at, inputs)
+    inputs = [index for index in range(named, source.width) if index != at]
+    if header and first and first.names:
+        inputs = _in_first_order(source, inputs, first.names, optional)
+    elif expected is not None and len(inputs) != expected:
+        raise InputError(
+            f"{source.name} has {len(inputs)} columns beside the label; the model takes {expected}"
+        )
+    elif header and expected is not None:
+        source.tell(f"{source.name}: columns go by position, as the first task's had no names")
+    if not header:
+        return ColumnLayout(at, inputs)
+    return ColumnLayout(at, inputs, [header[i] for i in inputs], None if at is None else header[at])
 
 
-def _copy_of_labels(
-    source: Source, header: tuple[str, ...], label: str | None, first: ColumnLayout | None
-) -> int | None:
+def index_of(source: Source, name: str) -> int:
+    """Of the column with that name, or with that number from 1."""
+    header = source.header or ()
+    for names, wanted in ((header, name), (list(map(_folded, header)), _folded(name))):
+        if wanted in names:
+            return names.index(wanted)
+    if re.fullmatch(r"-?[0-9]{1,9}", name) and 0 < abs(int(name)) <= max(source.width, 1):
+        return int(name) - 1 if int(name) > 0 else source.width + int(name)
+    names = listed(list(map(repr, header))) or "no header"
+    raise InputError(
+        f"{source.name} has no column {name!r}. It has {names}; columns also count from 1, or back "
+        "from -1"
+    )
+
+
+def positions_of(source: Source, layout: ColumnLayout, names: Collection[str]) -> set[int]:
+    """Among the inputs. Several names may come as one, between commas."""
+    split = [
+        part.strip()
+        for n in names
+        for part in ([n] if n in (source.header or ()) else n.split(","))
+    ]
+    indices = {index_of(source, name) for name in split}
+    if layout.label in indices:
+        raise InputError(f"{source.name}: --drop and --keep are for other columns than the label")
+    return {position for position, index in enumerate(layout.inputs or ()) if index in indices}
+
+
+def names_rows(name: str) -> bool:
+    return bool(_ID_NAME.fullmatch(name))
+
+
+def listed(titles: Sequence[str]) -> str:
+    more = f" and {len(titles) - _LISTED:,} more" if len(titles) > _LISTED else ""
+    return ", ".join(titles[:_LISTED]) + more
+
+
+def _copy_of_labels(source: Source, label: str | None, first: ColumnLayout | None) -> int | None:
     """A column that would give away the labels that came apart from the table."""
     chunk, inputs = next(source.chunks()), (first and first.names) or ()
-    names = {*LABEL_NAMES, first and (first.label_name or "").casefold()} - {"y", ""}
-    for index, name in enumerate(header):
-        equal = len(set(chunk.labels or ())) > 1 and list(chunk.x[index]) == chunk.labels
-        if name not in inputs and (name == label or name.casefold() in names or equal):
+    names = {*LABEL_NAMES, first and _folded(first.label_name or "")} - {"y", ""}
+    varied = len(set(chunk.labels or ())) > 1
+    for index, name in enumerate(source.header or ()):
+        equal = varied and list(map(str, chunk.x[index].tolist())) == list(
+            map(str, chunk.labels or ())
+        )
+        if name not in inputs and (name == label or _folded(name) in names or equal):
             source.tell(f"{source.name}: left out column {name!r}, as it holds labels")
             return index
     return None
 
 
-def _named_label(
-    source: Source,
-    header: tuple[str, ...],
-    label: str | None,
-    first: ColumnLayout | None,
-    needed: bool,
+def _label(
+    source: Source, label: str | None, first: ColumnLayout | None, needed: bool
 ) -> int | None:
-    folded = [name.casefold() for name in header]
     if label is not None:
-        if label in header:
-            return header.index(label)
-        return (
-            folded.index(label.casefold())
-            if label.casefold() in folded
-            else _numbered(source, label)
-        )
-    if first and first.label_name and first.label_name.casefold() in folded:
-        return folded.index(first.label_name.casefold())
-    inputs = {name.casefold() for name in (first and first.names) or ()}
+        return index_of(source, label)
+    header = source.header or ()
+    folded = list(map(_folded, header))
+    if first and _folded(first.label_name or "\n") in folded:
+        return folded.index(_folded(first.label_name or ""))
+    inputs = set(map(_folded, (first and first.names) or ()))
     found = [i for i, name in enumerate(folded) if name in LABEL_NAMES and name not in inputs]
     found = [i for i in found if folded[i] != "y"] or found  # beside a label, y is a coordinate
     if len(found) > 1:
         options = " or ".join(header[index] for index in found)
         raise InputError(f"{source.name}: the label may be {options}; name it by --label")
-    if not found and needed:
+    if found and needed and folded[found[0]] == "y" and "x" in folded:
+        source.tell(
+            f"{source.name}: took 'y' for the label, but beside 'x' it may be a coordinate; "
+            "--label names another"
+        )
+    if not found and needed and source.usual_label is None:
         raise InputError(
             f"{source.name} has no column called {', '.join(LABEL_NAMES)}; name the label by "
-            f"--label. It has {_listed(header)}"
+            f"--label. Its first row was taken for a header: {listed(list(map(repr, header)))}"
         )
-    return found[0] if found else None
-
-
-def _numbered(source: Source, label: str) -> int:
-    if re.fullmatch(r"-?[0-9]{1,9}", label) and 0 < abs(int(label)) <= max(source.width, 1):
-        return int(label) - 1 if int(label) > 0 else source.width + int(label)
-    choices = f"It has {_listed(source.header)}" if source.header else "It has no header"
-    raise InputError(
-        f"{source.name} has no column {label!r}. {choices}; columns also count from 1, or back "
-        "from -1"
-    )
+    return found[0] if found else source.usual_label if needed else None
 
 
 def _in_first_order(
-    source: Source,
-    header: tuple[str, ...],
-    inputs: list[int],
-    names: list[str],
-    optional: Collection[str],
+    source: Source, inputs: list[int], names: list[str], optional: Collection[str]
 ) -> list[int]:
-    place = {header[index].casefold(): index for index in inputs}
-    place |= {header[index]: index for index in inputs}
-    found = [place.get(name, place.get(name.casefold())) for name in names]
+    header = source.header or ()
+    place = {_folded(header[i]): i for i in inputs} | {header[i]: i for i in inputs}
     # Any column can stand for one that is never read.
-    found = [
-        0 if at is None and name in optional else at for at, name in zip(found, names, strict=True)
-    ]
-    if None in found:
-        raise InputError(f"{source.name} lacks the model's column {names[found.index(None)]!r}")
+    found = [place.get(n, place.get(_folded(n), 0 if n in optional else -1)) for n in names]
+    if -1 in found:
+        raise InputError(f"{source.name} lacks the model's column {names[found.index(-1)]!r}")
+    dropped = positions_of(
+        source, ColumnLayout(None, list(range(source.width))), source.options.drop
+    )
     if extra := [
-        i for i in sorted(set(inputs) - set(found)) if header[i].casefold() not in INDEX_NAMES
+        i for i in set(inputs) - {*found, *dropped} if _folded(header[i]) not in INDEX_NAMES
     ]:
         raise InputError(
-            f"{source.name} has the column {header[extra[0]]!r}, which the model's first task "
-            "lacked; remove it, or if it is the label, name it by --label"
+            f"{source.name} has the column {header[min(extra)]!r}, which the model's first task "
+            "lacked; leave it out by --drop, or if it is the label, name it by --label"
         )
-    return found  # type: ignore[return-value]
+    return found
 
 
-def _wrong_width(source: Source, found: int, expected: int) -> InputError:
-    return InputError(
-        f"{source.name} has {found} columns beside the label; the model takes {expected}"
-    )
-
-
-def _listed(names: tuple[str, ...]) -> str:
-    return ", ".join(map(repr, names[:12])) + f" and {len(names) - 12} more" * (len(names) > 12)
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name.casefold())

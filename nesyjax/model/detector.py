@@ -26,6 +26,7 @@ from nesyjax.model.encoder_perception import (
     perceive_on_encoder,
     train_on_encoder,
 )
+from nesyjax.model.messages import naming_arguments, telling_of_arguments
 from nesyjax.model.resampling import usual_image_shape
 from nesyjax.nets.backbone import STRIDE
 from nesyjax.perception import (
@@ -90,6 +91,7 @@ def is_same(first: TrainedDetector, second: TrainedDetector) -> bool:
     return ours.keys() == theirs.keys() and all(np.array_equal(ours[k], theirs[k]) for k in ours)
 
 
+@naming_arguments()
 def train_perception(
     annotations: str | os.PathLike[str],
     images: str | os.PathLike[str] | None = None,
@@ -135,6 +137,7 @@ def train_perception(
         require_count("side", side, minimum=16)
     require_flag("crowds", crowds)
     (seed,) = checked_seeds([seed])
+    tell = telling_of_arguments(tell)
     folder = None if images is None else Path(images).expanduser()
     annotated = read_annotated(Path(annotations).expanduser(), folder, crowds, tell)
     if test is None:

@@ -9,11 +9,12 @@ import numpy as np
 from nesyjax.core.errors import InputError
 from nesyjax.encoders.pretrained.encoder import Encoder
 from nesyjax.encoders.pretrained.features import feature_parts
-from nesyjax.model.cells import as_text
-from nesyjax.model.columns import INDEX_NAMES, ColumnLayout, layout_of
+from nesyjax.model.classes import labelled
+from nesyjax.model.columns import INDEX_NAMES, ColumnLayout, index_of, layout_of
 from nesyjax.model.encoding import Encoding
 from nesyjax.readers.headers import LABEL_NAMES
-from nesyjax.readers.numbers import looks_numeric
+from nesyjax.readers.images import in_bytes
+from nesyjax.readers.numbers import as_text, looks_numeric
 from nesyjax.readers.source import Chunk, Source
 
 _LOOKED_AT = 1000  # rows, to tell which column holds the texts
@@ -22,7 +23,7 @@ _LOOKED_AT = 1000  # rows, to tell which column holds the texts
 def encoding_for(encoder: Encoder, source: Source, label: str | None) -> Encoding:
     if encoder.side is not None:
         return Encoding(kind="image", shape=(encoder.side, encoder.side, 3))
-    return Encoding(kind="text", layout=_text_layout(source, label, None, needed=True))
+    return Encoding(kind="text", layout=text_layout(source, label, None, needed=True))
 
 
 def embedded(
@@ -33,22 +34,22 @@ def embedded(
         raise InputError(
             f"{source.name} holds {source.form} data; {encoder.name} takes {encoder.takes}s"
         )
-    layout = _text_layout(source, label, encoding.layout, needed)
-    waiting: collections.deque[tuple[Any, Any]] = collections.deque()
+    layout = text_layout(source, label, encoding.layout, needed)
+    if needed:
+        source = labelled(source, layout and layout.label, encoding.text_labels)
+    waiting: collections.deque[tuple[Any, Any, bool]] = collections.deque()
 
     def examples() -> Iterator[Any]:
-        for x, labels, places in source.chunks():
+        for x, labels, places, _ in source.chunks():
             if layout and layout.inputs:
-                if labels is None and layout.label is not None:
-                    cells = x[layout.label]
-                    labels = cells.tolist() if isinstance(cells, np.ndarray) else cells
-                x = ["" if cell == "nan" else cell for cell in as_text(x[layout.inputs[0]])]
-            if needed and labels is None:
-                raise InputError(f"{source.name} has no labels: {source.unlabelled}")
+                x = texts_in(x[layout.inputs[0]])
+            elif source.form == "image" and isinstance(places[0], str):  # from files
+                x = [in_bytes(each) if each.dtype.kind == "f" else each for each in x]
             for index, place in enumerate(places):
-                if isinstance(x[index], str) and not x[index].strip():
+                blank = isinstance(x[index], str) and not x[index].strip()
+                if blank and needed:
                     source.tell(f"{source.name}: some texts are empty, and count as any other")
-                waiting.append((labels and labels[index], place))
+                waiting.append((labels and labels[index], place, blank))
                 try:
                     yield encoder.pipeline.inputs.checked(x[index])
                 except InputError as error:
@@ -57,19 +58,28 @@ def embedded(
     empty = True
     for features in feature_parts(encoder, examples(), source.count):
         empty = False
-        labels, places = zip(*(waiting.popleft() for _ in features), strict=True)
-        yield Chunk(features, labels if needed else None, places)
+        labels, places, blank = zip(*(waiting.popleft() for _ in features), strict=True)
+        yield (
+            Chunk(features, labels, places)
+            if needed
+            else Chunk(features, None, places, np.array(blank))
+        )
     if empty:
         raise InputError(f"{source.name} holds no examples")
 
 
-def _text_layout(
+def texts_in(cells: Any) -> list[str]:
+    typed = isinstance(cells, np.ndarray)
+    return ["" if typed and each in ("nan", "None") else each for each in as_text(cells).tolist()]
+
+
+def text_layout(
     source: Source, label: str | None, first: ColumnLayout | None, needed: bool
 ) -> ColumnLayout | None:
     if source.form != "table":
         return None
     chunk, header = next(source.chunks()), source.header
-    columns = [as_text(cells[:_LOOKED_AT]) for cells in chunk.x]
+    columns = [texts_in(cells[:_LOOKED_AT]) for cells in chunk.x]
     names = [name.casefold() for name in header or ()]
     usual = {*LABEL_NAMES, first and (first.label_name or "").casefold()}
     at = None
@@ -81,6 +91,8 @@ def _text_layout(
         earlier = first and ColumnLayout(None, None, label_name=first.label_name)
         at = layout_of(source, label, False, earlier, needed).label
     text = _text_column(source, {i: each for i, each in enumerate(columns) if i != at}, first)
+    if text == at:
+        raise InputError(f"{source.name}: its texts and its labels cannot be the same column")
     if header is None:
         return ColumnLayout(at, [text])
     return ColumnLayout(at, [text], [header[text]], None if at is None else header[at])
@@ -89,8 +101,10 @@ def _text_layout(
 def _text_column(
     source: Source, columns: dict[int, Sequence[str]], first: ColumnLayout | None
 ) -> int:
-    """The one that had the texts in the first task, or is called text, or else the wordiest."""
+    """The one to keep, or the first task's, or the one called text, or else the wordiest."""
     header = source.header or ()
+    if source.options.keep:
+        return index_of(source, source.options.keep[0])
     wanted = first.names[0] if first and first.names else "text"
     for index in columns:
         if header and header[index].casefold() == wanted.casefold():
@@ -104,7 +118,7 @@ def _text_column(
     text = max(sorted(scores), key=scores.__getitem__)
     if len(columns) > 1:
         title = repr(header[text]) if header else text + 1
-        source.tell(f"{source.name}: read the texts of column {title}; one called text would win")
+        source.tell(f"{source.name}: read the texts of column {title}; --keep names another")
     return text
 
 

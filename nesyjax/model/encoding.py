@@ -9,18 +9,13 @@ import numpy as np
 from nesyjax.core.errors import InputError
 from nesyjax.core.percepts import NamedObjects
 from nesyjax.graphs.names import Names, in_names, names_with
-from nesyjax.model.cells import (
-    TEXT_ADVICE,
-    Column,
-    encode_columns,
-    fill_columns,
-    fit_columns,
-    input_columns,
-    numbers_of,
-    parsed,
-)
-from nesyjax.model.columns import INDEX_NAMES, ColumnLayout, layout_of
+from nesyjax.model.cells import Column, encode_columns, input_columns, numbers_of
+from nesyjax.model.classes import labelled
+from nesyjax.model.columns import INDEX_NAMES, ColumnLayout, layout_of, positions_of
 from nesyjax.model.resampling import resampled_image, resampled_series, trimmed, usual_image_shape
+from nesyjax.model.roles import TEXT_ADVICE, fill_columns, fit_columns, roles
+from nesyjax.readers.images import FLOAT_WHITE
+from nesyjax.readers.numbers import missing_in, numbers_in
 from nesyjax.readers.source import Chunk, Source
 
 KINDS = ("table", "series", "image", "scenes")
@@ -42,6 +37,8 @@ class Encoding:
         white: the value of a white pixel in an array of floats. In 16 bits it is 65,535, and in
             other whole numbers 255.
         decimal: the mark of the first table's numbers.
+        text_labels: labels are compared as text, and never as numbers.
+        one_white: image files of floats share `white`. In release 0.1 each had its own.
         names: of the attributes and relations of scenes, if they came with any. Tasks add to them.
         categories: likewise, the name of each of COCO's ids.
     """
@@ -52,6 +49,8 @@ class Encoding:
     columns: Sequence[Column] = ()
     white: float = 1.0
     decimal: str = ""
+    text_labels: bool = False
+    one_white: bool = True
     names: Names | None = None
     categories: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
@@ -67,11 +66,14 @@ def fit_encoding(
         return _with_names(Encoding(kind="percepts"), source)
     if source.form == "image":
         found = [
-            (x.shape, x.dtype.kind == "f" and x.max() > 2) for c in source.chunks() for x in c.x
+            (x.shape, x.dtype.kind == "f" and x.max() > FLOAT_WHITE)
+            for c in source.chunks()
+            for x in c.x
         ]
         shape = usual_image_shape((shape for shape, _ in found), largest_side)
         return Encoding(kind="image", shape=shape, white=255.0 if any(b for _, b in found) else 1.0)
     layout = _layout(source, label, None, needed=True)
+    source = labelled(source, layout and layout.label, source.options.text_labels)
     if layout and kind is None and _looks_like_series(source, layout):
         source.tell(f"{source.name}: read each row as a series; --kind=table would not")
     elif layout and kind != "series":
@@ -80,6 +82,10 @@ def fit_encoding(
     if layout and layout.inputs and layout.names and layout.names[0].casefold() in INDEX_NAMES:
         source.tell(f"{source.name}: left out {layout.title(0)}, as it names the series")
         layout = layout._replace(inputs=layout.inputs[1:], names=layout.names[1:])
+    if layout and (dropped := positions_of(source, layout, source.options.drop)):
+        kept = [i for i in range(len(layout.inputs or ())) if i not in dropped]
+        inputs, names = (each and [each[i] for i in kept] for each in layout[1:3])
+        layout = layout._replace(inputs=inputs, names=names)
     shapes = {trimmed(x).shape for chunk in source.chunks() for x in _series(source, chunk, layout)}
     if not shapes:
         raise InputError(f"{source.name} holds no series")
@@ -94,15 +100,35 @@ def filled_encoding(encoding: Encoding, source: Source, label: str | None) -> En
     """For a later task, which may fill columns that have been empty. The width stays."""
     if encoding.kind == source.form == "percepts":
         return _with_names(encoding, source)
-    waiting = [i for i, each in enumerate(encoding.columns) if each.reserved and not each.is_read]
+    waiting = [
+        i
+        for i, each in enumerate(encoding.columns)
+        if each.reserved and not (each.is_read or each.reason)
+    ]
     quiet = dataclasses.replace(source, tell=lambda _: None)  # `encoded` tells of the layout
     if not waiting or not (layout := _layout(quiet, label, encoding, needed=True)):
         return encoding
     if layout.names and encoding.layout and (first := encoding.layout.names):
         # Another column stands in for one that the table lacks.
         waiting = [i for i in waiting if layout.names[i].casefold() == first[i].casefold()]
-    columns = fill_columns(source, layout, encoding.columns, waiting)
+    columns = fill_columns(
+        labelled(source, layout.label, encoding.text_labels), layout, encoding.columns, waiting
+    )
     return dataclasses.replace(encoding, columns=columns)
+
+
+def column_roles(encoding: Encoding) -> dict[str, list[str]]:
+    if not (layout := encoding.layout):
+        return {}
+    found = roles(layout, enumerate(encoding.columns))
+    if encoding.kind != "table" and layout.inputs:
+        titles = map(layout.title, range(len(layout.inputs)))
+        found = {f"read as {encoding.kind}": [each.removeprefix("column ") for each in titles]}
+    if layout.label is None:
+        return found
+    return {
+        "label": [repr(layout.label_name) if layout.label_name else str(layout.label + 1)]
+    } | found
 
 
 def encoded(encoding: Encoding, source: Source, label: str | None, needed: bool) -> Iterator[Chunk]:
@@ -110,27 +136,31 @@ def encoded(encoding: Encoding, source: Source, label: str | None, needed: bool)
     if source.form != encoding.kind and (source.form, encoding.kind) != ("table", "series"):
         raise InputError(f"{source.name} holds {source.form} data; the model takes {encoding.kind}")
     layout = _layout(source, label, encoding, needed)
+    if needed:
+        source = labelled(source, layout and layout.label, encoding.text_labels)
     empty = True
     for chunk in source.chunks():
-        labels = chunk.labels
         empty = False
-        if labels is None and layout and layout.label is not None:
-            cells = chunk.x[layout.label]
-            labels = cells.tolist() if isinstance(cells, np.ndarray) else cells
-        if needed and labels is None:
-            raise InputError(f"{source.name} has no labels: {source.unlabelled}")
+        if layout and not needed:
+            chunk = chunk._replace(blank=_blank_rows(chunk, layout))
         if layout and encoding.kind == "table":
-            yield Chunk(
-                encode_columns(source, chunk, layout, encoding.columns), labels, chunk.places
-            )
+            yield chunk._replace(x=encode_columns(source, chunk, layout, encoding.columns))
         elif encoding.kind == "percepts":
             objects = chunk.x.objects
             objects = in_names(objects, encoding.names) if encoding.names else objects
             yield chunk._replace(x=chunk.x._replace(objects=objects))
         else:
-            yield from _resampled(encoding, source, layout, chunk._replace(labels=labels))
+            yield from _resampled(encoding, source, layout, chunk)
     if empty:
         raise InputError(f"{source.name} holds no examples")
+
+
+def _blank_rows(chunk: Chunk, layout: ColumnLayout) -> np.ndarray:
+    blank = np.ones(len(chunk.places), bool)
+    for cells in input_columns(chunk, layout):
+        if blank.any():
+            blank &= missing_in(cells)
+    return blank
 
 
 def _with_names(encoding: Encoding, source: Source) -> Encoding:
@@ -154,7 +184,7 @@ def _layout(
         # Unlike a file of text, an array is not taken to start with its labels.
         apart = apart or source.place == "row"
         if first and first.inputs is None and not needed:  # the width cannot tell
-            apart = apart or bool((parsed(chunk.x[0], source.decimal)[0] % 1 > 0).any())
+            apart = apart or bool((numbers_in(chunk.x[0], source.decimal)[0] % 1 > 0).any())
             if not apart:
                 source.tell(f"{source.name}: took each row's first value for a label")
     read = zip((first and first.names) or (), earlier.columns if earlier else (), strict=False)
@@ -171,6 +201,8 @@ def _resampled(
         white = (
             65535 if x.dtype == np.uint16 else {"f": encoding.white, "b": 1}.get(x.dtype.kind, 255)
         )
+        if isinstance(place, str) and x.dtype.kind == "f" and not encoding.one_white:
+            white = 1 if x.max() <= 1 else 255
         if white == 1 and x.max() > 32:
             raise InputError(f"{source.at(place)} reaches {x.max():g}; floats must run from 0 to 1")
         if x.shape[2] == 4 != encoding.shape[2]:
@@ -182,7 +214,7 @@ def _resampled(
     for start in range(0, len(examples), size):
         rows = slice(start, start + size)
         x = np.stack(list(map(one, examples[rows], chunk.places[rows])))
-        yield Chunk(x, chunk.labels and chunk.labels[rows], chunk.places[rows])
+        yield Chunk(x, *(None if each is None else each[rows] for each in chunk[1:]))
 
 
 def _series(source: Source, chunk: Chunk, layout: ColumnLayout | None) -> Any:
@@ -190,7 +222,8 @@ def _series(source: Source, chunk: Chunk, layout: ColumnLayout | None) -> Any:
         return chunk.x
     columns = enumerate(input_columns(chunk, layout))
     values = [numbers_of(source, chunk, layout.title(index), cells) for index, cells in columns]
-    return np.array(values).reshape(-1, len(chunk.places)).T[..., None]
+    series = np.array(values).reshape(-1, len(chunk.places)).T[..., None]
+    return series if chunk.blank is None else np.where(chunk.blank[:, None, None], 0, series)
 
 
 def _looks_like_series(source: Source, layout: ColumnLayout) -> bool:
@@ -198,7 +231,7 @@ def _looks_like_series(source: Source, layout: ColumnLayout) -> bool:
     if source.is_series or len(layout.inputs or ()) < _SHORTEST_SERIES:
         return source.is_series
     columns = [
-        parsed(c[:500], source.decimal) for c in input_columns(next(source.chunks()), layout)
+        numbers_in(c[:500], source.decimal) for c in input_columns(next(source.chunks()), layout)
     ]
     x = np.ma.masked_invalid(np.array([values for values, _ in columns]))
     if any(text.mean() > 0.5 for _, text in columns) or not x.count():

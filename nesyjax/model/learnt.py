@@ -81,7 +81,7 @@ def with_examples(
     old: Learnt, seed: int, task: str, x: Inputs, y: Sequence[Label], labels: tuple[Label, ...]
 ) -> Learnt:
     """They are a new task, or more of the last if it has that name. `labels` extends the old."""
-    examples = Examples(scaled(old, x), class_numbers(labels, y))
+    examples = Examples(scaled(old, x), class_numbers(labels, y, old.encoding.text_labels))
     state, _ = old.learner.learn(learn_key(seed, len(old.tasks)), old.state, examples)
     if task not in old.tasks:
         return old._replace(state=state, labels=labels, tasks=(*old.tasks, task))
@@ -92,7 +92,7 @@ def with_examples(
 
 
 def known_numbers(learnt: Learnt, labels: Sequence[Label], purpose: str) -> np.ndarray:
-    numbers = class_numbers(learnt.labels, labels)
+    numbers = class_numbers(learnt.labels, labels, learnt.encoding.text_labels)
     if (numbers < 0).any():
         label = labels[int(numbers.argmin())]
         raise InputError(f"cannot {purpose} the label {label!r}, which the model has not learnt")

@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import jax
 import numpy as np
@@ -28,11 +28,11 @@ from nesyjax.model.blocks import blocks_of
 from nesyjax.model.classes import (
     class_numbers,
     require_classes,
-    tell_of_lone_label,
+    tell_of_labels,
     with_new_labels,
 )
 from nesyjax.model.detector import TrainedDetector
-from nesyjax.model.encoding import KINDS, filled_encoding
+from nesyjax.model.encoding import KINDS, column_roles, filled_encoding
 from nesyjax.model.explanation import Explanation, explain, require_explainable
 from nesyjax.model.learnt import (
     Learnt,
@@ -45,6 +45,8 @@ from nesyjax.model.learnt import (
     usual_method,
     with_examples,
 )
+from nesyjax.model.messages import naming_arguments
+from nesyjax.model.options import ReadOptions
 from nesyjax.model.reading import Reading, one_scene
 from nesyjax.readers.source import Chunk, Source, Tell
 
@@ -118,18 +120,23 @@ class Model:
         return self.learnt.tasks if self.learnt else ()
 
     @property
+    def columns(self) -> dict[str, list[str]]:
+        """For a model of tables: the first task's columns under each role, such as "label"."""
+        return column_roles(self._require_learnt().encoding)
+
+    @property
     def rules(self) -> dict[Label, str]:
         """Each class's rule, as text that `with_rule` takes."""
         return rule_texts(self._require_learnt().state, self.labels)
 
+    @naming_arguments()
     def learn(
         self,
         data: Any,
         y: Any = None,
         *,
         task: str | None = None,
-        label: str | int | None = None,
-        decimal: str | None = None,
+        **options: Unpack[ReadOptions],
     ) -> "Model":
         """The model with one more task.
 
@@ -137,30 +144,32 @@ class Model:
             data: its examples.
             y: their labels, if they are in memory.
             task: its name; by default the file's, or its number.
-            label: the name of the column with the labels, or its number from 1.
-            decimal: "." or ",", for a file whose numbers do not show which it uses.
+            options: how to read it. `label` names the column with the labels, or numbers it from
+                1. The others are `decimal`, `encoding`, `sheet`, `drop`, `keep`, `text_labels` and
+                `crowds`, as the command's flags.
         """
         name = self._new_name(task, data)
         learnt = self.learnt
-        label = _as_name(label)
-        source = self._source(data, y, label, decimal)
+        source = self._source(data, y, options)
         if learnt:
-            learnt = learnt._replace(encoding=filled_encoding(learnt.encoding, source, label))
-        encoding = learnt.encoding if learnt else self._reading.first_encoding(source, label)
+            learnt = learnt._replace(
+                encoding=filled_encoding(learnt.encoding, source, source.options.label)
+            )
+        encoding = learnt.encoding if learnt else self._reading.first_encoding(source)
         method = learnt.learner if learnt else self.method
         scenes = self.perception is not None or encoding.kind == "percepts"
-        chunks = self._reading.chunks(encoding, source, label, labelled=True, name_wild_rows=True)
+        chunks = self._reading.chunks(encoding, source, labelled=True, name_wild_rows=True)
         counts: collections.Counter[Label] = collections.Counter()
         bounded = only_adds_up(method) if method else not scenes
         for x, labels in blocks_of(chunks, bounded):
             counts.update(labels)
-            require_classes(counts, source.name)
-            known = with_new_labels(learnt.labels if learnt else (), labels)
+            require_classes(counts, source.name, encoding.text_labels)
+            known = with_new_labels(learnt.labels if learnt else (), labels, encoding.text_labels)
             learnt = learnt or started(
                 method or usual_method(x), self.seed, encoding, x, len(known)
             )
             learnt = with_examples(learnt, self.seed, name, x, labels, known)
-        tell_of_lone_label(source, counts)
+        tell_of_labels(source, counts, known, encoding.text_labels)
         return dataclasses.replace(self, learnt=learnt)
 
     def forget(self, label: Label) -> "Model":
@@ -175,28 +184,26 @@ class Model:
         state = learnt.learner.forget(learnt.state, known_number(learnt, label, "forget"))
         return dataclasses.replace(self, learnt=renumbered(learnt, state))
 
+    @naming_arguments()
     def unlearn(
         self,
         data: Any,
         y: Any = None,
-        *,
-        label: str | int | None = None,
-        decimal: str | None = None,
+        **options: Unpack[ReadOptions],
     ) -> "Model":
         """The model with the scores that it would have without these examples.
 
         A class that is left empty goes. Confidence is rougher until the next `learn`.
 
         Args:
-            data, y, label, decimal: as for `learn`. They must have been learnt, with these labels.
+            data, y, options: as for `learn`. They must have been learnt, with these labels.
         """
         learnt = self._require_learnt()
         unlearn = learnt.learner.unlearn
         if unlearn is None:
             raise InputError(f"{learnt.learner.name} cannot unlearn examples; analytic can")
-        label = _as_name(label)
-        source = self._source(data, y, label, decimal)
-        chunks = self._reading.chunks(learnt.encoding, source, label, labelled=True)
+        source = self._source(data, y, options)
+        chunks = self._reading.chunks(learnt.encoding, source, labelled=True)
         for x, labels in blocks_of(chunks, bounded=True):
             examples = Examples(scaled(learnt, x), known_numbers(learnt, labels, "unlearn"))
             learnt = renumbered(learnt, unlearn(learnt.state, examples))
@@ -215,8 +222,14 @@ class Model:
         state = with_rule(learnt.state, number, text, self._task_number(task))
         return dataclasses.replace(self, learnt=learnt._replace(state=state))
 
+    @naming_arguments()
     def explain(
-        self, scene: Any, *, task: str | None = None, name: str | None = None
+        self,
+        scene: Any,
+        *,
+        task: str | None = None,
+        name: str | None = None,
+        **options: Unpack[ReadOptions],
     ) -> Explanation:
         """A symbolic method's answer for one scene, with its reasons. Print it to read them.
 
@@ -224,53 +237,59 @@ class Model:
             scene: an image or its path, or one scene's objects in any form that `learn` takes.
             task: the name of its task.
             name: of its image, where `scene` is a file of many.
+            options: as for `learn`.
         """
         learnt = self._require_learnt()
         require_explainable(learnt)
         if self.perception and (isinstance(scene, Image) or np.ndim(scene) in (2, 3)):
             scene = [scene]
-        source = one_scene(self._source(scene, None, None, None), name)
+        source = one_scene(self._source(scene, None, options), name)
         asked = task if task is not None or learnt.learner.task_scores else self.tasks[-1]
         chunk, answers, shares = next(self._answers(source, task=asked))
         novel = answers.novel is not None and bool(answers.novel[0])
         return explain(learnt, chunk.x, shares[0], int(answers.tasks[0]), task is not None, novel)
 
+    @naming_arguments()
     def predict(
         self,
         data: Any,
         *,
         task: str | None = None,
         pooled: bool = False,
-        label: str | int | None = None,
-        decimal: str | None = None,
+        **options: Unpack[ReadOptions],
     ) -> Answers:
         """`Answers` with the users' labels and the tasks' names.
+
+        A row with no values gets the label `None` and the confidence NaN.
 
         Args:
             data: as for `learn`. Any labels in it are ignored.
             task: the name of the task of all the examples.
             pooled: they are all of one unnamed task.
-            label, decimal: as for `learn`.
+            options: as for `learn`.
         """
-        asked = self._answers(data, task=task, pooled=pooled, label=label, decimal=decimal)
+        asked = self._answers(data, task=task, pooled=pooled, **options)
         parts = [answers for _, answers, _ in asked]
         found = jax.tree.map(lambda *each: np.concatenate(each), *parts)
-        names = label_array(self.labels)[found.labels], np.array(self.tasks)[found.tasks]
-        return found._replace(labels=names[0], tasks=names[1])
+        labels, tasks = label_array(self.labels)[found.labels], np.array(self.tasks)[found.tasks]
+        if (blank := np.isnan(found.confidence)).any():
+            labels, tasks = (np.where(blank, np.array(None), each) for each in (labels, tasks))
+        return found._replace(labels=labels, tasks=tasks)
 
+    @naming_arguments()
     def predict_proba(
         self,
         data: Any,
         *,
         task: str | None = None,
         pooled: bool = False,
-        label: str | int | None = None,
-        decimal: str | None = None,
+        **options: Unpack[ReadOptions],
     ) -> Probabilities:
         """`[examples, classes]`, with columns in the order of `labels`. See `predict`."""
-        asked = self._answers(data, task=task, pooled=pooled, label=label, decimal=decimal)
+        asked = self._answers(data, task=task, pooled=pooled, **options)
         return np.concatenate([probabilities for _, _, probabilities in asked])
 
+    @naming_arguments()
     def evaluate(
         self,
         data: Any,
@@ -278,20 +297,20 @@ class Model:
         *,
         task: str | None = None,
         pooled: bool = False,
-        label: str | int | None = None,
-        decimal: str | None = None,
+        **options: Unpack[ReadOptions],
     ) -> dict[str, Any]:
         """The `accuracy` on labelled data, its number of `examples`, and how many of those have
         `unknown_labels`, which count as wrong.
 
         Args:
-            data, y, label, decimal: as for `learn`.
+            data, y, options: as for `learn`.
             task, pooled: as for `predict`.
         """
         totals = np.zeros(3, int)
-        options: Any = {"task": task, "pooled": pooled, "label": label, "decimal": decimal}
-        for chunk, answers, _ in self._answers(data, y, labelled=True, **options):
-            truth = class_numbers(self.labels, chunk.labels or ())
+        as_text = self._require_learnt().encoding.text_labels
+        asked = self._answers(data, y, task=task, pooled=pooled, labelled=True, **options)
+        for chunk, answers, _ in asked:
+            truth = class_numbers(self.labels, chunk.labels or (), as_text)
             totals += (truth == answers.labels).sum(), len(truth), (truth < 0).sum()
         right, examples, unknown = totals.tolist()
         return {"accuracy": right / examples, "examples": examples, "unknown_labels": unknown}
@@ -303,20 +322,18 @@ class Model:
         *,
         task: str | None = None,
         pooled: bool = False,
-        label: str | int | None = None,
-        decimal: str | None = None,
         labelled: bool = False,
+        **options: Unpack[ReadOptions],
     ) -> Iterator[tuple[Chunk, Answers, Probabilities]]:
         """Chunk by chunk, with labels and tasks as numbers."""
         learnt = self._require_learnt()
         key = scoring_key(self.seed)
-        label = _as_name(label)
         learner = learnt.learner
         state = learnt.state
-        source = self._source(data, y, label, decimal)
+        source = self._source(data, y, options)
 
         def chunks() -> Iterator[Chunk]:
-            for chunk in self._reading.chunks(learnt.encoding, source, label, labelled=labelled):
+            for chunk in self._reading.chunks(learnt.encoding, source, labelled=labelled):
                 yield chunk._replace(x=as_inputs(scaled(learnt, chunk.x), state.syllabus.spec))
 
         number = self._task_number(task)
@@ -327,11 +344,16 @@ class Model:
                 f"{learner.name} must be told the task, one of {', '.join(self.tasks)}"
             )
         if pooled:
-            scores = (score_tasks(learner, key, state, chunk.x).sum(axis=1) for chunk in chunks())
+            scores = (
+                score_tasks(learner, key, state, x).sum(axis=1, where=blank is None or ~blank)
+                for x, _, _, blank in chunks()
+            )
             number = int(np.argmax(sum(scores)))
-        for x, labels, places in chunks():
+        for x, labels, places, blank in chunks():
             for rows, answers, probabilities in answers_in_parts(learner, key, state, x, number):
                 part = Chunk(take(x, rows), labels and labels[rows], places[rows])
+                if blank is not None and blank[rows].any():
+                    answers, probabilities = _withheld(answers, probabilities, blank[rows])
                 yield part, answers, probabilities
 
     def _task_number(self, task: str | None) -> int | None:
@@ -350,10 +372,8 @@ class Model:
         kind = "percepts" if self.kind == "scenes" else self.kind
         return Reading(encoder, self.features, self.perception, kind, self.image_side, self.tell)
 
-    def _source(self, data: Any, y: Any, label: str | None, decimal: str | None) -> Source:
-        return self._reading.source(
-            self.learnt.encoding if self.learnt else None, data, y, label, decimal
-        )
+    def _source(self, data: Any, y: Any, options: ReadOptions) -> Source:
+        return self._reading.source(self.learnt.encoding if self.learnt else None, data, y, options)
 
     def _new_name(self, task: str | None, data: Any) -> str:
         if task is not None:
@@ -366,5 +386,9 @@ class Model:
         return next(name for name in names if name not in self.tasks)
 
 
-def _as_name(label: str | int | None) -> str | None:
-    return None if label is None else str(label)
+def _withheld(
+    answers: Answers, probabilities: Probabilities, blank: np.ndarray
+) -> tuple[Answers, Probabilities]:
+    novel = None if answers.novel is None else answers.novel & ~blank
+    answers = answers._replace(confidence=np.where(blank, np.nan, answers.confidence), novel=novel)
+    return answers, np.where(blank[:, None], np.nan, probabilities)

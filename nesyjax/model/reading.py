@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from nesyjax.core.errors import InputError, require_choice
+from nesyjax.core.errors import InputError
 from nesyjax.core.inputs import as_inputs, features_of, take
 from nesyjax.core.percepts import Percepts
 from nesyjax.core.records import Inputs
 from nesyjax.encoders.pretrained.encoder import Encoder
-from nesyjax.model.classes import checked_labels
 from nesyjax.model.detector import TrainedDetector
 from nesyjax.model.embedding import embedded, encoding_for
 from nesyjax.model.encoding import Encoding, encoded, fit_encoding
+from nesyjax.model.messages import telling_of_arguments
+from nesyjax.model.options import ReadOptions, checked_options
 from nesyjax.model.outliers import telling_of_wild_rows
 from nesyjax.readers.any_data import source_of
 from nesyjax.readers.scenes.pictures import stem_of
@@ -41,22 +42,24 @@ class Reading:
     image_side: int | None
     tell: Tell
 
-    def source(
-        self, encoding: Encoding | None, data: Any, y: Any, label: str | None, decimal: str | None
-    ) -> Source:
+    def source(self, encoding: Encoding | None, data: Any, y: Any, given: ReadOptions) -> Source:
         """Read in the light of the first task's `encoding`, if there was one."""
-        if decimal is not None:
-            require_choice("decimal", decimal, (".", ","))
         kind = self.encoder.takes if self.encoder else "image" if self.perception else self.kind
-        expected: dict[str, Any] = {"label": label, "kind": kind, "decimal": decimal}
+        options = checked_options(given) | {"kind": kind}
         if encoding:
-            expected |= {"kind": encoding.kind, "earlier_decimal": encoding.decimal}
-            expected["categories"] = encoding.categories
+            if options.get("text_labels") and not encoding.text_labels:
+                raise InputError("--text-labels must come with a model's first task")
+            options |= {"kind": encoding.kind, "earlier_decimal": encoding.decimal}
+            options["categories"] = encoding.categories
             if (layout := encoding.layout) and layout.inputs is not None:
-                expected["columns"] = [*(layout.names or ()), layout.label_name or "label"]
-        return source_of(data, y, self.tell, **expected)
+                options["columns"] = [*(layout.names or ()), layout.label_name or "label"]
+        return source_of(data, y, telling_of_arguments(self.tell), **options)
 
-    def first_encoding(self, source: Source, label: str | None) -> Encoding:
+    def first_encoding(self, source: Source) -> Encoding:
+        encoding = self._encoding(source, source.options.label)
+        return dataclasses.replace(encoding, text_labels=source.options.text_labels)
+
+    def _encoding(self, source: Source, label: str | None) -> Encoding:
         if self.perception:
             return Encoding(kind="image", shape=self.perception.perception.config.image_shape)
         if self.encoder:
@@ -73,12 +76,12 @@ class Reading:
         self,
         encoding: Encoding,
         source: Source,
-        label: str | None,
         *,
         labelled: bool,
         name_wild_rows: bool = False,
     ) -> Iterator[Chunk]:
         """Of a learner's inputs, before scaling."""
+        label = source.options.label
         if self.encoder:
             chunks = embedded(self.encoder, encoding, source, label, labelled)
         else:
@@ -89,8 +92,6 @@ class Reading:
             "perceiving", source.count, "image", shown=slow and source.count != 1
         ) as bar:
             for chunk in chunks:
-                if labelled:
-                    checked_labels(source, chunk)
                 yield chunk._replace(x=self._seen(chunk.x))
                 bar.update(len(chunk.places))
 
@@ -118,7 +119,7 @@ def one_scene(source: Source, name: str | None) -> Source:
         return source
     found = [
         Chunk(take(x, [row]), None, [place])
-        for x, _, places in (source.chunks() if source.form == "percepts" else ())
+        for x, _, places, _ in (source.chunks() if source.form == "percepts" else ())
         for row, place in enumerate(places)
         if stem_of(str(place)) == stem_of(str(name))
     ]

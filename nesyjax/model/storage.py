@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from nesyjax.core.answers import answer
 from nesyjax.core.errors import InputError
 from nesyjax.core.records import Learner
 from nesyjax.encoders.pretrained.encoder import Encoder, load_encoder
@@ -22,10 +23,11 @@ from nesyjax.model.columns import ColumnLayout
 from nesyjax.model.detector import TrainedDetector
 from nesyjax.model.encoder_perception import head_from_arrays
 from nesyjax.model.encoding import Encoding
-from nesyjax.model.learnt import Learnt
+from nesyjax.model.learnt import Learnt, scaled
+from nesyjax.model.messages import naming_arguments
 from nesyjax.model.model import Model
 from nesyjax.perception import perception_from_arrays
-from nesyjax.storage.atomic import require_bounded_archive
+from nesyjax.storage.atomic import require_bounded_archive, require_writable
 from nesyjax.storage.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
 from nesyjax.storage.settings import describe, first_difference
 
@@ -74,9 +76,10 @@ def save(model: Model, path: str | Path) -> None:
     )
     if model.perception:
         arrays |= _under("perception", model.perception.arrays())
-    save_checkpoint(Path(path).expanduser().resolve(), manifest, arrays)
+    _write(path, manifest | {"shapes": {name: each.shape for name, each in arrays.items()}}, arrays)
 
 
+@naming_arguments()
 def load(
     path: str | Path,
     *,
@@ -169,6 +172,7 @@ def _model(
             raise ValueError("its labels or tasks are not those of its state")
         scaling = Scaling(**_within("scaling", arrays))
         learnt = Learnt(learner, state, _encoding(manifest["encoding"]), scaling, labels, tasks)
+        _require_whole(stored, learnt)
         detector = manifest["vocabulary"] and _detector(manifest, arrays, encoder)
         parts: Any = {"perception": detector} if detector else {"encoder": encoder}
         return Model(learner, features=features, seed=manifest["seed"], learnt=learnt, **parts)
@@ -187,7 +191,7 @@ def save_perception(detector: TrainedDetector, path: str | Path) -> None:
     if detector.encoder:
         manifest |= {"format": MODEL_FORMAT, "encoder": _identity(detector.encoder)}
     arrays = _under("perception", detector.arrays())
-    save_checkpoint(Path(path).expanduser().resolve(), manifest, arrays)
+    _write(path, manifest, arrays)
 
 
 def load_perception(
@@ -215,6 +219,24 @@ def load_perception(
 
 def require_perception(path: Path) -> None:
     _open(path, "perception")
+
+
+def _write(path: str | Path, manifest: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    require_writable(path := Path(path).expanduser())
+    save_checkpoint(path.resolve(), manifest, arrays)
+
+
+def _require_whole(stored: Checkpoint, learnt: Learnt) -> None:
+    """By the shapes that its manifest lists or, in a file with no list, by one prediction."""
+    manifest, arrays = stored
+    for name, shape in manifest.get("shapes", {}).items():
+        if list(arrays[name].shape) != shape:
+            raise ValueError(f"{name} has shape {arrays[name].shape}, and not {tuple(shape)}")
+    spec = learnt.state.syllabus.spec
+    if "shapes" not in manifest and spec.kind != "percepts":
+        x = scaled(learnt, np.zeros((1, *spec.shape), np.float32))
+        task = None if learnt.learner.task_scores else 0
+        answer(learnt.learner, jax.random.key(0), learnt.state, x, task=task)
 
 
 def _open(path: Path, holds: str) -> Checkpoint:
@@ -283,6 +305,7 @@ def _encoding(stored: dict[str, Any]) -> Encoding:
         "shape": tuple(stored["shape"]),
         "layout": stored["layout"] and ColumnLayout(*stored["layout"]),
         "columns": [Column(*each) for each in stored["columns"]],
+        "one_white": stored.get("one_white", False),
         "names": stored.get("names") and Names.from_json(stored["names"]),
     }
     if stored["kind"] == "table" and len(changes["columns"]) != len(changes["layout"].inputs):

@@ -1,68 +1,45 @@
-"""Reads series in Weka's ARFF format, as the UCR and UEA archives write them."""
+"""Reads Weka's ARFF, whose data is CSV below a list of attributes."""
 
-import csv
+import dataclasses
 import itertools
 import re
 from collections.abc import Iterator
-from pathlib import Path
-
-import numpy as np
 
 from nesyjax.core.errors import InputError
-from nesyjax.readers.numbers import numbers_in
-from nesyjax.readers.source import Chunk, Source
-from nesyjax.readers.text import encoding_of, open_text
+from nesyjax.readers.source import Options, Reread, Source, Tell
+from nesyjax.readers.tables import read_table
+from nesyjax.readers.text import Text
+from nesyjax.readers.ts import read_ts
 
-_SERIES_AT_ONCE = 1024  # bounds a chunk's memory
-_RELATIONAL = re.compile(r"""(['"])(.*)\1\s*,([^,]*)""")
-
-
-def read_arff(path: Path) -> Source:
-    """A row is a series' values, then its label. `?` is a missing value.
-
-    Several channels are one relational attribute: in quotes, with `\\n` between the channels.
-    """
-    encoding = encoding_of(path)
-
-    def series() -> Iterator[tuple[np.ndarray, str, int]]:
-        attributes = 0
-        with open_text(path, encoding) as file:
-            lines = enumerate(map(str.strip, file), 1)
-            for _, line in lines:
-                if line.lower().startswith("@data"):
-                    break
-                attributes += line.lower().startswith("@attribute")
-            else:
-                raise InputError(f"{path} has no line @data, so it is not in the ARFF format")
-            for number, line in lines:
-                if line and not line.startswith("%"):
-                    yield *_example(line, attributes, f"{path}, line {number}"), number
-
-    def chunks() -> Iterator[Chunk]:
-        rows = series()
-        while part := list(itertools.islice(rows, _SERIES_AT_ONCE)):
-            yield Chunk(*zip(*part, strict=True))
-
-    return Source(name=str(path), form="series", chunks=chunks, place="line")
+_ATTRIBUTE = re.compile(r"""(?im)^[ \t]*@attribute\s+(['"]?)(.+?)\1(?:\s+|(?=\{))(\S+)""")
+_HEAD_BLOCKS = 8  # enough for the most columns
 
 
-def _example(line: str, attributes: int, place: str) -> tuple[np.ndarray, str]:
-    if line.startswith("{"):
-        raise InputError(f"{place}: sparse ARFF rows are not read")
-    if relational := _RELATIONAL.fullmatch(line):
-        channels = [part.split(",") for part in relational[2].split(r"\n")]
-        label = relational[3]
-        length = attributes - 2  # the relational attribute itself, and the label
-    else:
-        *values, label = next(csv.reader([line], quotechar="'", skipinitialspace=True))
-        channels = [values]
-        length = attributes - 1
-    series = []
-    for cells in channels:
-        if len(cells) != length:
-            raise InputError(f"{place} has {len(cells)} values; its attributes say {length}")
-        numbers, text = numbers_in([cell.strip() for cell in cells], ".")
-        if text.any():
-            raise InputError(f"{place}: {cells[text.argmax()][:40]!r} is not a number")
-        series.append(numbers)
-    return np.stack(series, axis=1), label.strip().strip("'\"")
+def read_arff(text: Text, options: Options, tell: Tell) -> Source:
+    """The label is the last attribute by default. A relational one holds a series' channels."""
+    parts = re.split(
+        r"(?im)^[ \t]*@data\b", "".join(itertools.islice(text, _HEAD_BLOCKS)), maxsplit=1
+    )
+    if len(parts) == 1 or re.search(r"(?m)^[ \t]*\{", parts[1]):
+        raise InputError(f"{text.path} has no line @data, or is sparse ARFF, which is not read")
+    _, names, types = zip(*_ATTRIBUTE.findall(parts[0]) or [("", "", "")], strict=True)
+    relational = "relational" in map(str.lower, types)
+
+    def data() -> Iterator[str]:
+        for block in text:
+            block = re.sub(r"(?m)^[ \t]*[%@].*", "", block)
+            if relational:  # as `.ts` has it
+                block = (
+                    re.sub(r"""\\n|['"] ?,(?=[^,\n]*\n)""", ":", block)
+                    .replace("'", "")
+                    .replace('"', "")
+                )
+            yield re.sub(", +'", ",'", block)
+
+    if relational:
+        return read_ts(str(text.path), Reread(data))
+    quote = max("'\"", key=parts[1].count)
+    plain = options._replace(decimal=".")
+    source = read_table(text.path, Reread(data), plain, tell, ",", quote, list(names))
+    series = bool(re.search(r"_(TRAIN|TEST)\.", text.path.name))
+    return dataclasses.replace(source, usual_label=len(names) - 1, is_series=series)

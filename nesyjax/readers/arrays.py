@@ -13,6 +13,7 @@ from nesyjax.core.errors import InputError
 from nesyjax.core.inputs import as_inputs, count_of, take
 from nesyjax.core.labels import as_labels
 from nesyjax.core.percepts import Objects, Percepts
+from nesyjax.readers.frames import frame_columns
 from nesyjax.readers.headers import LABEL_NAMES
 from nesyjax.readers.idx import read_idx
 from nesyjax.readers.images import upright_pixels
@@ -30,7 +31,7 @@ def from_memory(x: Any, y: Any, kind: str | None, tell: Tell, name: str = "x") -
     if form in ("series", "image"):
         _check_axes(x[0].shape, form, kind, tell, name)
     count = count_of(x) if form == "percepts" else len(x[0] if form == "table" else x)
-    labels = None if y is None else as_labels(y, f"the labels of {name}")
+    labels = None if y is None else _labels(y, name)
     if not count:
         raise InputError(f"{name} has no examples")
     if labels is not None and len(labels) != count:
@@ -55,6 +56,13 @@ def from_memory(x: Any, y: Any, kind: str | None, tell: Tell, name: str = "x") -
         width=width,
         unlabelled=unlabelled,
     )
+
+
+def _labels(y: Any, name: str) -> np.ndarray:
+    """A missing one is empty text, as in a file."""
+    if hasattr(y, "isna") and np.any(missing := np.asarray(y.isna())):
+        y = np.where(missing, "", np.asarray(y, object))
+    return as_labels(y, f"the labels of {name}")
 
 
 def read_npz(path: Path, label: str | None, kind: str | None, tell: Tell) -> Source:
@@ -92,6 +100,11 @@ def read_array(path: Path, label: str | None, kind: str | None, tell: Tell) -> S
     y = _whole(labels) if labels != path and labels.is_file() else None
     source = from_memory(x, _decoded(y), kind, tell, str(path))
     return dataclasses.replace(source, unlabelled="name a file of its labels by --label")
+
+
+def is_idx(path: Path, start: bytes) -> bool:
+    gzipped = start.startswith(b"\x1f\x8b") and re.search("idx|ubyte", path.name.lower())
+    return bool(gzipped or re.match(rb"\0\0[\x08-\x0e]", start))
 
 
 def _is_column(label: str, x: np.ndarray) -> bool:
@@ -134,8 +147,10 @@ def _understood(x: Any, kind: str | None, name: str) -> tuple[tuple[str, ...] | 
         x = Percepts(np.zeros((len(x.presence), 1), np.float32), x)
     if isinstance(x, Percepts):
         return None, "percepts", as_inputs(x, name=name)
-    if hasattr(x, "columns") and len(set(x.columns)) == len(x.columns):
-        return tuple(map(str, x.columns)), "table", [np.asarray(x[each]) for each in x.columns]
+    if hasattr(x, "columns"):
+        if not (columns := frame_columns(x)):
+            raise InputError(f"{name} has no columns")
+        return tuple(columns), "table", list(columns.values())
     if isinstance(x, list | tuple) and x and all(isinstance(each, Image) for each in x):
         return None, "image", [upright_pixels(each) for each in x]
     flat = isinstance(x, list | tuple) or getattr(x, "ndim", None) == 1

@@ -16,22 +16,32 @@ MAX_PIXELS = 120_000_000  # against decompression bombs
 # Pillow's other decoders are never tried.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 ENDINGS = frozenset(".png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .ppm .pgm .pbm".split())  # noqa: SIM905
+FLOAT_WHITE = 2  # floats up to here run to about 1, and others to 255
 _IMAGES_AT_ONCE = 1024  # in a chunk of small images
 _BYTES_AT_ONCE = 2**27  # bounds a chunk's memory where images are large
 
 
 def read_image(path: Path) -> UInt8[np.ndarray, "height width channels"]:
     """As `upright_pixels` gives it, but always in 8 bits."""
-    pixels = _read_pixels(path)
-    return pixels if pixels.dtype == np.uint8 else np.rint(pixels / 257).astype(np.uint8)
+    return in_bytes(_read_pixels(path))
 
 
-def _read_pixels(path: Path) -> np.ndarray:
+def in_bytes(pixels: np.ndarray) -> np.ndarray:
+    """For an image on its own. Floats run to about 1, or else to 255."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    white = 65535 if pixels.dtype == np.uint16 else 1 if pixels.max() <= FLOAT_WHITE else 255
+    return np.rint(pixels * (255 / white)).clip(0, 255).astype(np.uint8)
+
+
+def _read_pixels(path: Path, tell: Tell = lambda line: None) -> np.ndarray:
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            return upright_pixels(image)
+            # A phone's JPEG may hold a depth map as a second frame.
+            several = getattr(image, "is_animated", False) and image.format != "MPO"
+            pixels = upright_pixels(image)
     except Image.DecompressionBombError:
         raise InputError(f"{path} is over the limit of {MAX_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:
@@ -39,6 +49,9 @@ def _read_pixels(path: Path) -> np.ndarray:
     except Exception as error:  # Pillow's decoders raise many kinds
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path} cannot be read as an image: {reason}") from None
+    if several:
+        tell(f"of {path.suffix} files with several frames, only the first frame is read")
+    return pixels
 
 
 def read_images(path: Path, tell: Tell) -> Source:
@@ -58,7 +71,7 @@ def read_images(path: Path, tell: Tell) -> Source:
         images = []
         size = 0
         for count, file in enumerate(files, 1):
-            images.append(_read_pixels(file))
+            images.append(_read_pixels(file, tell))
             size += images[-1].nbytes
             if len(images) == _IMAGES_AT_ONCE or size > _BYTES_AT_ONCE or count == len(files):
                 yield chunk(files[first:count], images)
@@ -81,14 +94,13 @@ def labelled_files(folder: Path, tell: Tell) -> dict[Path, str]:
 
 
 def upright_pixels(image: Image.Image) -> np.ndarray:
-    """Turned by its EXIF tag, in 8 or 16 bits, with 1 channel or 3, and laid on white."""
+    """Turned by its EXIF tag, in 8 or 16 bits or floats, with 1 channel or 3, and laid on white."""
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # converting would clip these at 255
         values = np.nan_to_num(np.asarray(image, float))
-        white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-        if values.min() < 0 or values.max() > white:
-            raise InputError(f"its values lie outside 0 to {white}; scale them, or use an array")
-        return np.rint(values * (65535 / white)).astype(np.uint16)[..., None]
+        if values.min() < 0 or values.max() > 65535:
+            raise InputError("its values lie outside 0 to 65535; scale them, or use an array")
+        return values.astype(np.float32 if image.mode == "F" else np.uint16)[..., None]
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     pixels = np.atleast_3d(np.asarray(image if image.mode == "L" else image.convert("RGB")))

@@ -1,69 +1,73 @@
-"""Numbers and missing values, as people write them in cells."""
+"""Numbers, dates and missing values, as people write them in cells."""
 
 import re
-from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-MISSING_CELLS = frozenset(
-    {"", "?", ".", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"}
+MISSING_CELLS = ("", "?", ".", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none")
+_SPACES = " '’\u00a0\u202f"  # between thousands
+_MONTH = r"(jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])\pL*\.?"
+_DAY = r"\d\d?(st|nd|rd|th|\.)?"
+_DATES = (
+    r"\d\d?[-/.] ?\d\d?[-/.] ?(\d\d){1,2}",
+    r"(19|20)\d\d([-/.年] ?\d\d?[-/.月] ?\d\d?日?|[-/](0\d|1[0-2])|(0\d|1[0-2])[0-3]\d(\.0)?)",
+    rf"(\pL+,? )?({_DAY}[- /]?{_MONTH}|{_MONTH}([- /]{_DAY})?|{_DAY} (de )?\pL+( de)?)"
+    r",?[- /](\d\d){1,2}",
 )
-
-_GROUPED = {
-    ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
-    ",": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
-}
-_PLAIN = {
-    mark: re.compile(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?", re.ASCII)
-    for mark in ".,"
-}
-_SPACED = re.compile(r"(?<=\d)[ '’\u00a0\u202f](?=\d{3}(\D|$))")
-_SIMPLE = re.compile(r"[-+.\deE]*", re.ASCII)
+DATE = rf"(?i)^({'|'.join(_DATES)})((T|,? |, | at )\d\d?:?\d\d.*)?$"
 
 
 def is_missing(cell: str) -> bool:
     return cell.lower() in MISSING_CELLS
 
 
-def number_in(cell: str, decimal: str) -> float | None:
-    """NaN for a missing value, and `None` for text. `decimal` is as in `Source`."""
-    if is_missing(cell):
-        return np.nan
-    cell = _SPACED.sub("", cell.replace("−", "-"))
-    if decimal == "?" and _GROUPED[","].fullmatch(cell):
-        return None
-    decimal = decimal.strip("?")
-    mark = decimal or "."
-    if decimal and _GROUPED[mark].fullmatch(cell):
-        cell = cell.replace("," if mark == "." else ".", "")
-    if _PLAIN[mark].fullmatch(cell):
-        return float(cell.replace(",", "."))
-    return float(cell) if cell.lower().lstrip("+-") in ("inf", "infinity") else None
-
-
 def looks_numeric(cell: str) -> bool:
-    return not is_missing(cell) and any(number_in(cell, mark) is not None for mark in ".,")
+    return any(re.fullmatch(_number(mark), cell, re.ASCII) for mark in ".,")
 
 
-def numbers_in(cells: Sequence[str], decimal: str) -> tuple[np.ndarray, np.ndarray]:
-    """The cells' values, and which of them are text."""
-    joined = "".join(cells)
-    if _SIMPLE.fullmatch(joined) and (decimal in ("", ".") or "." not in joined):
+def as_text(cells: Any) -> pa.Array:
+    """A column as Arrow's strings. A file's columns are so already."""
+    if isinstance(cells, pa.Array):
+        return cells
+    texts = ("" if text in ("<NA>", "NaT") else text.strip() for text in map(str, cells))
+    return pa.array([text.encode(errors="replace") for text in texts], pa.string())
+
+
+def missing_in(cells: Any) -> np.ndarray:
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf":
+        return np.isnan(cells)
+    return np.asarray(pc.is_in(pc.utf8_lower(as_text(cells)), as_text(MISSING_CELLS)))
+
+
+def matching(cells: pa.Array, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(cells, pattern))
+
+
+def numbers_in(cells: Any, decimal: str) -> tuple[np.ndarray, np.ndarray]:
+    """A column's values, with NaN for missing ones, and which cells are text. See `Source`."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf":
+        return cells.astype(float), np.zeros(len(cells), bool)
+    cells = as_text(cells)
+    if decimal in ("", "."):
         try:
-            return np.array(cells, float), np.zeros(len(cells), bool)
-        except ValueError:
+            return np.asarray(cells.cast(pa.float64())), np.zeros(len(cells), bool)
+        except pa.ArrowInvalid:
             pass
-    found = {cell: number_in(cell, decimal) for cell in set(cells)}
-    values = [found[cell] for cell in cells]
-    return np.array(values, float), np.array([value is None for value in values], bool)
+    valid = matching(cells, f"^{_number(decimal)}$")
+    if decimal == "?":
+        valid &= ~matching(cells, r"^[-+−]?[1-9]\d{0,2}\.\d{3}$")
+    plain = pc.replace_substring_regex(cells, f"[{_SPACES}{'.' if decimal == ',' else ','}]", "")
+    plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "−", "-")
+    return np.asarray(pc.if_else(valid, plain, "nan").cast(pa.float64())), ~valid & ~missing_in(
+        cells
+    )
 
 
-def marks_shown(cells: Iterable[str]) -> dict[str, str]:
-    """A cell that proves each decimal mark, and under "?," and "?." ones that fit both."""
-    shown: dict[str, str] = {}
-    for cell in dict.fromkeys(cells):
-        if "." in cell or "," in cell:
-            marks = [mark for mark in ".," if number_in(cell, mark) is not None]
-            if marks:
-                shown.setdefault(marks[0] if len(marks) == 1 else "?" + cell[-4], cell)
-    return shown
+def _number(decimal: str) -> str:
+    mark, other = (",", r"\.") if decimal == "," else (r"\.", ",")
+    grouped = rf"|[1-9]\d{{0,2}}({other}\d{{3}})+({mark}\d*)?" if decimal in (".", ",") else ""
+    plain = rf"(\d+([{_SPACES}]\d{{3}})*({mark}\d*)?|{mark}\d+)([eE][-+]?\d+)?"
+    return rf"[-+−]?({plain}{grouped}|(?i:inf|infinity))"

@@ -13,16 +13,57 @@ class Chunk(NamedTuple):
     """Some examples.
 
     Attributes:
-        x: for a table, its columns, each a list of text or an array; for series, a list of arrays
+        x: for a table, its columns, each Arrow's strings or an array; for series, a list of arrays
             `[length, channels]`; for images, arrays `[height, width, channels]`; strings; or
             `Percepts`.
         labels: if the source has them apart from `x`.
         places: of each example, such as "line 7" or a file's name.
+        blank: which rows have no values, once a table is encoded to be asked about.
     """
 
     x: Any
     labels: Sequence[Any] | None
-    places: Sequence[Any]
+    places: Any
+    blank: Any = None
+
+
+class Options(NamedTuple):
+    """What the user has said of some data, as `ReadOptions`, or a model knows from its first task.
+
+    Attributes:
+        columns: the first task's names.
+        earlier_decimal: the mark of its numbers.
+        categories: the names of COCO's ids in earlier tasks.
+    """
+
+    label: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    drop: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    text_labels: bool = False
+    crowds: bool = False
+    kind: str | None = None
+    columns: Sequence[str] = ()
+    earlier_decimal: str = ""
+    categories: Mapping[str, str] = {}
+
+    @property
+    def known_names(self) -> list[str]:
+        """Those that make a row a header."""
+        given = [self.label or "", *self.drop, *self.keep]
+        return [*self.columns, *(name for name in given if name.strip("-0123456789"))]
+
+
+@dataclasses.dataclass(frozen=True)
+class Reread:
+    """An iterable that starts afresh each time."""
+
+    start: Callable[[], Iterator[Any]]
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.start()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,6 +83,8 @@ class Source:
         unlabelled: why it has no labels, and how to give them.
         is_series: a table's name, or its rows' lengths, say that each row is a series.
         categories: the name of each of COCO's ids, by which to read detection results later.
+        usual_label: the column that has a table's labels, if no name says so.
+        options: those that it was read with.
         tell: gets notices about it.
     """
 
@@ -56,6 +99,8 @@ class Source:
     unlabelled: str = "it has no labels"
     is_series: bool = False
     categories: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    usual_label: int | None = None
+    options: Options = Options()  # noqa: RUF009 (it is immutable)
     tell: Tell = warnings.warn
 
     def at(self, place: Any) -> str:

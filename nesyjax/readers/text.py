@@ -1,71 +1,115 @@
-"""Opens text in the encodings that editors and spreadsheets write."""
+"""Opens files, compressed or not, and turns their bytes into text."""
 
-import codecs
+import bz2
 import contextlib
-from collections.abc import Iterator
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import Any
+
+import chardet
 
 from nesyjax.core.errors import InputError
+from nesyjax.readers.source import Tell
+from nesyjax.storage.atomic import require_bounded_archive, unpacked_limit
 
+MAX_LINE = 2**24  # characters
 _BLOCK = 2**20
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-_NOT_TEXT = {
-    b"PK\x03\x04": "a spreadsheet or a zip archive",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet",
-    b"\x1f\x8b": "compressed",
-    b"PAR1": "a Parquet file",
-}
-
-
-def encoding_of(path: Path) -> str:
-    """By its byte-order mark; else UTF-16 or UTF-8 if it is that, and Windows-1252 if not."""
-    with path.open("rb") as file:
-        start = file.read(4096)
-        for mark, encoding in _MARKS:
-            if start.startswith(mark):
-                return encoding
-        for mark, what in _NOT_TEXT.items():
-            if start.startswith(mark):
-                raise InputError(f"{path} is {what}, not text; save or unpack it as CSV")
-        even, odd = start[::2].count(0), start[1::2].count(0)
-        if max(even, odd) > len(start) / 4 and min(even, odd) < len(start) / 40:
-            return "utf-16-le" if odd > even else "utf-16-be"
-        if even or odd:
-            raise InputError(f"{path} is not text, or in any other format that can be read")
-        file.seek(0)
-        try:
-            for _ in codecs.iterdecode(iter(lambda: file.read(_BLOCK), b""), "utf-8"):
-                pass
-        except UnicodeDecodeError:
-            return "cp1252"
-    return "utf-8"
-
-
-@contextlib.contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    """Every kind of line ending reads as a newline."""
-    try:
-        with path.open(encoding=encoding) as file:
-            yield file
-    except UnicodeError as error:
-        raise InputError(f"{path} is not {encoding} text ({error}); save it as UTF-8") from None
-
-
-def read_text(path: Path) -> str:
-    if path.suffix == ".gz":
-        import gzip
-
-        return gzip.decompress(path.read_bytes()).decode()
-    with open_text(path, encoding_of(path)) as file:
-        return file.read()
+_UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# A short table says too little to tell one legacy code page from another.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_FORMATS = "CSV and its kin, Parquet, Excel, JSON Lines, ARFF, .ts, .npy, .npz, IDX and images"
 
 
 def ending_of(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    """In lower case, and without that of any compression."""
+    ending = path.suffix.lower()
+    return Path(path.stem).suffix.lower() if ending in (*_UNPACKERS, ".zip") else ending
+
+
+def unreadable(path: Path, what: str) -> InputError:
+    return InputError(f"{path} is {what}; nesyjax reads {_FORMATS}")
+
+
+class Text:
+    """A text file that can be read again and again, in blocks of whole lines."""
+
+    def __init__(self, path: Path, encoding: str | None, tell: Tell) -> None:
+        self.path = path
+        with self._opened() as file:
+            sample = block = file.read(_BLOCK) + file.readline(_BLOCK)
+            while block and file.tell() <= unpacked_limit(path):
+                block = file.read(_BLOCK) + file.readline(_BLOCK)
+                if sample.isascii() and not block.isascii():  # ASCII fits most encodings
+                    sample += block
+            if block:
+                raise InputError(f"{path} unpacks past its limit of {unpacked_limit(path):,} bytes")
+        guess = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=len(sample) + 1)
+        self.encoding = encoding or guess["encoding"]
+        if self.encoding is None:
+            raise unreadable(path, f"not text, but {guess['mime_type']}")
+        if not encoding and not self.encoding.lower().startswith(("utf", "ascii")):
+            tell(
+                f"{path} is not UTF-8, so it was read as {self.encoding}; --encoding names another"
+            )
+
+    def __iter__(self) -> Iterator[str]:
+        """Every kind of line ending reads as a newline."""
+        with self._opened() as binary, io.TextIOWrapper(binary, self.encoding) as file:
+            while block := file.read(_BLOCK) + (rest := file.readline(MAX_LINE)):
+                if len(rest) == MAX_LINE:
+                    raise InputError(
+                        f"{self.path} has a line over the limit of {MAX_LINE:,} characters"
+                    )
+                yield block.replace("\ufeff", "").replace("\x1a", "").removesuffix("\n") + "\n"
+
+    def whole(self) -> str:
+        with self._opened() as file:
+            return file.read().decode(self.encoding).removeprefix("\ufeff")
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[Any]:
+        path = self.path
+        unpack = (
+            _only_member
+            if path.suffix.lower() == ".zip"
+            else _UNPACKERS.get(path.suffix.lower(), open)
+        )
+        try:
+            with unpack(path, "rb") as file:
+                yield file
+        except (UnicodeError, LookupError) as error:
+            raise InputError(f"{path} cannot be decoded ({error}); name its --encoding") from None
+        except (
+            OSError,
+            EOFError,
+            RuntimeError,
+            lzma.LZMAError,
+            zipfile.BadZipFile,
+            zlib.error,
+        ) as error:
+            raise InputError(
+                f"{path} cannot be read: {getattr(error, 'strerror', None) or error}"
+            ) from None
+
+
+def _only_member(path: Path, mode: str) -> Any:
+    require_bounded_archive(path, "is damaged, or is no zip archive", unpacked_limit(path))
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+        if len(names) != 1:
+            raise unreadable(path, f"a zip archive of {len(names)} files, and not of one")
+        return archive.open(names[0])
+
+
+def numbered_lines(blocks: Iterable[str]) -> Iterator[list[tuple[int, str]]]:
+    """Block by block, the lines that are not blank."""
+    first = 1
+    for lines in (block.split("\n")[:-1] for block in blocks):
+        if found := [(n, line.strip()) for n, line in enumerate(lines, first) if line.strip()]:
+            yield found
+        first += len(lines)

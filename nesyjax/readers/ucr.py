@@ -1,8 +1,8 @@
-"""Reads series of one channel and one length, as the UCR archive stores them."""
+"""Finds the UCR archive's files, and holds them to one channel, one length and no gaps."""
 
-import codecs
-import math
-import re
+import itertools
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,10 @@ import numpy as np
 from nesyjax.core.errors import InputError
 from nesyjax.core.labels import Label, label_array
 from nesyjax.core.records import Examples
+from nesyjax.readers.delimited import rows_in, separator_of
+from nesyjax.readers.numbers import is_missing, numbers_in
+from nesyjax.readers.text import Text
+from nesyjax.readers.ts import read_ts
 
 _ENDINGS = (".tsv", ".txt", "", ".csv", ".ts")  # in order of preference
 
@@ -18,38 +22,33 @@ def find_ucr(folder: Path, split: str) -> Path | None:
     """The folder's file called NAME_TRAIN or NAME_TEST, in any of the archive's formats."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    paths = [
-        path
-        for path in sorted(folder.iterdir())
-        if path.stem.upper().endswith(f"_{split}")
-        and path.suffix.lower() in _ENDINGS
-        and path.is_file()
-        and not path.name.startswith(".")
-    ]
+    named = (path for path in folder.glob("[!.]*") if path.stem.upper().endswith(f"_{split}"))
+    paths = [path for path in named if path.suffix.lower() in _ENDINGS and path.is_file()]
     if len(names := sorted({path.stem for path in paths})) > 1:
         raise InputError(f"{folder} holds several data sets: {', '.join(names)}")
     return min(paths, key=lambda path: _ENDINGS.index(path.suffix.lower()), default=None)
 
 
 def read_ucr(path: Path) -> Examples:
-    """Series `[examples, length]` and their labels.
-
-    A row is a label and then values, between tabs, commas, semicolons or spaces. In a `.ts` file
-    it is the values, a colon and the label. Labels that are whole numbers come back as integers.
-    """
-    labels = []
-    rows: list[list[float]] = []
-    for number, line in enumerate(_text(path).splitlines(), 1):
-        if not line.strip(" \t,;") or line.lstrip().startswith(("#", "@")):
-            continue
-        place = f"{path}, line {number}"
-        label, *values = _cells(line, path.suffix.lower() == ".ts", place)
-        if not values:
-            raise InputError(f"{place}: expected a label and then values; got {label[:40]!r}")
-        if rows and len(values) != len(rows[0]):
-            raise InputError(f"{place} has {len(values)} values; the first row has {len(rows[0])}")
-        labels.append(_label(label, place))
-        rows.append([_value(cell, place, index) for index, cell in enumerate(values, 1)])
+    """Series `[examples, length]` and their labels, as integers where they are whole numbers."""
+    labels: list[Label] = []
+    rows: list[np.ndarray] = []
+    for line, (label, *cells) in _rows(path):
+        place = f"{path}, line {line}"
+        if not cells or (rows and len(cells) != len(rows[0])):
+            first = len(rows[0]) if rows else "none after its label"
+            raise InputError(f"{place} has {len(cells)} values; the first row has {first}")
+        if is_missing(label):
+            raise InputError(f"{place} has no label")
+        # Where commas are left in cells, they are decimal marks.
+        values, text = numbers_in([each.replace(",", ".") for each in (label, *cells)], "")
+        if (wrong := ~(np.abs(values[1:]) < np.finfo(np.float32).max)).any():
+            at = int(wrong.argmax())
+            raise InputError(f"{place}: value {at + 1} is {cells[at][:40]!r}, not a finite number")
+        labels.append(
+            label if text[0] else int(values[0]) if values[0] % 1 == 0 else float(values[0])
+        )
+        rows.append(values[1:])
     if not rows:
         raise InputError(f"{path} holds no series")
     if len(rows) > 3 and len(set(labels)) == len(labels):
@@ -57,44 +56,16 @@ def read_ucr(path: Path) -> Examples:
     return Examples(np.array(rows, np.float32), label_array(labels))
 
 
-def _text(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text: see byte {error.start}") from None
-
-
-def _cells(line: str, label_last: bool, place: str) -> list[str]:
-    if label_last:
-        *channels, label = line.split(":")
-        if len(channels) != 1:
-            raise InputError(f"{place} has {len(channels)} channels; only one is supported")
-        return [label.strip(), *channels[0].split(",")]
-    separator = next((mark for mark in "\t;," if mark in line.strip()), None)
-    cells = [cell.strip().strip('"') for cell in line.rstrip(" \t;,").split(separator)]
-    # Where commas do not separate cells, they are decimal marks.
-    return [re.sub(r"^([-+]?\d*),(\d+([eE][-+]?\d+)?)$", r"\1.\2", cell) for cell in cells]
-
-
-def _label(cell: str, place: str) -> Label:
-    try:
-        number = float(cell or "nan")
-    except ValueError:
-        return cell
-    if not math.isfinite(number):
-        raise InputError(f"{place} has no label")
-    return int(number) if number.is_integer() else number
-
-
-def _value(cell: str, place: str, index: int) -> float:
-    try:
-        value = float(cell)
-    except ValueError:
-        value = math.nan
-    if not abs(value) < np.finfo(np.float32).max:
-        raise InputError(f"{place}: value {index} is {cell[:40]!r}, not a finite number")
-    return value
+def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    text = Text(path, None, warnings.warn)
+    if path.suffix.lower() == ".ts":
+        for x, labels, lines, _ in read_ts(str(path), text).chunks():
+            for series, label, line in zip(x, labels or itertools.repeat(""), lines, strict=False):
+                if series.shape[1] != 1:
+                    raise InputError(f"{path}, line {line} has several channels; only one is read")
+                yield line, [label, *map(str, series[:, 0])]
+        return
+    for rows in rows_in(str(path), text, separator_of(next(iter(text), "")), 1):
+        for index in np.flatnonzero(rows.filled).tolist():
+            if not (cells := rows.row(index))[0].startswith(("#", "@")):
+                yield rows.lines[index], cells[: rows.filled[index]]

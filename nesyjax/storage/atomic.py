@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import stat
 import uuid
 import zipfile
 import zlib
@@ -13,6 +14,9 @@ from typing import BinaryIO
 from nesyjax.core.errors import InputError
 
 MAX_UNPACKED = 2**33  # bytes of one archive
+# Tables seldom pack to less than a fiftieth. A file may always unpack to `_SMALL` bytes.
+_MOST_PACKED = 200
+_SMALL = 2**28
 _DRAFT = ".nesyjax-draft"
 
 
@@ -49,15 +53,35 @@ def remove_drafts_of(path: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def require_bounded_archive(path: Path) -> None:
+def unpacked_limit(path: Path) -> int:
+    """The bytes that a packed table may come to."""
+    size = path.stat().st_size
+    return max(min(_MOST_PACKED * size, MAX_UNPACKED), _SMALL, size)
+
+
+def require_writable(path: Path) -> None:
+    """Replacing a file would not ask its permissions, nor notice links that lead in a circle."""
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    if not mode & stat.S_IWUSR:
+        raise InputError(f"cannot write {path}: it is read-only")
+
+
+def require_bounded_archive(
+    path: Path, if_damaged: str = "is damaged, or is no .npz file", limit: int | None = None
+) -> None:
     """Reads only the zip file's directory, so that a small file cannot fill the memory."""
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
-        raise InputError(f"{path} is damaged, or is no .npz file") from None
-    if size > MAX_UNPACKED:
-        raise InputError(f"{path} unpacks to {size:,} bytes; the limit is {MAX_UNPACKED:,}")
+        raise InputError(f"{path} {if_damaged}") from None
+    if size > (limit := limit or MAX_UNPACKED):
+        raise InputError(f"{path} unpacks to {size:,} bytes; the limit is {limit:,}")
 
 
 def _tag(path: Path) -> str:

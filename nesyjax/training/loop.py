@@ -113,3 +113,6 @@ def make_loop(step: Callable[..., tuple[Any, Info]]) -> Callable[..., tuple[Any,
         return carry, jax.tree.map(float, info)
 
     return loop
+
+
+Trainee = TrainState  # its name in release 0.1

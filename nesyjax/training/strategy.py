@@ -82,3 +82,6 @@ class Strategy:
         None
     )
     stored_examples: Callable[[Any], int] = count_in_reservoirs
+
+
+Rule = Strategy  # its name in release 0.1

@@ -26,6 +26,7 @@ from tests.toys import (
 
 # One method of each kind runs in the quick loop.
 QUICK = ("er", "cbln", "slda", "density", "symbolic")
+RULES = ("symbolic_rules", "nesy_rules")
 pytestmark = pytest.mark.parametrize(
     "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in METHODS]
 )
@@ -89,7 +90,7 @@ def test_a_later_task_compiles_nothing_new(name):
     # The control: with an input width that nothing else has, the first task must compile.
     with compilations() as first:
         state = learn_and_test(learner.init(KEY, stream.spec), stream[0])
-    assert bool(first) == (name not in ("symbolic", "symbolic_soft"))
+    assert bool(first) == (name not in ("symbolic", "symbolic_soft", *RULES))
     fewer_examples = jax.tree.map(lambda array: array[3:], stream[2])
     with compilations() as compiled:
         learn_and_test(learn_and_test(state, stream[1]), fewer_examples)
@@ -158,7 +159,7 @@ def test_tasks_smaller_than_a_batch_or_one_larger(name, rows):
 def test_plain_lists_work_or_are_refused_with_the_reason(name):
     learner, (x, y) = shared_learner(name), blobs([0, 1])
     spec = nesyjax.Spec(shape=(8,), labels=tuple(range(6)), tasks=3)
-    if name in ("symbolic", "nesybicl", "symbolic_soft", "nesy_cbln"):
+    if name in ("symbolic", "nesybicl", "symbolic_soft", "nesy_cbln", *RULES):
         with pytest.raises(InputError, match="needs objects in Percepts"):
             learner.init(KEY, spec)
         return

@@ -91,7 +91,7 @@ def test_reads_the_same_however_it_was_saved(read, name):
         ("a,y\n" + "".join(f"{i} km/h,x\n" for i in range(20)), "line 2, column 'a': '0 km/h'"),
         ("a,y\n" + "".join(f"{i},x\n" + 2 * "<LOD,x\n" for i in range(20)), "line 3.*'<LOD'"),
         ("a;y\n" + 2100 * "1;x\n" + "1.250;x\n", "line 2102.*'1.250'.*--decimal"),
-        ("@relation r\n@attribute a real\n@data\n1,2\n", "ARFF"),
+        ("@relation r\n@attribute a real\n@data\n1,2\n", "line 4 has 2 cells; expected 1"),
         (b"PK\x03\x04sheet", "is a spreadsheet"),
     ],
     ids=lambda value: repr(value)[-30:],

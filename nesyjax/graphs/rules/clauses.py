@@ -115,6 +115,7 @@ def _children(
     blocks = list(refinements(parent, problem.language, problem.variables))
     starts = np.cumsum([0, *(len(block.costs) for block in blocks)])
     occurs, costs, plain = (np.concatenate([block[at] for block in blocks]) for at in range(3))
+    denying = np.repeat([bool(parent.lacking) or each.denying for each in blocks], np.diff(starts))
     own_cost, own_plain = cost_of(parent, problem.language)
     costs += own_cost
     least, most = problem.hits(if_false), problem.hits(if_true)
@@ -124,7 +125,7 @@ def _children(
         # Refining makes a pattern rarer. At best that sheds every rival, or regains every scene.
         hoped = np.where((np.arange(3) == OWN) != denied, hits, most if denied else least)
         # What never occurs in some layout is more often a law of the world than a class's mark.
-        lawlike = ~(plain & own_plain) & denied
+        lawlike = ~(plain & own_plain) & (denying | denied)
         hits[lawlike, CHANCE] = hoped[lawlike, CHANCE] = most[CHANCE]
         priced = costs + _DENIAL_COST * denied
         scores, promises = problem.evidence(np.stack([hits, hoped])) - problem.parsimony * priced

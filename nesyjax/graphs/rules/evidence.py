@@ -1,10 +1,11 @@
 """How well a rule explains a class: against the task's other classes, and against chance."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import betaln
+from scipy.special import betaln, gammaln
 
 from nesyjax.core.percepts import NamedObjects
 
@@ -14,6 +15,10 @@ OWN, RIVALS, CHANCE = range(3)  # the kinds of scenes that a search looks at
 _RIGHT, _WRONG = 1.0, 0.3
 _UNIFORM_SHARE = 0.5  # of chance, so that what all of a task's objects have is still notable
 _LEAST_CHANCE = 0.02  # below it, a few hundred worlds cannot tell one rule's chance from another's
+_STEPS = 32  # to a scene, in the tables
+_MOST_SCENES = 512  # more than a search looks at
+# The class's own scenes are in both factors, so together they would count twice.
+_CHANCE_BESIDE_RIVALS = 0.5
 _MOST_AGAINST_CHANCE = 25  # scenes; chance is only a guess, so more must not add weight
 
 
@@ -32,7 +37,8 @@ class Evidence(NamedTuple):
         if self.totals[RIVALS]:
             found += self._against_rivals(own, rivals)
         if self.totals[CHANCE]:
-            found += self._against_chance(own, chance / self.totals[CHANCE])
+            weight = _CHANCE_BESIDE_RIVALS if self.totals[RIVALS] else 1
+            found += weight * self._against_chance(own, chance / self.totals[CHANCE])
         return found
 
     def _against_rivals(self, own: np.ndarray, rivals: np.ndarray) -> np.ndarray:
@@ -64,4 +70,14 @@ def by_chance(objects: NamedObjects) -> NamedObjects:
 
 
 def _rate_evidence(right: np.ndarray, wrong: np.ndarray) -> np.ndarray:
-    return betaln(right + _RIGHT, np.maximum(wrong, 0) + _WRONG) - betaln(_RIGHT, _WRONG)
+    """log B(right + a, wrong + b) - log B(a, b), from tables, since a search asks for millions."""
+    right, wrong = (np.rint(_STEPS * each).astype(np.intp).clip(0) for each in (right, wrong))
+    for_right, for_wrong, for_both = _log_gammas()
+    return for_right[right] + for_wrong[wrong] - for_both[right + wrong]
+
+
+@functools.cache
+def _log_gammas() -> list[np.ndarray]:
+    counts = np.arange(_STEPS * _MOST_SCENES) / _STEPS
+    priors = (_RIGHT, _WRONG, _RIGHT + _WRONG)
+    return [np.float32(gammaln(counts + each) - gammaln(each)) for each in priors]

@@ -32,10 +32,12 @@ from nesyjax.graphs.rules.worlds import Bits, Worlds, compacted_objects, scenes_
 _MOST_CLAUSES = 4
 _JOIN_COST = 1.0  # nats, of `and` or `or`
 _KNOWN_COST = 1.0  # of a rule that the class has had, and of `otherwise`
+# Of the cost that `otherwise` would save. A rule of its own also serves a class against later ones.
+_SAVING_CREDITED = 0.25
 _PAIRED = 150  # of the best clauses, of which every pair is tried
 _OWN_SCENES, _RIVAL_SCENES, _CHANCE_SCENES = 80, 120, 80  # the most that a search looks at
-_MOST_VARIABLES = 4
-_MOST_TUPLES = 2**23  # of all scenes; a pattern has as many variables as stay under it
+# A pattern may have 1, 2, 3 or 4 variables while all scenes have at most so many tuples of them.
+_MOST_TUPLES = (np.inf, np.inf, 2**23, 2**20)
 _PAIRS_FOR_A_BEAM = 2**16  # with more pairs of objects in all scenes, the beam narrows to match
 _NARROWEST = 2
 _LIMITS_TRIED = 48
@@ -151,7 +153,7 @@ def _problem(
     mixed = zip(sample.attributes, redrawn, strict=True)
     attributes = tuple(np.where(real[:, None, None], seen, usual[0]) for seen, usual in mixed)
     worlds = Worlds(sample._replace(attributes=attributes), np.uint8, rng)
-    tuples = worlds.scenes * worlds.slots ** np.arange(1, _MOST_VARIABLES + 1)
+    tuples = worlds.scenes * worlds.slots ** (1 + np.arange(len(_MOST_TUPLES)))
     weights = np.eye(3, dtype=np.float32)[kinds]
     problem = Problem(
         language_of(worlds, real, kinds[real]),
@@ -165,7 +167,7 @@ def _problem(
                 search.beam,
             )
         ),
-        variables=max(int((tuples <= _MOST_TUPLES).sum()), 2),
+        variables=int((tuples <= _MOST_TUPLES).sum()),
     )
     return problem, worlds
 
@@ -235,7 +237,8 @@ def _with_best_limits(rule: Formula, problem: Problem, worlds: Worlds) -> Formul
 def _gain_as_the_rest(found: Sequence[_Found], index: int) -> float:
     own = found[index]
     others = any_of(*(each.rule for at, each in enumerate(found) if at != index))
-    return float(own.problem.score(~holds(others, own.worlds), _KNOWN_COST)) - own.score
+    waived = (1 - _SAVING_CREDITED) * own.cost
+    return float(own.problem.score(~holds(others, own.worlds), waived)) - own.score
 
 
 def _denials(rule: Formula) -> int:

@@ -47,12 +47,16 @@ class Pattern(NamedTuple):
 
 
 class Refinements(NamedTuple):
-    """Patterns with one or two more tests: where each occurs, and what those tests cost."""
+    """Patterns with one or two more tests: where each occurs, and what those tests cost.
+
+    With `denying`, they also say that something is not there.
+    """
 
     occurs: Bits
     costs: Float[np.ndarray, " patterns"]
     of_attributes: Bool[np.ndarray, " patterns"]
     pattern: Callable[[int], Pattern]
+    denying: bool = False
 
 
 def as_formula(pattern: Pattern, language: Language) -> Formula:
@@ -111,7 +115,7 @@ def refinements(pattern: Pattern, language: Language, most_variables: int) -> It
         yield from _counted(pattern, unary, singles[0])
         yield _by_unary(
             lacking, singles[0], lambda n: pattern._replace(lacking=tuple({*pattern.lacking, n}))
-        )
+        )._replace(denying=True)
     if count < most_variables and not pattern.lacking:
         yield from _with_new_variable(pattern, language, unary.where(np.arange(values + 1)))
 
@@ -139,6 +143,7 @@ def _counted(pattern: Pattern, unary: Literals, fits: Bits) -> Iterator[Refineme
                 unary.costs[live] + cost,
                 unary.of_attributes[live],
                 lambda n, counted=counted, live=live: counted.with_unary(0, int(live[n])),  # type: ignore[misc]
+                denying=exact,
             )
 
 

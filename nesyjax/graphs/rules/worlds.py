@@ -57,6 +57,21 @@ def scenes_of(objects: NamedObjects, rows: Any) -> NamedObjects:
     )
 
 
+def sharpened(objects: NamedObjects) -> NamedObjects:
+    """With all odds squared. Learning counts a scene's doubt as a share of a miss, so slight doubt
+    of every test would add up against a long rule that is right.
+    """
+
+    def squared(shares: np.ndarray) -> np.ndarray:
+        return shares**2 / (shares**2 + (1 - shares) ** 2)
+
+    return objects._replace(
+        presence=squared(objects.presence),
+        attributes=tuple(each**2 / (each**2).sum(-1, keepdims=True) for each in objects.attributes),
+        relations={name: squared(edges) for name, edges in objects.relations.items()},
+    )
+
+
 def likeliest(objects: NamedObjects) -> NamedObjects:
     """With no doubt left."""
     return objects._replace(

@@ -19,7 +19,7 @@ from nesyjax.graphs.rules.induction import Search, learn_rules
 from nesyjax.graphs.rules.matching import probabilities, resolved
 from nesyjax.graphs.rules.parsing import parse
 from nesyjax.graphs.rules.printing import as_text
-from nesyjax.graphs.rules.worlds import compacted_objects, scenes_of
+from nesyjax.graphs.rules.worlds import compacted_objects, scenes_of, sharpened
 from nesyjax.runtime.batching import host_rng
 
 _PSEUDO_SCENES = 0.5  # for and against each rate, so that no rule is certain
@@ -87,7 +87,7 @@ def with_task(
 ) -> tuple[RuleBook, float]:
     """With the rules of the syllabus' last task; and their description length in nats."""
     rng = host_rng(key)
-    objects = in_names(examples.x.objects, book.names)
+    objects = sharpened(compacted_objects(in_names(examples.x.objects, book.names)))
     *earlier, classes = syllabus.tasks
     y = np.searchsorted(classes, examples.y)
     known = list(zip(sum(earlier, ()), book.rules, strict=True))
@@ -128,7 +128,7 @@ def _measured(
     own = np.eye(len(rules))[y]
     counts, hits, all_hits = own.sum(axis=0), (own * met).sum(axis=0), met.sum(axis=0)
     layouts = np.resize(rng.permutation(len(y)), _CHANCE_SCENES)
-    drawn = by_chance(compacted_objects(scenes_of(objects, layouts)))
+    drawn = by_chance(scenes_of(objects, layouts))
     chance = probabilities(rules, drawn, rng).mean(axis=0).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
     usual = (counts + _PSEUDO_SCENES) / (len(y) + 2 * _PSEUDO_SCENES)
 

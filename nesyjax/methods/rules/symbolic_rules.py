@@ -23,7 +23,7 @@ class SymbolicRulesConfig:
         beam: how many patterns the search keeps in each of its rankings. Time grows with it.
     """
 
-    parsimony: float = 0.8
+    parsimony: float = 0.9
     beam: int = 12
 
     def __post_init__(self) -> None:

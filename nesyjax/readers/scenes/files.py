@@ -1,18 +1,19 @@
 """Picks the reader for a file or folder of annotated scenes, and checks what it gives."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nesyjax.core.errors import InputError
 from nesyjax.readers.folders import files_under
+from nesyjax.readers.images import ENDINGS as IMAGE_ENDINGS
+from nesyjax.readers.json_files import read_json
 from nesyjax.readers.scenes.clevr import clevr_scenes
 from nesyjax.readers.scenes.coco import coco_categories, coco_scenes, detected_scenes
 from nesyjax.readers.scenes.records import MAX_OBJECTS, Scene
 from nesyjax.readers.scenes.voc import voc_scene
 from nesyjax.readers.source import Tell
-from nesyjax.readers.text import ending_of, read_text
+from nesyjax.readers.text import Text, ending_of
 
 ENDINGS = (".json", ".xml")
 
@@ -41,19 +42,18 @@ def read_annotations(
         if ending_of(file) == ".xml":
             scenes.append(voc_scene(file))
             continue
-        found = from_json(read_json(file), str(file), tell, crowds, known)
+        found = from_json(read_json(Text(file, None, tell)), str(file), tell, crowds, known)
         scenes += [scene._replace(folder=file.parent) for scene in found.scenes]
         known |= found.categories
     return Annotations(checked_scenes(scenes, str(path), tell), known)
 
 
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_text(path))
-    except InputError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not JSON: {error}") from None
+def is_annotations(path: Path, kind: str | None) -> bool:
+    """A file of XML, or a folder of annotations with no images unless scenes are asked for."""
+    if not path.is_dir():
+        return path.suffix.lower() == ".xml"
+    endings = set(map(ending_of, files_under(path))) if kind in (None, "percepts") else set()
+    return not endings.isdisjoint(ENDINGS) and bool(kind or endings.isdisjoint(IMAGE_ENDINGS))
 
 
 def holds_scenes(value: Any) -> bool:

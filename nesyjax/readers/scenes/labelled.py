@@ -9,12 +9,13 @@ from nesyjax.core.errors import InputError
 from nesyjax.readers.arrays import from_memory
 from nesyjax.readers.folders import top_folder
 from nesyjax.readers.headers import LABEL_NAMES
-from nesyjax.readers.scenes.files import Annotations
+from nesyjax.readers.scenes.files import checked_scenes, from_json, read_annotations
 from nesyjax.readers.scenes.objects import as_objects, vocabulary_of
 from nesyjax.readers.scenes.pictures import stem_of
 from nesyjax.readers.scenes.records import Scene
-from nesyjax.readers.source import Chunk, Source, Tell
+from nesyjax.readers.source import Chunk, Options, Source, Tell
 from nesyjax.readers.tables import read_table
+from nesyjax.readers.text import Text
 
 _LABEL_FIELDS = (*LABEL_NAMES, "class_id")  # the last is CLEVR-Hans's
 _NAME_COLUMNS = ("file", "file_name", "filename", "image", "image_id", "image_filename", "id")
@@ -24,11 +25,15 @@ _UNLABELLED = (
 )
 
 
-def scene_source(
-    annotations: Annotations, name: str, root: Path | None, y: Any, label: str | None, tell: Tell
-) -> Source:
-    """`root` is the folder that was read, if it was one."""
-    scenes = annotations.scenes
+def scene_source(value: Any, path: Path | None, y: Any, options: Options, tell: Tell) -> Source:
+    """Of JSON's `value`, or if that is None, of the annotations at `path`."""
+    name, label = str(path or "x"), options.label
+    root = path if path and path.is_dir() else None
+    if value is None and path:
+        scenes, categories = read_annotations(path, tell, options.crowds, options.categories)
+    else:
+        scenes, categories = from_json(value, name, tell, options.crowds, options.categories)
+        scenes = checked_scenes(scenes, name, tell)
     if y is None and label and Path(label).is_file():
         scenes, y = _from_table(scenes, Path(label), tell)
     elif y is None:
@@ -40,9 +45,7 @@ def scene_source(
         for chunk in source.chunks():
             yield chunk._replace(places=[scenes[row].name for row in chunk.places])
 
-    return dataclasses.replace(
-        source, chunks=chunks, unlabelled=_UNLABELLED, categories=annotations.categories
-    )
+    return dataclasses.replace(source, chunks=chunks, unlabelled=_UNLABELLED, categories=categories)
 
 
 def _from_fields(scenes: Sequence[Scene], label: str | None, name: str) -> list[Any] | None:
@@ -73,16 +76,18 @@ def _from_folders(
 
 def _from_table(scenes: Sequence[Scene], path: Path, tell: Tell) -> tuple[list[Scene], list[str]]:
     """It names each image by its file or its id, and says which scenes there are."""
-    table = read_table(path, tell, _NAME_COLUMNS, ".")
+    table = read_table(
+        path, Text(path, None, tell), Options(columns=_NAME_COLUMNS, decimal="."), tell
+    )
     header = [each.casefold() for each in table.header or ()]
     at = next((header.index(each) for each in _LABEL_FIELDS if each in header), table.width - 1)
     key = next((header.index(each) for each in _NAME_COLUMNS if each in header), int(at == 0))
     if table.width < 2 or key == at:
         raise InputError(f"{path} must have a column of file names or ids, and one of labels")
     labels: dict[str, str] = {}
-    for columns, _, places in table.chunks():
-        for image, label, place in zip(columns[key], columns[at], places, strict=True):
-            if labels.setdefault(stem_of(str(image)), label) != label:
+    for x, _, places, _ in table.chunks():
+        for image, label, place in zip(x[key].tolist(), x[at].tolist(), places, strict=True):
+            if image and labels.setdefault(stem_of(str(image)), label) != label:
                 raise InputError(f"{table.at(place)} gives {image} a second label")
     keys = [(stem_of(each.name), stem_of(str(each.fields.get("id", "")))) for each in scenes]
     by = int(sum(own[1] in labels for own in keys) > sum(own[0] in labels for own in keys))

@@ -1,0 +1,181 @@
+from .bayes.em import Components, MergeSettings, fit_mixture, merge_weight
+from .bayes.gaussians import Gaussians, kl_divergence
+from .bayes.mixture import Mixture, merge_mixture
+from .bayes.uncertainty import mutual_information, predictive_entropy, predictive_variance
+from .bayes.variational import Variational, elbo_loss, elbo_step
+from .core.answers import Answers, answer
+from .core.errors import InputError
+from .core.factories import configured_by
+from .core.learner import make_learner
+from .core.percepts import Objects, Percepts
+from .core.records import Examples, Footprint, Learner, NamedObjects, Outputs, Spec, State, Task
+from .core.routing import classify
+from .datasets.mnist import load_mnist, permuted_mnist, split_mnist
+from .datasets.scenes.streams import clevr_stream, sketch_stream
+from .datasets.two_patterns import two_patterns
+from .encoders.pretrained.encoder import Encoder, load_encoder
+from .encoders.pretrained.features import cached_features
+from .evaluation.compare import compare
+from .evaluation.results import Run
+from .evaluation.search import search
+from .graphs import (
+    EditCosts,
+    SceneGraphs,
+    compass_relations,
+    edit_distance,
+    medoid,
+    scene_graphs,
+    take_graphs,
+    to_networkx,
+)
+from .methods.bounds.bnn import bnn
+from .methods.bounds.finetune import finetune
+from .methods.bounds.joint import joint
+from .methods.bounds.separate import separate
+from .methods.cbln import cbln
+from .methods.closed_form.analytic import analytic
+from .methods.closed_form.density import density
+from .methods.closed_form.fecam import fecam
+from .methods.closed_form.ncm import ncm
+from .methods.closed_form.ranpac import ranpac
+from .methods.closed_form.slda import slda
+from .methods.nesybicl import nesybicl
+from .methods.regularisation.ewc import ewc
+from .methods.regularisation.imm import imm
+from .methods.regularisation.lwf import lwf
+from .methods.regularisation.si import si
+from .methods.regularisation.vcl import vcl
+from .methods.replay.er import er
+from .methods.replay.gem import gem
+from .methods.routed.cbln_routed import cbln_routed
+from .methods.routed.nesy_cbln import nesy_cbln
+from .methods.routed.symbolic_soft import symbolic_soft
+from .methods.rules.nesy_rules import nesy_rules
+from .methods.rules.symbolic_rules import symbolic_rules
+from .methods.symbolic import knowledge_base, symbolic
+from .model.detector import train_perception
+from .model.model import Model
+from .model.storage import load, load_perception, save, save_perception
+from .nets.classifier import Classifier
+from .nets.mlp import MLP
+from .nets.reasoner import Reasoner
+from .nets.resnet import ResNet
+from .report.tables import summary
+from .streams.splits import stream_from_arrays, stream_from_tasks
+from .streams.stream import Stream
+from .training.augmentation import crop_and_flip, random_crop, random_flip
+from .training.config import GradientConfig
+from .training.gradient_learner import gradient_learner
+from .training.loop import Trainee, TrainState
+from .training.reasoner import ReasonerBatch, reasoner_loss, reasoner_step
+from .training.reservoir import Reservoir
+from .training.strategy import Plan, Rule, Strategy
+
+__version__: str
+
+__all__ = [
+    "MLP",
+    "Answers",
+    "Classifier",
+    "Components",
+    "EditCosts",
+    "Encoder",
+    "Examples",
+    "Footprint",
+    "Gaussians",
+    "GradientConfig",
+    "InputError",
+    "Learner",
+    "MergeSettings",
+    "Mixture",
+    "Model",
+    "NamedObjects",
+    "Objects",
+    "Outputs",
+    "Percepts",
+    "Plan",
+    "Reasoner",
+    "ReasonerBatch",
+    "ResNet",
+    "Reservoir",
+    "Rule",
+    "Run",
+    "SceneGraphs",
+    "Spec",
+    "State",
+    "Strategy",
+    "Stream",
+    "Task",
+    "TrainState",
+    "Trainee",
+    "Variational",
+    "analytic",
+    "answer",
+    "bnn",
+    "cached_features",
+    "cbln",
+    "cbln_routed",
+    "classify",
+    "clevr_stream",
+    "compare",
+    "compass_relations",
+    "configured_by",
+    "crop_and_flip",
+    "density",
+    "edit_distance",
+    "elbo_loss",
+    "elbo_step",
+    "er",
+    "ewc",
+    "fecam",
+    "finetune",
+    "fit_mixture",
+    "gem",
+    "gradient_learner",
+    "imm",
+    "joint",
+    "kl_divergence",
+    "knowledge_base",
+    "load",
+    "load_encoder",
+    "load_mnist",
+    "load_perception",
+    "lwf",
+    "make_learner",
+    "medoid",
+    "merge_mixture",
+    "merge_weight",
+    "mutual_information",
+    "ncm",
+    "nesy_cbln",
+    "nesy_rules",
+    "nesybicl",
+    "permuted_mnist",
+    "predictive_entropy",
+    "predictive_variance",
+    "random_crop",
+    "random_flip",
+    "ranpac",
+    "reasoner_loss",
+    "reasoner_step",
+    "save",
+    "save_perception",
+    "scene_graphs",
+    "search",
+    "separate",
+    "si",
+    "sketch_stream",
+    "slda",
+    "split_mnist",
+    "stream_from_arrays",
+    "stream_from_tasks",
+    "summary",
+    "symbolic",
+    "symbolic_rules",
+    "symbolic_soft",
+    "take_graphs",
+    "to_networkx",
+    "train_perception",
+    "two_patterns",
+    "vcl",
+]

@@ -1,0 +1,152 @@
+"""Rules are learnt from tens of scenes, and weighed against layouts and appearance."""
+
+import numpy as np
+import pytest
+
+import nesyjax
+from nesyjax import InputError
+from nesyjax.core.inputs import take
+from nesyjax.graphs.rules.parsing import parse
+from tests.graphs.rules.rule_samples import as_percepts, brute_force, random_scenes
+from tests.toys import KEY
+
+
+def sample(texts, count, seed, alone=True, **sizes):
+    """`count` scenes for each rule that meet it and no other; and if `alone`, that meet none."""
+    rng = np.random.default_rng(seed)
+    rules = list(map(parse, texts))
+    found = [[] for _ in range(len(rules) + alone)]
+    while min(map(len, found)) < count:
+        (scene,) = random_scenes(rng, 1, **{"fewest": 3} | sizes)
+        met = [index for index, rule in enumerate(rules) if brute_force(rule, scene)]
+        if len(met) == 1 or (alone and not met):
+            found[met[0] if met else -1].append(scene)
+    return [s for own in found for s in own[:count]], np.repeat(range(len(found)), count)
+
+
+def told_accuracy(train, test):
+    learner = nesyjax.symbolic_rules()
+    state = learner.init(KEY, nesyjax.Spec(shape=(1,), kind="percepts"))
+    state, _ = learner.learn(KEY, state, (as_percepts(train[0]), train[1]))
+    return np.mean(nesyjax.classify(learner, KEY, state, as_percepts(test[0]), task=0) == test[1])
+
+
+def quiet(method=None):
+    return nesyjax.Model(method, tell=lambda line: None)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "some a (a.shape = cube and a.color = red)",
+        "some a, b (a.shape = b.shape and a.color = b.color)",
+        "some a, b (a.color = red and b.shape = ball and b below a)",
+        "some a, b (a.shape = cone and b.color = blue and a holds b)",
+        "at least 2 a (a.color = gray)",
+        "no a (a.color = pink)",
+        "some a (a.shape = cube and a.color = red) or at least 3 a (a.shape = ball)",
+        "all a (if a.shape = cube then a.color = blue)",
+        "all a (if a.color = red then some b (a holds b))",
+    ],
+)
+def test_each_kind_of_rule_is_learnt(rule):
+    assert told_accuracy(sample([rule], 30, 0), sample([rule], 50, 1)) >= 0.97
+
+
+def test_wrong_labels_are_tolerated():
+    rule = "some a, b (a.color = red and b.shape = cube and a left_of b)"
+    scenes, y = sample([rule], 40, 0)
+    y[::10] = 1 - y[::10]
+    assert told_accuracy((scenes, y), sample([rule], 50, 1)) >= 0.97
+
+
+@pytest.mark.slow
+def test_thirty_objects_a_scene():
+    rule = "some a, b (a.color = red and a.shape = cube and b.shape = ball and a holds b)"
+    sizes = {"fewest": 25, "most": 30}
+    model = quiet().learn(*sample([rule], 25, 0, **sizes))
+    assert model.evaluate(*sample([rule], 15, 1, **sizes))["accuracy"] >= 0.9
+
+
+RULES = [
+    "some a, b (a.shape = cube and a.color = red and b.shape = ball and b.color = blue)",
+    "some a, b (a.shape = cone and a.color = pink and b.shape = ball and b.color = blue)",
+    "at least 3 a (a.color = gray)",
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["symbolic_rules", "nesy_rules"])
+def test_one_class_a_task_and_no_rule_changes(method):
+    scenes, y = sample(RULES, 20, 0, alone=False)
+    model, earlier = quiet(method), {}
+    for each in range(3):
+        model = model.learn(scenes[20 * each :][:20], y[y == each])
+        assert earlier.items() <= model.rules.items()
+        earlier = model.rules
+    assert model.evaluate(*sample(RULES, 30, 1, alone=False))["accuracy"] >= 0.95
+
+
+def test_each_kind_of_class_gets_its_expert():
+    rng = np.random.default_rng(0)
+    y = np.arange(60) % 2
+    clutter = as_percepts(random_scenes(rng, 60, fewest=3))
+    looks = clutter._replace(features=rng.normal(size=(60, 8)) + 2 * y[:, None])
+    # The classes differ by how three alike objects lie, in a way that no short rule says.
+    shapes = rng.normal(0, 4, (2, 3, 2)) + np.array([[0, 0], [60, 10], [20, 70]])
+    places = shapes[y] + rng.normal(0, 1, (60, 3, 2)) + rng.normal(0, 40, (60, 1, 2))
+    layouts = [{"objects": [{"x": x, "y": y} for x, y in scene]} for scene in places.tolist()]
+    scenes, labels = sample(["no a (a.color = red)"], 30, 0)
+    kinds = [(as_percepts(scenes), labels), (as_percepts(layouts), y), (looks, y)]
+    held = np.arange(60) % 3 == 0
+    for expert, examples in enumerate(kinds):
+        model = quiet().learn(*take(examples, ~held))
+        assert model.evaluate(*take(examples, held))["accuracy"] >= 0.95
+        assert model.learnt.state.memory.generative.weights[0, expert] > 0
+
+
+@pytest.fixture(scope="module")
+def confounded():
+    """Every red cube that it saw came with a pink cone."""
+    both = "some a, b (a.shape = cube and a.color = red and b.shape = cone and b.color = pink)"
+    scenes, y = sample([both], 20, 0)
+    return quiet().learn(scenes, np.where(y, "other", "alarm"), task="first")
+
+
+def test_a_corrected_rule_decides_and_is_saved(confounded, tmp_path):
+    text = "some a (a.shape = cube and a.color = red)"
+    scenes, y = sample([text], 30, 1)
+    y = np.where(y, "other", "alarm")
+    assert confounded.evaluate(scenes, y)["accuracy"] < 0.8
+    nesyjax.save(confounded.with_rule("alarm", text), tmp_path / "model")
+    model = nesyjax.load(tmp_path / "model")
+    assert model.rules == {"alarm": text, "other": "otherwise"}
+    assert model.evaluate(scenes, y)["accuracy"] == 1
+    assert "pink" in confounded.rules["alarm"]
+    with pytest.raises(InputError, match="has not learnt"):
+        model.with_rule("siren", text)
+
+
+def test_an_explanation_marks_objects_and_names_the_failed_test(confounded):
+    def scene(*names):
+        return {"objects": [dict(zip(("color", "shape"), n.split(), strict=True)) for n in names]}
+
+    found = confounded.explain(scene("gray ball", "pink cone", "red cube"))
+    assert (found.label, {slot for _, slot in found.verdicts[0].objects}) == ("alarm", {1, 2})
+    assert all(
+        words in found.verdicts[0].words for words in ("there is", "a red cube", "a pink cone")
+    )
+    found = confounded.explain(scene("gray ball", "blue cone", "red cube"))
+    assert found.label == "other"
+    assert "color = pink fails: the color of the blue cone is not pink" in str(found)
+
+
+def test_later_tasks_may_bring_new_names(confounded):
+    vocabulary = {"size": ("big", "tiny"), "color": ("red", "teal"), "shape": ("cube", "star")}
+    scenes = random_scenes(np.random.default_rng(0), 50, 3, 2, vocabulary)
+    y = [brute_force(parse("some a (a.shape = star and a.size = big)"), each) for each in scenes]
+    old, _ = sample(["no a (a.color = red)"], 10, 2)
+    model = confounded.learn(scenes, y, task="second")
+    assert model.evaluate(scenes, y, task="second")["accuracy"] == 1
+    before, after = (each.predict(old, task="first") for each in (confounded, model))
+    np.testing.assert_array_equal(before.labels, after.labels)
