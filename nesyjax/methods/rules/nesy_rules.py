@@ -16,7 +16,7 @@ from nesyjax.core.percepts import NamedObjects, Percepts
 from nesyjax.core.records import Examples, Key, Learner, Spec, State
 from nesyjax.graphs.names import in_names
 from nesyjax.graphs.rules.worlds import compacted_objects
-from nesyjax.graphs.soft_matching import detections_of, match
+from nesyjax.graphs.soft_matching import DETECTED, detections_of, match
 from nesyjax.graphs.soft_prototypes import MAX_OBJECTS, fit_prototype
 from nesyjax.methods.nesybicl import attribute_counts
 from nesyjax.methods.routed.hybrid import Generative, HybridMemory, hybrid_learner, without_networks
@@ -26,7 +26,6 @@ from nesyjax.methods.routed.symbolic_soft import (
     extend_prototypes,
     no_prototypes,
     soft_assessment,
-    soft_evidence,
     soft_parameters,
 )
 from nesyjax.methods.rules import weighing
@@ -42,6 +41,9 @@ from nesyjax.methods.rules.symbolic_rules import SymbolicRulesConfig
 from nesyjax.methods.symbolic import needs_percepts
 from nesyjax.runtime.batching import host_rng
 
+_PAIRS_FITTED = (
+    4000  # of objects, in the scenes that one prototype is fitted on; it bounds the time
+)
 _FOLD = 30  # scenes of a class, at most, in each half of the cross-validation
 _FEWEST_TO_VALIDATE = 4  # scenes of a class
 _NETWORK_SCENES = 300  # in a task; with fewer, too few are held out to judge a network by
@@ -144,45 +146,54 @@ def trusting_rules(memory: HybridMemory, book: RuleBook, tasks: Sequence[int]) -
 
 def _with_task(config: NesyRulesConfig, key: Key, state: State, examples: Examples) -> Panel:
     syllabus, old = state
-    rule_key, fold_key = jax.random.split(key)
+    rule_key, order_key = jax.random.split(key)
     search = config.search(syllabus.spec)
     y = np.searchsorted(syllabus.tasks[-1], examples.y)
     book, length = with_task(rule_key, old.book, syllabus, examples, search)
-    laid_out = Examples(_for_prototypes(book, examples.x), examples.y)
-    layouts = extend_prototypes(config, State(syllabus, old.layouts), laid_out)
-    appearance = with_classes(old.appearance, _flat(examples.x), y)
-    panel = old._replace(book=book, layouts=layouts, appearance=appearance)
+    laid_out = _for_prototypes(book, examples.x)
+    classes = _affordable(host_rng(order_key), laid_out, y)
+    fitted = take(Examples(laid_out, examples.y), np.sort(np.concatenate(classes)))
+    panel = old._replace(
+        book=book,
+        layouts=extend_prototypes(config, State(syllabus, old.layouts), fitted),
+        appearance=with_classes(old.appearance, _flat(examples.x), y),
+    )
     within = between = np.zeros(len(weighing.GRID))
-    if len(folds := _folds(host_rng(fold_key), y)):
-        rows = np.concatenate(folds)
-        newest = len(syllabus.tasks) - 1
-        asked = None if search.against_chance else newest
-        x = take(examples.x, rows)
-        rules = rule_scores(book, syllabus, x.objects, asked)
-        layout = soft_evidence(State(syllabus, layouts), take(laid_out.x, rows), asked)
-        log_counts = np.log(layouts.counts[entries_of(syllabus, asked)])
-        layout -= log_counts
-        own = slice(-len(syllabus.tasks[-1]), None)
-        layout[:, own] = _cross_validated(config, layouts, laid_out.x.objects, y, folds)
-        entry = layout.shape[1] + own.start + y[rows]
-        looks = appearance_scores(appearance, syllabus, _flat(x), asked)
-        looks = left_out(looks, entry, layouts.counts[entries_of(syllabus, asked)])
-        labels = np.concatenate(syllabus.tasks)[entries_of(syllabus, asked)]
-        right = labels == examples.y[rows, None]
-        scores = np.stack([rules.within, layout, looks])
-        within = weighing.losses(scores[..., own], np.zeros(1), right[:, own], length)
-        scores[0] = rules.between - log_counts
-        between = weighing.losses(scores, log_counts, right, length * (right.shape[1] > 1))
+    if min(map(len, classes)) >= _FEWEST_TO_VALIDATE:
+        folds = [np.concatenate([rows[half::2][:_FOLD] for rows in classes]) for half in (0, 1)]
+        layout = _cross_validated(config, panel.layouts, laid_out.objects, y, folds)
+        asked = None if search.against_chance else len(syllabus.tasks) - 1
+        held = take(examples, np.concatenate(folds))
+        within, between = _losses(State(syllabus, panel), held, layout, asked, length)
     weights = np.vstack([old.weights, weighing.weights_for(within)])
     return panel._replace(weights=weights, losses=old.losses + between)
 
 
-def _folds(rng: np.random.Generator, y: np.ndarray) -> list[np.ndarray]:
-    """Two halves of each class, or none if some class is too small."""
-    classes = [rng.permutation(np.flatnonzero(y == each)) for each in range(y.max() + 1)]
-    if min(map(len, classes)) < _FEWEST_TO_VALIDATE:
-        return []
-    return [np.concatenate([rows[half::2][:_FOLD] for rows in classes]) for half in (0, 1)]
+def _affordable(rng: np.random.Generator, x: Percepts, y: np.ndarray) -> list[np.ndarray]:
+    """The rows of each class, shuffled, that prototypes are fitted on."""
+    objects = max(np.median((x.objects.presence >= DETECTED).sum(axis=1)), 1)
+    most = int(_PAIRS_FITTED / objects**2)
+    return [rng.permutation(np.flatnonzero(y == each))[:most] for each in range(y.max() + 1)]
+
+
+def _losses(
+    state: State, held: Examples, own_layout: LogWeights, task: int | None, length: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Within the newest task, and among the entries of `task` or of all tasks."""
+    syllabus, panel = state
+    entries = entries_of(syllabus, task)
+    counts = panel.book.trust.counts[entries]
+    own = slice(-own_layout.shape[1], None)
+    rules = rule_scores(panel.book, syllabus, held.x.objects, task)
+    layout, _ = _layout_scores(state, held.x, task)
+    layout[:, own] = own_layout
+    entry = len(counts) + own.start + np.searchsorted(syllabus.tasks[-1], held.y)
+    looks = appearance_scores(panel.appearance, syllabus, _flat(held.x), task)
+    scores = np.stack([rules.within, layout, left_out(looks, entry, counts)])
+    right = np.concatenate(syllabus.tasks)[entries] == held.y[:, None]
+    within = weighing.losses(scores[..., own], np.zeros(1), right[:, own], length)
+    scores[0] = rules.between - np.log(counts)
+    return within, weighing.losses(scores, np.log(counts), right, length * (len(counts) > 1))
 
 
 def _cross_validated(
@@ -208,12 +219,9 @@ def _cross_validated(
 
 def _assessed(state: State, x: Any, task: int | None) -> tuple[LogWeights, np.ndarray]:
     syllabus, panel = state
-    log_counts = np.log(panel.layouts.counts[entries_of(syllabus, task)])
+    log_counts = np.log(panel.book.trust.counts[entries_of(syllabus, task)])
     rules = rule_scores(panel.book, syllabus, x.objects, task)
-    layout, novelty = soft_assessment(
-        State(syllabus, panel.layouts), _for_prototypes(panel.book, x), task
-    )
-    layout = layout - log_counts
+    layout, novelty = _layout_scores(state, x, task)
     tasks = range(len(syllabus.tasks)) if task is None else [task]
     looks = [appearance_scores(panel.appearance, syllabus, _flat(x), each) for each in tasks]
     weights = np.repeat(panel.weights[tasks], [each.shape[1] for each in looks], axis=0)
@@ -226,6 +234,14 @@ def _assessed(state: State, x: Any, task: int | None) -> tuple[LogWeights, np.nd
     return two_level(syllabus, None, within, between), novelty
 
 
+def _layout_scores(state: State, x: Percepts, task: int | None) -> tuple[LogWeights, np.ndarray]:
+    """Log-likelihoods, and novelty."""
+    syllabus, panel = state
+    seen = _for_prototypes(panel.book, x)
+    evidence, novelty = soft_assessment(State(syllabus, panel.layouts), seen, task)
+    return evidence - np.log(panel.layouts.counts[entries_of(syllabus, task)]), novelty
+
+
 def _for_prototypes(book: RuleBook, x: Percepts) -> Percepts:
     """The surest objects, as many as a prototype can match."""
     objects = compacted_objects(in_names(x.objects, book.names)._replace(relations={}))
@@ -234,7 +250,7 @@ def _for_prototypes(book: RuleBook, x: Percepts) -> Percepts:
 
 def _needs_no_network(state: State) -> bool:
     syllabus, panel = state
-    scenes = panel.layouts.counts[syllabus.rows_of(len(syllabus.tasks) - 1)].sum()
+    scenes = panel.book.trust.counts[syllabus.rows_of(len(syllabus.tasks) - 1)].sum()
     return scenes < _NETWORK_SCENES or not panel.appearance.variances[-1].any()
 
 
