@@ -100,19 +100,24 @@ def by_task(whole: Stream, options: Flags, findings: Findings) -> Findings:
     for run in findings.data["runs"]:
         if (run["tasks"], run["scenario"]) == (tasks, options.scenarios[0]):
             last.setdefault(run["method"], []).append(run["accuracy"][-1])
-    rows = [
-        [str(task), *(f"{100 * fmean(seed[task] for seed in own):.0f}" for own in last.values())]
-        for task in range(tasks)
-    ]
+    by_method = {name: np.mean(own, axis=0).tolist() for name, own in last.items()}
+    stream = whole.validation() if options.validation else whole
+    by_method["commoner label"] = [_guessed(stream[task]) for task in range(tasks)]
+    rows = [[str(t), *(f"{100 * own[t]:.0f}" for own in by_method.values())] for t in range(tasks)]
+    rows.append(["mean", *(f"{100 * fmean(own):.1f}" for own in by_method.values())])
     source = literal(options.encoder) if options.encoder else "its backbone"
     parts = [
         findings.text,
-        f"At the end, by task:\n\n{format_table(['task', *last], rows)}",
+        f"At the end, by task:\n\n{format_table(['task', *by_method], rows)}",
         learnt_rules(options, first_tasks(whole, options, tasks, options.seed)),
         f"Data: {literal(options.data_dir)}. Objects come from a detector that was pretrained on "
         f"shapes drawn at random, and features from {source}.",
     ]
     return dataclasses.replace(findings, text="\n\n".join(filter(None, parts)))
+
+
+def _guessed(task: Task) -> float:
+    return float(np.mean(task.test.y == np.bincount(task.train.y).argmax()))
 
 
 def benchmark(whole: Stream | None = None) -> Benchmark:
