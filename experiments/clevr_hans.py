@@ -42,7 +42,7 @@ _HELD_OUT = 0.25  # of the training images, with --validation
 _COLUMNS = {
     "final_accuracy": "validation images",
     "test_accuracy": "test images",
-    "corrected_accuracy": "test images, rules corrected by hand",
+    "corrected_accuracy": "test images, corrected by --rule",
 }
 
 

@@ -49,9 +49,8 @@ class Rows(NamedTuple):
 def separator_of(block: str, prose: bool = False) -> str:
     if stated := re.match(r'"?sep=([ -~\t])"?\n', block):
         return stated[1]
-    sample = re.sub(
-        r"(?m)^ +| +(?= |$)", "", re.match(rf"(?s).{{0,{_SNIFFED}}}[^\n]{{0,{_SNIFFED}}}", block)[0]
-    )  # type: ignore[index]
+    start = block[: max(block.find("\n", _SNIFFED, 2 * _SNIFFED), 0) or 2 * _SNIFFED]
+    sample = re.sub(r"(?m)^ +| +(?= |$)|\0", "", start)
     dialect = clevercsv.Detector().detect(sample, list("\t;,|" if prose else "\t;,| "))
     return (dialect and dialect.delimiter) or ","
 

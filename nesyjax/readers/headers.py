@@ -65,7 +65,8 @@ def _is_header(first: Cells, below: Sequence[Cells], width: int) -> bool:
     numeric = [
         sum(map(looks_numeric, own)) > sum(not is_missing(c) for c in own) / 2 for own in columns
     ]
-    words = [not looks_numeric(cell) and not is_missing(cell) for cell in first]
+    # Accountants write (1.5) or 1.5- for -1.5.
+    words = [not looks_numeric(cell.strip("()-")) and not is_missing(cell) for cell in first]
     fresh = [cell not in own for cell, own in zip(first, columns, strict=False)] or [True] * width
     over_numbers = [word for word, is_number in zip(words, numeric, strict=False) if is_number]
     # pandas numbers the columns that have no names.

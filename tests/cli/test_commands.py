@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from nesyjax import load
-from nesyjax.readers import tables
+from nesyjax.readers import text
 from tests.toys import blobs
 
 ROOT = Path(__file__).parents[2]
@@ -47,7 +47,7 @@ def test_predictions_come_in_order_with_the_labels_as_written(learnt, monkeypatc
     escaped = csv.DictReader(learnt("predict m all.csv --spreadsheet").splitlines())
     assert [row["label"] for row in escaped][::40] == ["'=1+1", *LABELS[1:]]
     assert not learnt.err
-    monkeypatch.setattr(tables, "_CELLS_AT_ONCE", 35)
+    monkeypatch.setattr(text, "_BLOCK", 350)
     assert learnt("predict m all.csv") == whole
 
 
@@ -64,7 +64,7 @@ def test_evaluate_and_inspect(learnt):
 
 def test_mistakes_change_no_file(learnt):
     Path("ragged.csv").write_text(Path("all.csv").read_text() + "1,2\n")
-    Path("blank.csv").write_text(Path("all.csv").read_text() + "1,2,3,4,\n")
+    Path("blank.csv").write_text("a,b,c,d,label\n1,2,3,4,\n")
     Path("cut").write_bytes(Path("m").read_bytes()[:-50])
     Path("empty.csv").touch()
 
@@ -75,7 +75,7 @@ def test_mistakes_change_no_file(learnt):
     for line, cause in {
         "learn m ragged.csv": "ragged.csv, line 162 has 2 cells",
         "predict m ragged.csv": "ragged.csv, line 162 has 2 cells",
-        "learn m blank.csv": "blank.csv, line 162 has no label",
+        "learn m blank.csv": "blank.csv has no label in any line",
         "learn new empty.csv": "empty.csv is empty",
         "learn m nothing.csv": "nothing.csv does not exist",
         "learn m one.csv --task=later": "has a task 'later' already",

@@ -7,6 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from nesyjax.cli.main import main
+from tests.encoders.pretrained.tiny import write_model
+from tests.graphs.rules.rule_samples import random_scenes
+
 
 def draw(path, rng, things):
     image = Image.new("RGB", (40, 24), "white")
@@ -61,10 +65,65 @@ def test_from_annotations_to_an_explanation(nesyjax):
         assert picture.width > 1000
 
 
+@pytest.mark.slow
+def test_a_detector_on_an_encoder_learns_from_points_and_serves_rules(nesyjax, monkeypatch):
+    monkeypatch.setenv("NESYJAX_CACHE", "cache")
+    write_model(Path("encoder"), "dinov2")
+    coco = annotated(60)
+    for each in coco["annotations"]:
+        left, top, _, _ = each.pop("bbox")
+        each |= {"point": [left + 5, top + 5], "category_id": 1}
+    Path("coco.json").write_text(json.dumps(coco))
+    report = nesyjax("perceive eyes coco.json --encoder=encoder --steps=250 --side=40")
+    assert float(report.split("recall ")[1].split("%")[0]) > 90
+    rng = np.random.default_rng(1)
+    for index in range(24):
+        colours = [("red", "red"), ("red", "blue"), ("blue", "red"), ("blue", "blue")][
+            min(index % 6, 3)
+        ]
+        name = "alarm" if "red" in colours else "calm"
+        draw(f"task/{name}/{index}.png", rng, [(4, 1, colours[0]), (25, 5, colours[1])])
+    nesyjax("learn m task --perception=eyes")
+    Path("encoder").rename("moved")
+    assert "alarm: some a (a.colour = red)" in nesyjax("rules m")
+    assert "needs its encoder" in nesyjax("evaluate m task", status=2)
+    assert "100.00%" in nesyjax("evaluate m task --encoder=moved")
+    words = nesyjax("explain m task/alarm/1.png --encoder=moved --out=why.png")
+    assert "a is the red box" in words
+    assert Path("why.png").exists()
+
+
+def test_rules_of_annotated_scenes_are_printed_explained_and_set(nesyjax, capsys):
+    scenes = random_scenes(np.random.default_rng(0), 40, most=4)
+    for scene in scenes:
+        scene["kind"] = "red" if any(o["color"] == "red" for o in scene["objects"]) else "plain"
+    Path("a.json").write_text(json.dumps({"scenes": scenes}))
+    assert "give each scene a field" in nesyjax("learn m a.json", status=2)
+    nesyjax("learn m a.json --label=kind")
+    assert nesyjax("rules m").splitlines()[1:] == [
+        "plain: otherwise",
+        "red: some a (a.color = red)",
+    ]
+    assert nesyjax("predict m a.json").splitlines()[3].endswith(",2")
+    assert "pick one by --name" in nesyjax("explain m a.json", status=2)
+    assert "The rule of" in nesyjax("explain m a.json --name=2 --out=why.png")
+    before = Path("m").read_bytes()
+    assert main(["rules", "m", "--set", "red", "some a (a.color = rot)"]) == 2
+    assert ">>rot<<" in capsys.readouterr().err
+    assert Path("m").read_bytes() == before
+    assert main(["rules", "m", "--set", "red", "false"]) == 0
+    capsys.readouterr()
+    assert ",red," not in "," + nesyjax("predict m a.json").replace("\n", ",")
+
+
 @pytest.mark.parametrize(
     ("part", "change", "cause"),
     [
-        ("annotations", {"bbox": [1, 2, 0, 4]}, "annotations[0]: bbox [1, 2, 0, 4] has no width"),
+        (
+            "annotations",
+            {"bbox": [1, 2, -3, 4]},
+            "annotations[0]: bbox [1, 2, -3, 4] has a negative",
+        ),
         ("annotations", {"bbox": [90, 2, 3, 4]}, "lies outside it"),
         ("annotations", {"category_id": 9}, "its category_id, 9, is not listed"),
         ("annotations", {"attributes": [1]}, "must give each name one value"),
