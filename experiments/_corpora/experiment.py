@@ -123,6 +123,7 @@ def _prepare(own: CorpusBenchmark, options: Flags) -> Job:
     job = dataclasses.replace(
         _benchmark(own, stream),
         flag_defaults=lambda options: defaults,
+        defaults=lambda options, scenario: {**_SETTINGS, "analytic": {"embedding": encoded}},
         cross_validated=lambda options: corpus.test is None,
     ).experiment.prepare(options)
     assert job is not None

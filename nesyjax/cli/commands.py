@@ -13,9 +13,9 @@ from nesyjax.cli.output import in_markdown, printable, tell
 from nesyjax.cli.predictions import print_predictions
 from nesyjax.core.errors import InputError, require_count
 from nesyjax.evaluation.trial import packed_bytes
-from nesyjax.methods.closed_form.analytic import analytic
 from nesyjax.model.columns import listed
 from nesyjax.model.detector import is_same
+from nesyjax.model.learnt import with_half_life
 from nesyjax.model.model import Model
 from nesyjax.model.storage import load_perception, load_to_inspect, save
 from nesyjax.report.tables import format_table
@@ -133,11 +133,7 @@ def _asked(options: Namespace) -> dict[str, Any]:
 
 
 def _fading(model: Model, half_life: float) -> Model:
-    """The sums are the same with or without a half-life, so it may be set at any time."""
-    old = model.learnt and model.learnt.learner
-    if (name := old.name if old else model.method or "analytic") != "analytic":
-        raise InputError(f"--half-life is a setting of analytic, not of {name}")
-    learner = analytic(width=old.config.width if old else None, half_life=half_life)
+    learner = with_half_life(model._method, half_life)
     learnt = model.learnt and model.learnt._replace(learner=learner)
     return dataclasses.replace(model, method=learner, learnt=learnt)
 

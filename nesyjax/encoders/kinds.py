@@ -4,6 +4,7 @@ import math
 
 from nesyjax.core.records import Kind
 from nesyjax.encoders.convolutions import series_features
+from nesyjax.encoders.embeddings import embedding_features
 from nesyjax.encoders.feature_map import FeatureMap
 from nesyjax.encoders.fourier import table_features
 from nesyjax.encoders.patches import image_features
@@ -11,9 +12,16 @@ from nesyjax.encoders.patches import image_features
 _USUAL_WIDTH = 4096  # the most whose sums stay under 50 MB
 _WIDTH_PER_COLUMN = 256  # few columns leave less to resolve
 _LEAST_WIDTH = 1024
+_EMBEDDING_WIDTH = 11_264  # accuracy still grows, but solving would soon take over 4 GB
+_WIDTH_PER_DIMENSION = 64
 
 
-def feature_map_for(shape: tuple[int, ...], kind: Kind, width: int | None) -> FeatureMap:
+def feature_map_for(
+    shape: tuple[int, ...], kind: Kind, width: int | None, embedding: bool = False
+) -> FeatureMap:
+    if embedding:
+        by_dimensions = _WIDTH_PER_DIMENSION * math.prod(shape)
+        return embedding_features(shape, width or min(by_dimensions, _EMBEDDING_WIDTH))
     if kind == "series" and len(shape) in (1, 2):
         return series_features(shape, width or _USUAL_WIDTH)
     if kind == "image" and len(shape) in (2, 3):

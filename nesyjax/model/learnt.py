@@ -14,6 +14,7 @@ from nesyjax.core.records import Examples, Inputs, Learner, Spec, State
 from nesyjax.encoders.scaling import Scaling, fit_offset, fit_scaling, no_scaling
 from nesyjax.evaluation.trial import Trial, begin, learn_key
 from nesyjax.methods.catalog import METHODS
+from nesyjax.methods.closed_form.analytic import analytic
 from nesyjax.model.classes import class_numbers
 from nesyjax.model.encoding import Encoding
 
@@ -48,6 +49,19 @@ def only_adds_up(method: str | Learner) -> bool:
 
 def usual_method(x: Inputs) -> str:
     return "nesy_rules" if isinstance(x, Percepts) else "analytic"
+
+
+def behind_encoder(method: str | Learner | None) -> str | Learner:
+    """A method that is only named gets the settings that suit an encoder's features."""
+    return analytic(embedding=True) if method in (None, "analytic") else method  # type: ignore[return-value]
+
+
+def with_half_life(method: str | Learner | None, half_life: float) -> Learner:
+    """The sums are the same with or without one, so it may be set at any time."""
+    if (name := getattr(method, "name", method) or "analytic") != "analytic":
+        raise InputError(f"--half-life is a setting of analytic, not of {name}")
+    settings = dataclasses.asdict(method.config) if isinstance(method, Learner) else {}
+    return analytic(**settings | {"half_life": half_life})
 
 
 def started(

@@ -36,6 +36,7 @@ from nesyjax.model.encoding import KINDS, column_roles, filled_encoding
 from nesyjax.model.explanation import Explanation, explain, require_explainable
 from nesyjax.model.learnt import (
     Learnt,
+    behind_encoder,
     known_number,
     known_numbers,
     only_adds_up,
@@ -156,7 +157,7 @@ class Model:
                 encoding=filled_encoding(learnt.encoding, source, source.options.label)
             )
         encoding = learnt.encoding if learnt else self._reading.first_encoding(source)
-        method = learnt.learner if learnt else self.method
+        method = self._method
         scenes = self.perception is not None or encoding.kind == "percepts"
         chunks = self._reading.chunks(encoding, source, labelled=True, name_wild_rows=True)
         counts: collections.Counter[Label] = collections.Counter()
@@ -365,6 +366,12 @@ class Model:
         if self.learnt is None:
             raise InputError("the model has learnt no task yet; keep what learn returns")
         return self.learnt
+
+    @property
+    def _method(self) -> str | Learner | None:
+        if self.learnt:
+            return self.learnt.learner
+        return behind_encoder(self.method) if self.encoder else self.method
 
     @property
     def _reading(self) -> Reading:

@@ -4,6 +4,7 @@ Each group of features has a prior variance, which maximises the evidence: MacKa
 Interpolation". Variances are in units of the noise variance.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -108,9 +109,12 @@ def no_posterior(classes: int, features: int) -> Posterior:
     return Posterior(*(np.zeros(shape, np.float32) for shape in shapes))
 
 
-@jax.jit
-def solve(sums: Sums, prior: Prior) -> tuple[Posterior, Factor]:
-    """It gives NaN for sums that no examples could have."""
+@functools.partial(jax.jit, static_argnames="settled")
+def solve(sums: Sums, prior: Prior, settled: bool = False) -> tuple[Posterior, Factor]:
+    """It gives NaN for sums that no examples could have.
+
+    A `settled` prior leaves the evidence nothing to choose, so one factorisation does.
+    """
     total = jnp.maximum(sums.counts.sum(), _TINY)
     shares = sums.counts / total
     mean = sums.by_class.sum(axis=0) / total
@@ -150,7 +154,7 @@ def solve(sums: Sums, prior: Prior) -> tuple[Posterior, Factor]:
         return _Search(search.fits + sound, variances, jitter, found)
 
     def unfinished(search: _Search) -> Array:
-        return (search.fits <= _UPDATES) & (search.jitter <= _MOST_JITTER)
+        return (search.fits <= (0 if settled else _UPDATES)) & (search.jitter <= _MOST_JITTER)
 
     spreads = (jnp.diag(scatter) + rounding) / examples
     first = _first_variances(spreads, prior)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from nesyjax.core.errors import InputError, require_count, require_positive
+from nesyjax.core.errors import InputError, require_count, require_flag, require_positive
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of
 from nesyjax.core.learner import make_learner
@@ -39,12 +39,16 @@ class AnalyticConfig:
         width: how many features there are, a multiple of 64. Size and time grow as its square. By
             default it is 4,096, or less for a table of under 16 columns.
         half_life: after this many later examples, an example counts half. By default none fades.
+        embedding: the inputs are a pretrained encoder's features. It then has one kernel, on their
+            direction, and a default width of 11,264. A `Model` with an encoder sets it.
     """
 
     width: int | None = None
     half_life: float | None = None
+    embedding: bool = False
 
     def __post_init__(self) -> None:
+        require_flag("embedding", self.embedding)
         if self.width is not None:
             require_count("width", self.width)
             if self.width % _WIDTH_STEP or self.width > MAX_WIDTH:
@@ -88,10 +92,10 @@ def analytic(config: AnalyticConfig) -> Learner:
 
     def map_of(state: State) -> FeatureMap:
         spec = state.syllabus.spec
-        return feature_map_for(spec.shape, spec.kind, config.width)
+        return feature_map_for(spec.shape, spec.kind, config.width, config.embedding)
 
     def init(key: Key, spec: Spec) -> AnalyticMemory:
-        feature_map = feature_map_for(spec.shape, spec.kind, config.width)
+        feature_map = feature_map_for(spec.shape, spec.kind, config.width, config.embedding)
         width = len(feature_map.groups)
         parameters = kernels.drawn(feature_map, key)
         return AnalyticMemory(parameters, no_sums(0, width), no_posterior(0, width), no_tallies())

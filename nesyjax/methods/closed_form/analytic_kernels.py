@@ -81,7 +81,8 @@ def solved(feature_map: FeatureMap, sums: Sums) -> tuple[Posterior, ridge.Factor
     families = feature_map.groups if feature_map.families is None else feature_map.families
     families = np.unique(families, return_inverse=True)[1]
     prior = ridge.Prior(feature_map.groups, families, feature_map.signal, feature_map.watched)
-    return ridge.solve(sums, prior)
+    settled = feature_map.signal is not None and not feature_map.groups.any()
+    return ridge.solve(sums, prior, settled)
 
 
 @jax.jit
