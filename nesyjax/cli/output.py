@@ -19,7 +19,9 @@ def in_markdown(text: object) -> str:
 
 
 def is_formula(cell: str) -> bool:
+    starts = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(tuple("=+-@＝＋－＠"))
+    if not starts:
+        return False
     from nesyjax.readers.numbers import looks_numeric  # `main` imports this before all that is slow
 
-    starts = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(tuple("=+-@＝＋－＠"))
-    return starts and not (looks_numeric(cell) and cell[-1].isdigit())
+    return not (looks_numeric(cell) and cell[-1].isdigit())

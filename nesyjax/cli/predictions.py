@@ -1,14 +1,14 @@
 """Writes a model's answers as CSV."""
 
-import csv
 import shutil
 import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from nesyjax.cli.output import is_formula, tell
 from nesyjax.core.answers import Answers
@@ -16,54 +16,54 @@ from nesyjax.core.records import Probabilities
 from nesyjax.model.model import Model
 from nesyjax.readers.source import Chunk
 
+_STEPS = 10_000  # of a confidence, which has four decimals
+
 
 def print_predictions(
     model: Model, options: Namespace, parts: Iterable[tuple[Chunk, Answers, Probabilities]]
 ) -> None:
+    """Each distinct cell is written once, and Arrow joins the rows."""
     ranks = range(2, min(options.top, len(model.labels)) + 1)
     formulas: list[str] = []
     kind = model._require_learnt().encoding.kind
     with_files = kind == "percepts" or (kind == "image" and options.data.is_dir())
 
     def cell(text: object) -> str:
-        if not is_formula(text := str(text)):
-            return text
-        formulas[:] = formulas or [text]
-        return f"'{text}" if options.spreadsheet else text
+        if is_formula(text := str(text).encode(errors="replace").decode()):
+            formulas[:] = formulas or [text]
+            text = f"'{text}" if options.spreadsheet else text
+        # Excel splits at semicolons in many countries, so it gets quotes around every cell.
+        quoted = options.spreadsheet or any(mark in text for mark in ',"\r\n')
+        return '"' + text.replace('"', '""') + '"' if quoted else text
 
-    def cells(names: Sequence[object], numbers: np.ndarray) -> Iterable[str]:
-        texts = {number: cell(names[number]) for number in np.unique(numbers).tolist()}
-        return map(texts.__getitem__, numbers.tolist())
+    def cells(names: Sequence[object], numbers: np.ndarray) -> pa.Array:
+        used, places = np.unique(numbers, return_inverse=True)
+        return pa.array([cell(names[number]) for number in used.tolist()]).take(places)
+
+    shares = pa.array([cell(f"{step / _STEPS:.4f}") for step in range(_STEPS + 1)])
+
+    def confidences(values: np.ndarray) -> pa.Array:
+        return shares.take(np.rint(np.nan_to_num(values.astype(float)) * _STEPS).astype(int))
 
     # Through a file, so that a mistake in the last row prints no rows, in bounded memory.
-    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="") as rows:
-        # Excel splits at semicolons in many countries.
-        quoting: Any = csv.QUOTE_ALL if options.spreadsheet else csv.QUOTE_MINIMAL
-        writer = csv.writer(rows, lineterminator="\n", quoting=quoting)
-        header = ["label", "confidence", "task", "novel", *["file"] * with_files]
-        writer.writerow(header + [f"{name}_{rank}" for rank in ranks for name in header[:2]])
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as rows:
+        header = ["label", "confidence", "task", "novel", *(["file"] if with_files else [])]
+        header += [f"{name}_{rank}" for rank in ranks for name in header[:2]]
+        print(*map(cell, header), sep=",", file=rows)
         for chunk, found, probabilities in parts:
-            novel = np.where(found.novel, "true", "false") if found.novel is not None else None
-            columns = [
-                cells(model.labels, found.labels),
-                map("{:.4f}".format, found.confidence.tolist()),
-                cells(model.tasks, found.tasks),
-                [""] * len(found.labels) if novel is None else novel.tolist(),
-            ]
-            blank = np.isnan(found.confidence)
+            every = np.arange(len(found.labels))
+            novel = np.zeros_like(every) if found.novel is None else 1 + found.novel
+            columns = [cells(model.labels, found.labels), confidences(found.confidence)]
+            columns += [cells(model.tasks, found.tasks), cells(("", "false", "true"), novel)]
             if with_files:
-                columns.append(map(cell, chunk.places))
-            if ranks:
-                for rival in np.argsort(-probabilities, kind="stable").T[1 : ranks.stop - 1]:
-                    own = probabilities[np.arange(len(rival)), rival].tolist()
-                    columns += [cells(model.labels, rival), map("{:.4f}".format, own)]
-            every: Iterable[Sequence[str]] = zip(*columns, strict=True)
-            if blank.any():
-                every = (
-                    [""] * len(row) if empty else row
-                    for row, empty in zip(every, blank, strict=True)
-                )
-            writer.writerows(every)
+                columns.append(cells(chunk.places, every))
+            for rival in (
+                np.argsort(-probabilities, kind="stable").T[1 : ranks.stop - 1] if ranks else ()
+            ):
+                columns += [cells(model.labels, rival), confidences(probabilities[every, rival])]
+            lines = pc.binary_join_element_wise(*columns, ",")
+            lines = pc.if_else(np.isnan(found.confidence), "," * (len(header) - 1), lines)
+            print("\n".join(lines.to_numpy(zero_copy_only=False)), file=rows)
         rows.seek(0)
         shutil.copyfileobj(rows, sys.stdout)
     if formulas and not options.spreadsheet:

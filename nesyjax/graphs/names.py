@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nesyjax.core.errors import InputError
-from nesyjax.core.percepts import NamedObjects, Objects, Vocabulary, relations_of
+from nesyjax.core.percepts import UNSTATED, NamedObjects, Objects, Vocabulary, relations_of
 
 
 class Names(NamedTuple):
@@ -23,14 +23,16 @@ class Names(NamedTuple):
 def names_with(known: Names | None, objects: Objects) -> Names:
     """New names come after the known ones. Objects with none take those, or are numbered."""
     vocabulary = dict(known.vocabulary) if known else {}
-    for name, values in _vocabulary_of(objects, known).items():
+    for name, values in (
+        dict.fromkeys(vocabulary, (UNSTATED,)) | _vocabulary_of(objects, known)
+    ).items():
         vocabulary[name] = tuple(dict.fromkeys(vocabulary.get(name, ()) + values))
     relations = (*(known.relations if known else ()), *relations_of(objects))
     return Names(vocabulary, tuple(dict.fromkeys(relations)))
 
 
 def in_names(objects: Objects, known: Names | None) -> NamedObjects:
-    """In the order of `names_with`. Of an attribute that they lack, every value is as likely."""
+    """In the order of `names_with`. An attribute that they lack is `UNSTATED`."""
     names = names_with(known, objects)
     own = _vocabulary_of(objects, known)
     given = dict(zip(own, objects.attributes, strict=True))
@@ -38,7 +40,7 @@ def in_names(objects: Objects, known: Names | None) -> NamedObjects:
 
     def shares(name: str, values: tuple[str, ...]) -> np.ndarray:
         if name not in own:
-            return np.full((*slots, len(values)), 1 / len(values), np.float32)
+            return np.tile(np.float16(np.equal(values, UNSTATED)), (*slots, 1))
         if own[name] == values:
             return given[name]
         wide = np.zeros((*slots, len(values)), given[name].dtype)

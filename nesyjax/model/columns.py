@@ -131,7 +131,7 @@ def listed(titles: Sequence[str]) -> str:
 
 def _copy_of_labels(source: Source, label: str | None, first: ColumnLayout | None) -> int | None:
     """A column that would give away the labels that came apart from the table."""
-    chunk, inputs = next(source.chunks()), (first and first.names) or ()
+    chunk, inputs = next(source.chunks()), [*((first and first.names) or ()), *source.options.keep]
     names = {*LABEL_NAMES, first and _folded(first.label_name or "")} - {"y", ""}
     varied = len(set(chunk.labels or ())) > 1
     for index, name in enumerate(source.header or ()):
@@ -153,7 +153,9 @@ def _label(
     folded = list(map(_folded, header))
     if first and _folded(first.label_name or "\n") in folded:
         return folded.index(_folded(first.label_name or ""))
-    inputs = set(map(_folded, (first and first.names) or ()))
+    inputs = set(
+        map(_folded, [*((first and first.names) or ()), *source.options.drop, *source.options.keep])
+    )
     found = [i for i, name in enumerate(folded) if name in LABEL_NAMES and name not in inputs]
     found = [i for i in found if folded[i] != "y"] or found  # beside a label, y is a coordinate
     if len(found) > 1:
@@ -184,6 +186,14 @@ def _in_first_order(
     dropped = positions_of(
         source, ColumnLayout(None, list(range(source.width))), source.options.drop
     )
+    if read := [
+        name
+        for name, at in zip(names, found, strict=True)
+        if at in dropped and name not in optional
+    ]:
+        raise InputError(
+            f"the model reads the column {read[0]!r}; only its first task could --drop it"
+        )
     if extra := [
         i for i in set(inputs) - {*found, *dropped} if _folded(header[i]) not in INDEX_NAMES
     ]:

@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from nesyjax.core.errors import InputError
-from nesyjax.core.percepts import NamedObjects
+from nesyjax.core.percepts import UNSTATED, NamedObjects, Vocabulary
 from nesyjax.graphs.names import Names, in_names, names_with
 from nesyjax.model.cells import Column, encode_columns, input_columns, numbers_of
 from nesyjax.model.classes import labelled
-from nesyjax.model.columns import INDEX_NAMES, ColumnLayout, layout_of, positions_of
+from nesyjax.model.columns import INDEX_NAMES, ColumnLayout, layout_of, listed, positions_of
 from nesyjax.model.resampling import resampled_image, resampled_series, trimmed, usual_image_shape
 from nesyjax.model.roles import TEXT_ADVICE, fill_columns, fit_columns, roles
 from nesyjax.readers.images import FLOAT_WHITE
@@ -147,7 +147,9 @@ def encoded(encoding: Encoding, source: Source, label: str | None, needed: bool)
             yield chunk._replace(x=encode_columns(source, chunk, layout, encoding.columns))
         elif encoding.kind == "percepts":
             objects = chunk.x.objects
-            objects = in_names(objects, encoding.names) if encoding.names else objects
+            if encoding.names:
+                objects = in_names(objects, encoding.names)
+                _tell_of_new_names(source, encoding.names.vocabulary, objects.vocabulary)
             yield chunk._replace(x=chunk.x._replace(objects=objects))
         else:
             yield from _resampled(encoding, source, layout, chunk)
@@ -161,6 +163,17 @@ def _blank_rows(chunk: Chunk, layout: ColumnLayout) -> np.ndarray:
         if blank.any():
             blank &= missing_in(cells)
     return blank
+
+
+def _tell_of_new_names(source: Source, known: Vocabulary, found: Vocabulary) -> None:
+    new = [
+        f"{name} = {value}"
+        for name, values in found.items()
+        for value in values[len(known.get(name, ())) :]
+        if value != UNSTATED
+    ]
+    if new:
+        source.tell(f"{source.name}: the model has learnt nothing of {listed(new)}")
 
 
 def _with_names(encoding: Encoding, source: Source) -> Encoding:

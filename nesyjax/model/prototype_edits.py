@@ -9,7 +9,7 @@ from scipy.special import softmax
 from nesyjax.core.evidence import entries_of
 from nesyjax.core.inputs import take
 from nesyjax.core.labels import Label
-from nesyjax.core.percepts import Percepts, Vocabulary
+from nesyjax.core.percepts import UNSTATED, Percepts, Vocabulary
 from nesyjax.graphs import SceneGraphs, compass_relations, scene_graphs, take_graphs
 from nesyjax.graphs.arrays import compacted
 from nesyjax.graphs.rules.words import description
@@ -71,7 +71,8 @@ def nearest_prototypes(learnt: Learnt, x: Percepts, task: int | None) -> list[Ri
 def object_names(vocabulary: Vocabulary, nodes: np.ndarray) -> list[str]:
     """Such as "red metal cube". Alike objects are numbered."""
     pairs = (zip(vocabulary.items(), values, strict=False) for values in nodes)
-    names = [description({name: own[value] for (name, own), value in each}) for each in pairs]
+    stated = ({name: own[at] for (name, own), at in each if own[at] != UNSTATED} for each in pairs)
+    names = list(map(description, stated))
     return [
         name if names.count(name) == 1 else f"{name} #{names[: index + 1].count(name)}"
         for index, name in enumerate(names)

@@ -34,6 +34,8 @@ _CODE_WORDS = 4  # different words among whole numbers are more than slips
 _DATED = 0.9  # of a column's cells
 _UNLIKELY = 7  # nats, against measurements that never repeat in so narrow a range
 _WITH_UNIT = re.compile(r"[<>≤≥~≈$€£¥(] ?[-+]?[\d.,]+\)?|[-+]?[\d.,]+( ?[^\d\s.,:/-]\D{0,11}\d?|-)")
+_DATE_NAME = re.compile(r"(?i)(\b|_)(date|datum)(\b|_)")
+_SERIAL_DAYS = (20_000, 60_000)  # 1954 to 2064, as spreadsheets count days
 _DATES = "they are dates"
 
 
@@ -131,7 +133,7 @@ def _decided(
         )
         if reason and position not in keep:
             columns[position] = Column(reserved=reserved, reason=reason)
-        elif reason == _DATES:
+        elif reason == _DATES and tally.dates:
             columns[position] = _days(source, layout, position)._replace(reserved=reserved)
         else:
             columns[position] = _read_as(
@@ -150,7 +152,8 @@ def _decided(
 
 def _reason(tally: _Tally, name: str, rows: int, alone: bool) -> str:
     """To leave a column out."""
-    if tally.dates > _DATED * (tally.numbers + tally.texts):
+    serial = _DATE_NAME.search(name) and _SERIAL_DAYS[0] < tally.low <= tally.high < _SERIAL_DAYS[1]
+    if serial or tally.dates > _DATED * (tally.numbers + tally.texts):
         return _DATES
     if tally.texts:
         many = len(tally.cells) > min(max(rows / 2, _FEW), _COUNTED)

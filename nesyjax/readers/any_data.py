@@ -78,7 +78,7 @@ def _read_file(path: Path, y: Any, options: Options, tell: Tell) -> Source:
         raise unreadable(path, "HTML or XML")
     if ending in (".jsonl", ".ndjson") or re.match(r'\s*\{\s*".*\}\s*\n\s*\{', first):
         return _read_json(text, Reread(lambda: json_lines(text)), y, options, tell)
-    if re.match(r'\s*(\[\s*)?\{\s*"|\s*\[[\s\d[]', first):
+    if re.match(r'\s*(\[\s*)?\{\s*"', first):
         return _read_json(text, [read_json(text)], y, options, tell)
     return read_table(path, text, options, tell)
 

@@ -78,11 +78,17 @@ def read_workbook(path: Path, options: Options, tell: Tell) -> Source:
         width = max(map(len, filled), default=0)
         if width * len(filled) > unpacked_limit(path):
             raise InputError(f"{path} unpacks past its limit of {unpacked_limit(path):,} bytes")
+        if options.decimal == ",":  # which is meant for numbers that were typed as text
+            filled = [
+                [str(c).replace(".", ",") if isinstance(c, float) else c for c in row]
+                for row in filled
+            ]
         padded = (row + [None] * (width - len(row)) for row in filled)
         while part := list(itertools.islice(padded, _CELLS_AT_ONCE // max(width, 1) + 1)):
             csv.writer(text := io.StringIO(), lineterminator="\n").writerows(part)
             yield text.getvalue()
 
+    options = options._replace(earlier_decimal="")
     if path.suffix.lower() != ".xls":
         require_bounded_archive(
             path, "is a spreadsheet or a zip archive, but is damaged", unpacked_limit(path)

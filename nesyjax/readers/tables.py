@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from nesyjax.core.errors import InputError
-from nesyjax.readers.delimited import Rows, rows_in, separator_of
+from nesyjax.readers.delimited import MAX_COLUMNS, Rows, rows_in, separator_of
 from nesyjax.readers.headers import find_header
 from nesyjax.readers.numbers import as_text, matching, numbers_in
 from nesyjax.readers.source import Chunk, Options, Source, Tell
@@ -16,6 +16,7 @@ from nesyjax.readers.source import Chunk, Options, Source, Tell
 _SAMPLE_ROWS = 2000
 _SAMPLE_CELLS = 2**15
 _FEWEST_SAMPLED = 20  # rows, however wide
+_NO_SEPARATOR = "\x1f"
 _RAGGED = 0.6  # with fewer rows of one length than this, the UCR archive's series vary in length
 
 Sample = list[tuple[int, list[str]]]  # each row's line, and its cells
@@ -32,8 +33,16 @@ def read_table(
 ) -> Source:
     """Looks at the first rows; the rest are checked as they are read."""
     name, prose = str(path), options.kind == "text"
-    separator = separator or separator_of(next(iter(blocks), ""), prose)
-    sample = sampled(name, rows_in(name, blocks, separator, 1, quote))
+    block = next(iter(blocks), "")
+    lines = block.strip().split("\n", _FEWEST_SAMPLED)
+    if (
+        lines[0].strip('" ').casefold() in map(str.casefold, options.columns[:-1])
+        and len(options.columns) == 2
+    ):
+        separator = separator or _NO_SEPARATOR  # it has the model's only column
+    separator = separator or separator_of(block, prose)
+    usual = lines[-2:][0].count(separator) + 1  # only a guess, which saves time
+    sample = sampled(name, rows_in(name, blocks, separator, min(usual, MAX_COLUMNS), quote))
     widths = collections.Counter(len(cells) for _, cells in sample)
     width = max(widths, key=lambda each: (widths[each], each))
     if header is None:

@@ -150,3 +150,24 @@ def test_later_tasks_may_bring_new_names(confounded):
     assert model.evaluate(scenes, y, task="second")["accuracy"] == 1
     before, after = (each.predict(old, task="first") for each in (confounded, model))
     np.testing.assert_array_equal(before.labels, after.labels)
+
+
+def test_a_scenes_answer_does_not_depend_on_the_names_that_others_have():
+    scenes = [
+        {"objects": [{"kind": "p"}, {"kind": "p", **[{}, {"hat": 1}][i % 2]}]} for i in range(24)
+    ]
+    told = []
+    model = nesyjax.Model(tell=told.append).learn(scenes, ["bare", "hat"] * 12)
+    np.testing.assert_allclose(model.predict_proba(scenes[:1]), model.predict_proba(scenes)[:1])
+    model.predict([{"objects": [{"kind": "q"}]}])
+    assert told == ["x: the model has learnt nothing of kind = q"]
+
+
+def test_the_rest_of_several_tasks_meets_none_of_their_rules():
+    model = quiet("symbolic_rules")
+    for seed, color in enumerate(["red", "pink"]):
+        scenes, y = sample([f"some a (a.color = {color})"], 16, seed)
+        model = model.learn(scenes, np.where(y, "calm", color))
+    assert model.rules["calm"] == "otherwise"
+    scenes, y = sample([f"some a (a.color = {each})" for each in ("red", "pink")], 10, 2)
+    assert model.evaluate(scenes, np.take(["red", "pink", "calm"], y))["accuracy"] == 1

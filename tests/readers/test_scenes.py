@@ -106,6 +106,12 @@ def test_results_take_earlier_names_and_labels_from_a_table():
     assert objects.presence.tolist() == [[0.75, 0.75], [0.75, 0]]
 
 
+def test_a_table_may_label_only_some_scenes():
+    Path("labels.csv").write_text("file,label\n0000.png,no\n0001.png,yes\n")
+    scenes = [{"image_filename": f"000{n}.png", "objects": []} for n in range(4)]
+    assert read(scenes, label="labels.csv")[1] == ["no", "yes"]
+
+
 def test_relations_keep_their_names_and_directions():
     points = [{"pixel_coords": [x, 5, 9.5], "shape": "cube", "rotation": 1.5} for x in (1, 9)]
     scene = {

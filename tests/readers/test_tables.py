@@ -44,7 +44,13 @@ SAVED = {
     "a title with a comma": "Trees, spring\n" + CLEAN,
     **{
         f"the title {title}": f"{title}\n{CLEAN}"
-        for title in ["Trees, Kent, 2024", "By:,Ann,", "Survey,2024,", "# comment a, b, c, d"]
+        for title in [
+            "Trees, Kent, 2024",
+            "By:,Ann,",
+            "Survey,2024,",
+            "# comment a, b, c, d",
+            "[2024] Survey",
+        ]
     },
     "separators after the rows alone": CLEAN.replace("\n", ",\n").replace("l,\n", "l\n"),
     "R's row names": "size weight label\n1 1.5 -2 thé\n2 0.25 1200 oak\n3 3 4.75 thé\n",
@@ -188,3 +194,10 @@ def test_long_smooth_rows_are_series_whatever_the_files_name(read):
     for values, axes in ((noise, 2), (noise.cumsum(axis=1), 3)):
         x, _ = read("".join(f"a,{','.join(map(str, row))}\n" for row in values))
         assert np.ndim(x) == axes
+
+
+@pytest.mark.parametrize("name", ["town", "home town"])
+def test_a_models_only_column_is_not_split(tmp_path, name):
+    (path := tmp_path / "a.csv").write_text(f"{name}\nNew York\nLos Angeles\n")
+    (chunk,) = source_of(path, None, print, columns=[name, "label"]).chunks()
+    assert [column.tolist() for column in chunk.x] == [["New York", "Los Angeles"]]

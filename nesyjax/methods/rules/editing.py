@@ -50,7 +50,9 @@ def rule_texts(state: State, labels: Sequence[Label]) -> dict[Label, str]:
 
     def text(own: list[Entry]) -> str:
         alternatives = dict.fromkeys(each.spelt_out for each in own)
-        return as_text(own[0].rule if len(own) == 1 else any_of(*alternatives))
+        return as_text(
+            own[0].rule if len({each.rule for each in own}) == 1 else any_of(*alternatives)
+        )
 
     return {labels[number]: text(own) for number, own in sorted(by_label.items())}
 

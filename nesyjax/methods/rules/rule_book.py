@@ -117,8 +117,20 @@ def rule_scores(
     trust = Trust(*(each[entries].astype(float) for each in book.trust))
     # Halved, since that one rule holds and that the others fail is mostly the same news.
     within = logit(met * trust.if_met + (1 - met) * trust.if_unmet) / 2
+    met = met if task is not None else _as_the_rest(book, syllabus, met)
     ratios = met * trust.recall / trust.chance + (1 - met) * (1 - trust.recall) / (1 - trust.chance)
     return RuleScores(within, np.log(trust.counts * ratios))
+
+
+def _as_the_rest(book: RuleBook, syllabus: Syllabus, met: np.ndarray) -> np.ndarray:
+    """A class that is `otherwise` in several tasks is so only where it is in all of them."""
+    labels = np.concatenate(syllabus.tasks)
+    rest = np.array([rule == Otherwise() for rule in book.rules])
+    joined = met.copy()
+    for label in np.unique(labels[rest]):
+        own = rest & (labels == label)
+        joined[:, own] = met[:, own].min(axis=1, keepdims=True)
+    return joined
 
 
 def _measured(

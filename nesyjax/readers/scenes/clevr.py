@@ -1,5 +1,6 @@
 """Reads scenes as CLEVR's JSON has them: each with a list of its objects."""
 
+from numbers import Integral
 from typing import Any
 
 from nesyjax.core.errors import InputError
@@ -14,7 +15,8 @@ from nesyjax.readers.scenes.records import (
     stated_size,
 )
 
-_NO_ATTRIBUTES = ("x", "y", "score", "confidence", "rotation")
+_NO_ATTRIBUTES = ("x", "y", "score", "confidence", "rotation", "z", "width", "height", "area")
+_POSITIONS = ("pixel_coords", "position", "center", "centre")
 
 
 def clevr_scenes(entries: list[Any], name: str) -> list[Scene]:
@@ -40,10 +42,13 @@ def _object(entry: dict[str, Any], place: str) -> Annotation:
     if "bbox" in entry:
         box = corners(entry["bbox"], place)
     else:
-        point = entry.get("pixel_coords", [entry.get("x", 0), entry.get("y", 0)])
+        stated = (entry[name] for name in _POSITIONS if not isinstance(entry.get(name, ""), str))
+        point = next(stated, [entry.get("x", 0), entry.get("y", 0)])
         point = point[:2] if isinstance(point, list | tuple) else point  # the third is the depth
         box = 2 * numbers(point, 2, place, "its position must be [x, y]")
-    return Annotation(box, described(entry, _NO_ATTRIBUTES, place), score_of(entry, place))
+    return Annotation(
+        box, described(entry, _NO_ATTRIBUTES, place, str | int), score_of(entry, place)
+    )
 
 
 def _relations(entry: dict[str, Any], count: int, place: str) -> tuple[tuple[int, str, int], ...]:
@@ -62,7 +67,7 @@ def _relations(entry: dict[str, Any], count: int, place: str) -> tuple[tuple[int
             'and "relations" must hold triples such as [0, "holds", 2]'
         ) from None
     for subject, name, target in triples:
-        if not all(isinstance(each, int) and 0 <= each < count for each in (subject, target)):
+        if not all(isinstance(each, Integral) and 0 <= each < count for each in (subject, target)):
             raise InputError(
                 f"{place}: {name!r} relates {subject!r} to {target!r}, but its {count} objects "
                 "are numbered from 0"

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from nesyjax.core.errors import InputError
-from nesyjax.core.percepts import NamedObjects, Vocabulary
+from nesyjax.core.percepts import UNSTATED, NamedObjects, Vocabulary
 from nesyjax.readers.scenes.records import MAX_RELATIONS, MAX_VALUES, Scene
 
-UNSTATED = "none"  # the value of an attribute that an object lacks
 _MAX_BYTES = 2**32  # of the arrays; COCO's 118,000 training scenes take half of it
 
 

@@ -59,4 +59,4 @@ def stem_of(name: str) -> str:
     """COCO's files are named by their ids, with zeros in front."""
     path = PurePosixPath(name.replace("\\", "/"))
     stem = path.stem if path.suffix.lower() in ENDINGS else path.name
-    return stem.lstrip("0") if stem.isdecimal() else stem
+    return (stem.lstrip("0") or "0") if stem.isdecimal() else stem

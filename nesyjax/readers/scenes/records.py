@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nesyjax.core.errors import InputError
 
 MAX_OBJECTS = 100  # in one scene: as many as COCO's own scoring takes
@@ -47,7 +49,7 @@ class Scene(NamedTuple):
 def numbers(values: Any, count: int, place: str, meaning: str) -> tuple[float, ...]:
     """Numbers may be written as text. `meaning` says what they should have been."""
     try:
-        found = tuple(map(float, values)) if isinstance(values, list | tuple) else ()
+        found = tuple(map(float, values)) if isinstance(values, list | tuple | np.ndarray) else ()
     except (TypeError, ValueError, OverflowError):
         found = ()
     if len(found) != count or not all(map(math.isfinite, found)):
@@ -75,19 +77,23 @@ def stated_size(height: Any, width: Any, place: str) -> tuple[float, ...]:
     return numbers([height or 0, width or 0], 2, place, "its height and width must be numbers")
 
 
-def described(entry: Mapping[str, Any], skipped: Iterable[str], place: str) -> dict[str, str]:
-    """The entries of its "attributes", and its other fields that are words or truth values."""
+def described(
+    entry: Mapping[str, Any], skipped: Iterable[str], place: str, kinds: Any = str | bool
+) -> dict[str, str]:
+    """The entries of its "attributes", and its other fields of these kinds."""
     given = entry.get("attributes") or {}
     if not isinstance(given, dict) or any(isinstance(v, dict | list) for v in given.values()):
         raise InputError(f'{place}: "attributes" must give each name one value; got {given!r:.80}')
-    loose = {name: value for name, value in entry.items() if isinstance(value, str | bool)}
+    loose = {name: value for name, value in plain_fields(entry).items() if isinstance(value, kinds)}
     found = {name: value for name, value in loose.items() if not _is_id(name)} | given
     kept = found.keys() - set(skipped)
     return {name: str(found[name]) for name in found if name in kept and found[name] is not None}
 
 
 def plain_fields(entry: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in entry.items() if isinstance(value, str | int | float)}
+    """Those that hold one word or number, which in Python may be NumPy's."""
+    fields = {name: v.item() if isinstance(v, np.generic) else v for name, v in entry.items()}
+    return {name: value for name, value in fields.items() if isinstance(value, str | int | float)}
 
 
 def _is_id(name: str) -> bool:
