@@ -135,7 +135,7 @@ def read_rows(source: Source, label: str | None) -> Rows:
         label = label or (None if source.header else "1")  # or predicting would have to guess
         column = layout_of(source, label, False, None, needed=True).label
         label = label or str((column or 0) + 1)
-    rows = []
+    rows: list[Row] = []
     for x, labels, places, _ in labelled(source, column, as_text=False).chunks():
         examples = x if column is None else zip(*(each.tolist() for each in x), strict=True)
         rows += map(Row, examples, labels or (), places)

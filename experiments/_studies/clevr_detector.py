@@ -80,7 +80,9 @@ def _trained(options: Flags) -> Eyes:
     @functools.cache
     def detector() -> TrainedDetector:
         content = [zlib.crc32(path.read_bytes()) for path in train.paths]
-        content += [zlib.crc32(each) for each in (train.objects.boxes, *train.objects.attributes)]
+        content += [
+            zlib.crc32(each.data) for each in (train.objects.boxes, *train.objects.attributes)
+        ]
         steps = options.detector_steps
         key = {"encoder": encoder.digest, "steps": steps, "content": content}
         arrays = cached_arrays(

@@ -53,7 +53,7 @@ def _draw_objects(found: Explanation, axes: Any, named: bool) -> None:
         marked = slot in meeting or not found.verdicts
         style: Any = {"ec": "lime", "lw": 2} if marked else {"ec": "0.75", "lw": 0.8}
         axes.add_patch(Rectangle(tuple(corner), *sides, fill=False, **style))
-        if words := printable(" ".join(filter(None, [meeting.get(slot), named and name]))):
+        if words := printable(" ".join(filter(None, [meeting.get(slot), name if named else ""]))):
             ground = {"fc": "lime" if marked else "0.9", "ec": "none", "pad": 1}
             axes.text(*corner, words, va="bottom", size=8, bbox=ground, **_PLAIN)
 

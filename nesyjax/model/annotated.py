@@ -45,7 +45,9 @@ class Annotated(NamedTuple):
 
     def objects_at(self, shape: tuple[int, ...]) -> NamedObjects:
         scale = (np.array(shape[1::-1]) / self.shapes[:, None, 1::-1]).astype(np.float32)
-        boxes = (self.objects.boxes * np.tile(scale, 2)).clip(0, np.float32(shape[1::-1] * 2))
+        boxes = (self.objects.boxes * np.tile(scale, 2)).clip(
+            0, np.array(shape[1::-1] * 2, np.float32)
+        )
         centres = self.objects.centres * scale
         if not self.points:  # of what the image shows of it
             centres = (boxes[..., :2] + boxes[..., 2:]) / 2

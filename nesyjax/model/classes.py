@@ -38,7 +38,7 @@ def labelled(source: Source, column: int | None, as_text: bool) -> Source:
 
     def chunks() -> Iterator[Chunk]:
         skipped = kept = 0
-        spellings: set[str] = set()
+        spellings: set[Label] = set()
         for chunk in source.chunks():
             if chunk.labels is None and column is None:
                 raise InputError(f"{source.name} has no labels: {source.unlabelled}")
@@ -49,7 +49,7 @@ def labelled(source: Source, column: int | None, as_text: bool) -> Source:
             skipped, kept = skipped + int((~has).sum()), kept + int(has.sum())
             if has.any():
                 yield _rows(source, chunk._replace(labels=labels), has)
-        words = sorted(spellings - {""})
+        words = sorted(map(str, spellings - {""}))
         hint = f"; if {words[0]} is a class, pass --text-labels" if words else ""
         if skipped and not kept:
             raise InputError(f"{source.name} has no label in any {source.place}{hint}")
@@ -132,7 +132,7 @@ def _as_label(value: Any) -> Label:
 def _rows(source: Source, chunk: Chunk, chosen: np.ndarray) -> Chunk:
     if chosen.all():
         return chunk
-    rows = np.flatnonzero(chosen)
+    rows: Any = np.flatnonzero(chosen)
     if source.form == "table":
         x = [column.take(rows) for column in chunk.x]
     else:

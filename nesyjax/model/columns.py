@@ -100,10 +100,10 @@ def index_of(source: Source, name: str) -> int:
             return names.index(wanted)
     if re.fullmatch(r"-?[0-9]{1,9}", name) and 0 < abs(int(name)) <= max(source.width, 1):
         return int(name) - 1 if int(name) > 0 else source.width + int(name)
-    names = listed(list(map(repr, header))) or "no header"
+    choices = listed(list(map(repr, header))) or "no header"
     raise InputError(
-        f"{source.name} has no column {name!r}. It has {names}; columns also count from 1, or back "
-        "from -1"
+        f"{source.name} has no column {name!r}. It has {choices}; columns also count from 1, or "
+        "back from -1"
     )
 
 

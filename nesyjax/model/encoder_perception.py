@@ -139,7 +139,7 @@ def _digest(arrays: Iterable[np.ndarray]) -> str:
 def _projection(
     config: HeadConfig, wholes: np.ndarray, maps: np.ndarray, boxes: np.ndarray
 ) -> Projection:
-    middles = config.stride * (np.stack(np.indices(maps.shape[1:3])[::-1], axis=-1) + 0.5)
+    middles = config.stride * (np.moveaxis(np.indices(maps.shape[1:3])[::-1], 0, -1) + 0.5)
     low, high = np.split(boxes[:, :, None, None], 2, axis=-1)
     inside = ((middles > low - config.stride / 2) & (middles < high + config.stride / 2)).all(-1)
     weights = np.where(inside.any(axis=1), 1, _BACKGROUND_WEIGHT).ravel().astype(np.float32)

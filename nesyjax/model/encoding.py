@@ -84,7 +84,8 @@ def fit_encoding(
         layout = layout._replace(inputs=layout.inputs[1:], names=layout.names[1:])
     if layout and (dropped := positions_of(source, layout, source.options.drop)):
         kept = [i for i in range(len(layout.inputs or ())) if i not in dropped]
-        inputs, names = (each and [each[i] for i in kept] for each in layout[1:3])
+        inputs = layout.inputs and [layout.inputs[i] for i in kept]
+        names = layout.names and [layout.names[i] for i in kept]
         layout = layout._replace(inputs=inputs, names=names)
     shapes = {trimmed(x).shape for chunk in source.chunks() for x in _series(source, chunk, layout)}
     if not shapes:

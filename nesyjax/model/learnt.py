@@ -60,8 +60,8 @@ def with_half_life(method: str | Learner | None, half_life: float) -> Learner:
     """The sums are the same with or without one, so it may be set at any time."""
     if (name := getattr(method, "name", method) or "analytic") != "analytic":
         raise InputError(f"--half-life is a setting of analytic, not of {name}")
-    settings = dataclasses.asdict(method.config) if isinstance(method, Learner) else {}
-    return analytic(**settings | {"half_life": half_life})
+    settings: Any = dataclasses.asdict(method.config) if isinstance(method, Learner) else {}
+    return analytic(**{**settings, "half_life": half_life})
 
 
 def started(

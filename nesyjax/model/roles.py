@@ -53,7 +53,7 @@ class _Tally:
     first_text: tuple[Any, str] | None = None
     cells: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
-    def add(self, cells: Any, places: Sequence[Any], decimal: str) -> None:
+    def add(self, cells: Any, places: Any, decimal: str) -> None:
         values, text = numbers_in(cells, decimal)
         known = values[np.isfinite(values)]
         tame = without(known, wild_rows(known[:, None], "vector"))

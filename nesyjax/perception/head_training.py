@@ -89,7 +89,7 @@ def _targets(
     config: HeadConfig, presence: np.ndarray, centres: np.ndarray, sizes: np.ndarray
 ) -> _Targets:
     """Of one image. A cell in two middles belongs to the object whose centre is nearer."""
-    cells = np.stack(np.indices(config.cells)[::-1], axis=-1)[:, :, None] + 0.5
+    cells = np.moveaxis(np.indices(config.cells)[::-1], 0, -1)[:, :, None] + 0.5
     distances = np.linalg.norm(cells - centres, axis=-1)
     middles = np.linalg.norm((cells - centres) / middle_radii(sizes), axis=-1)
     middles = np.clip((1 - middles) / (1 - _CORE), 0, 1) * (presence > 0)

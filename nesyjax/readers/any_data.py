@@ -84,7 +84,8 @@ def _read_file(path: Path, y: Any, options: Options, tell: Tell) -> Source:
 
 
 def _read_json(text: Text, parts: Iterable[Any], y: Any, options: Options, tell: Tell) -> Source:
-    if not holds_scenes(first := next(iter(parts), [])):
+    first: Any = next(iter(parts), [])
+    if not holds_scenes(first):
         return read_records(text.path, parts)
     value = first if isinstance(first, dict) else [scene for part in parts for scene in part]
     return scene_source(value, text.path, y, options, tell)

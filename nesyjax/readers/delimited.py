@@ -123,10 +123,13 @@ def _parsed(name: str, text: str, separator: str, width: int, quote: str) -> Row
     for n, own in others.items():
         counts[list(own)] = n
     starts, strides, filled, breaks = np.zeros((4, len(counts)), int)
-    cells = []
+    cells: list[pa.Array] = []
     for n, part in parts.items():
         own = counts == n
-        starts[own], strides[own] = sum(map(len, cells)) + np.arange(own.sum()), own.sum()
+        starts[own], strides[own] = (
+            sum(len(each) for each in cells) + np.arange(own.sum()),
+            own.sum(),
+        )
         if quote in text:
             breaks[own] = np.reshape(pc.count_substring(part, "\n"), (n, -1)).sum(axis=0)
         cells.append(pc.utf8_trim_whitespace(part))

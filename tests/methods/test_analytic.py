@@ -174,3 +174,14 @@ def test_confidence_and_novelty_recover_when_a_bad_batch_or_a_class_is_taken_out
     assert answers.novel.mean() < 0.05
     fewer = LEARNER.forget(LEARNER.forget(learnt(good), 2), 3)
     assert nesyjax.answer(LEARNER, KEY, fewer, fresh[y[1::2] < 2]).novel.mean() < 0.05
+
+
+def test_an_embedding_gets_ridge_regression_on_its_direction():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 6))
+    y = (x[:, 0] * x[:, 1] > 0).astype(int)  # which no linear model can learn
+    learner, key = nesyjax.analytic(embedding=True, width=256), jax.random.key(0)
+    state, _ = learner.learn(key, learner.init(key, nesyjax.Spec(shape=(6,))), (x[:150], y[:150]))
+    found = learner.predict(key, state, x[150:], 0)
+    assert np.mean(found.argmax(axis=1) == y[150:]) > 0.75
+    np.testing.assert_allclose(learner.predict(key, state, 7 * x[150:], 0), found, atol=1e-3)

@@ -161,3 +161,11 @@ def test_a_method_with_code_or_arrays_in_its_settings_is_given_again_to_load(tmp
         nesyjax.load(tmp_path / "model.npz")
     again = nesyjax.load(tmp_path / "model.npz", method=learner)
     np.testing.assert_array_equal(again.predict(x).confidence, model.predict(x).confidence)
+
+
+def test_a_model_of_scenes_of_format_2_still_opens():
+    """It has learnt whether there is a red object, from scenes with names. Never make it again."""
+    model = nesyjax.load(FORMATS / "2" / "scenes.npz")
+    assert model.rules == {"alarm": "some a (a.color = red)", "calm": "otherwise"}
+    scenes = [{"objects": [{"color": "blue"}, {"color": each}]} for each in ("red", "gray")]
+    assert model.predict(scenes).labels.tolist() == ["alarm", "calm"]

@@ -52,7 +52,8 @@ def flat_shapes(
 ) -> tuple[UInt8[np.ndarray, "count side side 3"], Objects]:
     slots = (count, _MOST_SHAPES)
     values = [rng.integers(len(each), size=slots) for each in VOCABULARY.values()]
-    sides = rng.integers(*np.moveaxis(np.take(_SIDES, values[2], axis=0), -1, 0), endpoint=True)
+    least, most = np.moveaxis(np.take(_SIDES, values[2], axis=0), -1, 0)
+    sides = rng.integers(least, most, endpoint=True)
     centres = rng.uniform(2, _CANVAS - 2, (*slots, 2))
     corners = np.rint(centres - sides[..., None] / 2)
     boxes = np.concatenate([corners, corners + sides[..., None]], axis=-1).astype(np.float32)
@@ -68,10 +69,10 @@ def flat_shapes(
         for slot in np.flatnonzero(present[scene]):
             colour = colorsys.hsv_to_rgb(hues[scene, slot] % 1, *strengths[scene, slot])
             _draw(image, values[0][scene, slot], boxes[scene, slot], colour)
-        images[scene] = image
+        images[scene] = np.asarray(image)
     pairs = zip(VOCABULARY.values(), values, strict=True)
     attributes = tuple(np.eye(len(names), dtype=np.float32)[own] for names, own in pairs)
-    return images, Objects(np.float32(present), centres, boxes, attributes)
+    return images, Objects(present.astype(np.float32), centres, boxes, attributes)
 
 
 def flat_perception(shape: tuple[int, int, int], progress: Progress | None = None) -> Perception:

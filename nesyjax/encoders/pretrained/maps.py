@@ -51,7 +51,8 @@ def _encode(
     image: UInt8[Array, "height width 3"],
 ) -> tuple[Float[Array, " features"], Float[Array, "rows columns channels"]]:
     with jax.default_matmul_precision("highest"):
-        whole, maps = module.apply(variables, finish(image[None]), dense=True)
+        found: Any = module.apply(variables, finish(image[None]), dense=True)
+    whole, maps = found
     # Each depth has a scale of its own, and a transformer makes a few patches far larger.
     maps = [jax.image.resize(each[0], (*grid, each.shape[-1]), "linear") for each in maps]
     maps = [jax.nn.standardize(each) for each in maps]

@@ -80,4 +80,4 @@ def _rate_evidence(right: np.ndarray, wrong: np.ndarray) -> np.ndarray:
 def _log_gammas() -> list[np.ndarray]:
     counts = np.arange(_STEPS * _MOST_SCENES) / _STEPS
     priors = (_RIGHT, _WRONG, _RIGHT + _WRONG)
-    return [np.float32(gammaln(counts + each) - gammaln(each)) for each in priors]
+    return [(gammaln(counts + each) - gammaln(each)).astype(np.float32) for each in priors]

@@ -150,7 +150,8 @@ def _binary(worlds: Worlds, real: np.ndarray, pairs: Bits) -> Iterator[tuple[For
 
 def _lacking(present: Bits, partners: Literals, binary: Literals) -> Literals:
     """A partner stands in a relation, and has a value or a likeness as well."""
-    formulas, tables, costs, plain = [], [], [], []
+    formulas: list[Formula] = []
+    tables, costs, plain = [], [], []
     likenesses = binary.where(binary.of_attributes)
     described = [renamed(each, {FIRST: SECOND}) for each in partners.formulas]
     for link, table, cost, of_attributes in zip(*binary, strict=True):

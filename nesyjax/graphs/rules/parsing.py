@@ -95,7 +95,7 @@ class _Parser:
             quantifier = f"at {self.require('least', 'most')}"
         counting = quantifier not in ("some", "no", "all")
         number = self.count() if counting else 0
-        variables = (self.new_variable(bound),)
+        variables: tuple[str, ...] = (self.new_variable(bound),)
         while not counting and self.skip(","):
             variables += (self.new_variable(bound + variables),)
         return Quantified(quantifier, variables, self.bracketed(bound + variables, nesting), number)

@@ -48,11 +48,11 @@ def slot_order(objects: NamedObjects) -> np.ndarray:
 
 
 def scenes_of(objects: NamedObjects, rows: Any) -> NamedObjects:
-    *arrays, attributes = objects
-    return NamedObjects(
-        *(each[rows] for each in arrays),  # type: ignore[call-arg]
-        tuple(each[rows] for each in attributes),
-        vocabulary=objects.vocabulary,
+    return objects._replace(
+        presence=objects.presence[rows],
+        centres=objects.centres[rows],
+        boxes=objects.boxes[rows],
+        attributes=tuple(each[rows] for each in objects.attributes),
         relations={name: edges[rows] for name, edges in objects.relations.items()},
     )
 
@@ -99,15 +99,14 @@ class Worlds:
         self, objects: NamedObjects, word: type[Any], rng: np.random.Generator | None = None
     ) -> None:
         self.objects = objects
-        self.word = word
+        self.word: Any = word
         self.count = np.iinfo(word).bits
         self.everywhere = word(np.iinfo(word).max)
         self.scenes, self.slots = objects.presence.shape
         self._rng = rng
         self._tables: dict[Any, Bits] = {}
-        self.layout = geometry.Layout(
-            *objects.centres.T, boxes=objects.boxes.T, likely=objects.presence.T >= 0.5
-        )
+        x, y = objects.centres.T
+        self.layout = geometry.Layout(x, y, objects.boxes.T, objects.presence.T >= 0.5)
         self.present = self._drawn("presence", objects.presence.T[None])[0]
 
     def shares(self, bits: Bits) -> Float[np.ndarray, "*slots scenes"]:

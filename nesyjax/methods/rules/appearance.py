@@ -20,7 +20,8 @@ class Appearance(NamedTuple):
 
 
 def no_appearance(features: int) -> Appearance:
-    return Appearance(*[np.zeros((0, features), np.float32)] * 2, np.zeros(()))
+    no_rows = np.zeros((0, features), np.float32)
+    return Appearance(no_rows, no_rows, np.zeros(()))
 
 
 def with_classes(

@@ -12,7 +12,7 @@ from nesyjax.bayes.experts import make_experts
 from nesyjax.core.evidence import LogWeights, entries_of, two_level
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of, take
-from nesyjax.core.percepts import NamedObjects, Percepts
+from nesyjax.core.percepts import Objects, Percepts
 from nesyjax.core.records import Examples, Key, Learner, Spec, State
 from nesyjax.graphs.names import in_names
 from nesyjax.graphs.rules.worlds import compacted_objects
@@ -199,7 +199,7 @@ def _losses(
 def _cross_validated(
     config: NesyRulesConfig,
     layouts: SoftMemory,
-    objects: NamedObjects,
+    objects: Objects,
     y: np.ndarray,
     folds: list[np.ndarray],
 ) -> LogWeights:

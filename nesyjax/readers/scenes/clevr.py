@@ -67,7 +67,9 @@ def _relations(entry: dict[str, Any], count: int, place: str) -> tuple[tuple[int
             'and "relations" must hold triples such as [0, "holds", 2]'
         ) from None
     for subject, name, target in triples:
-        if not all(isinstance(each, Integral) and 0 <= each < count for each in (subject, target)):
+        if not all(
+            isinstance(each, Integral) and 0 <= int(each) < count for each in (subject, target)
+        ):
             raise InputError(
                 f"{place}: {name!r} relates {subject!r} to {target!r}, but its {count} objects "
                 "are numbered from 0"
