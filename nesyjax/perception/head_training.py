@@ -38,8 +38,8 @@ class _Targets(NamedTuple):
 class _Batch(NamedTuple):
     maps: Maps
     middle: Float[Array, "images rows columns"]
-    cells: Int[Array, "cells 3"]
-    real: Float[Array, " cells"]
+    cells: Int[Array | np.ndarray, "cells 3"]
+    real: Float[Array | np.ndarray, " cells"]
     offsets: Float[Array, "cells 2"]
     log_sizes: Float[Array, "cells 2"]
     attributes: tuple[Float[Array, "cells _values"], ...]

@@ -154,13 +154,26 @@ def solve(sums: Sums, prior: Prior, settled: bool = False) -> tuple[Posterior, F
         return _Search(search.fits + sound, variances, jitter, found)
 
     def unfinished(search: _Search) -> Array:
-        return (search.fits <= (0 if settled else _UPDATES)) & (search.jitter <= _MOST_JITTER)
+        return (search.fits <= _UPDATES) & (search.jitter <= _MOST_JITTER)
 
     spreads = (jnp.diag(scatter) + rounding) / examples
     first = _first_variances(spreads, prior)
     one = jnp.ones((), first.dtype)
-    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(fit, first, one))
-    found = jax.lax.while_loop(unfinished, update, _Search(jnp.int32(0), first, one, nothing)).found
+    if settled:
+        # A loop that carried the factor would hold another copy of it.
+        found = fit(first, one)
+
+        def unsound(jitter: Array) -> Array:
+            return ~jnp.isfinite(fit(first, jitter).loss) & (jitter < _MOST_JITTER)
+
+        def again() -> _Fit:
+            return fit(first, jax.lax.while_loop(unsound, lambda j: j * _JITTER_STEP, one))
+
+        found = jax.lax.cond(jnp.isfinite(found.loss), lambda: found, again)
+    else:
+        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(fit, first, one))
+        start = _Search(jnp.int32(0), first, one, nothing)
+        found = jax.lax.while_loop(unfinished, update, start).found
 
     scales = found.factor.scales
     weights = found.weights.T * scales

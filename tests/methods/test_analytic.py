@@ -180,7 +180,7 @@ def test_an_embedding_gets_ridge_regression_on_its_direction():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 6))
     y = (x[:, 0] * x[:, 1] > 0).astype(int)  # which no linear model can learn
-    learner, key = nesyjax.analytic(embedding=True, width=256), jax.random.key(0)
+    learner, key = nesyjax.analytic(embedding=True, width=256), KEY
     state, _ = learner.learn(key, learner.init(key, nesyjax.Spec(shape=(6,))), (x[:150], y[:150]))
     found = learner.predict(key, state, x[150:], 0)
     assert np.mean(found.argmax(axis=1) == y[150:]) > 0.75

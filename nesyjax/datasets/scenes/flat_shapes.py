@@ -53,7 +53,7 @@ def flat_shapes(
     slots = (count, _MOST_SHAPES)
     values = [rng.integers(len(each), size=slots) for each in VOCABULARY.values()]
     least, most = np.moveaxis(np.take(_SIDES, values[2], axis=0), -1, 0)
-    sides = rng.integers(least, most, endpoint=True)
+    sides = np.asarray(rng.integers(least, most, endpoint=True))
     centres = rng.uniform(2, _CANVAS - 2, (*slots, 2))
     corners = np.rint(centres - sides[..., None] / 2)
     boxes = np.concatenate([corners, corners + sides[..., None]], axis=-1).astype(np.float32)
