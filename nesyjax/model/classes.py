@@ -52,7 +52,7 @@ def labelled(source: Source, column: int | None, as_text: bool) -> Source:
         words = sorted(map(str, spellings - {""}))
         hint = f"; if {words[0]} is a class, pass --text-labels" if words else ""
         if skipped and not kept:
-            raise InputError(f"{source.name} has no label in any {source.place}{hint}")
+            raise InputError(f"{source.at(chunk.places[0])} has no label, nor has any other{hint}")
         if skipped:
             source.tell(f"{source.name}: skipped {skipped:,} of its rows, with no label{hint}")
 

@@ -38,6 +38,8 @@ def read_arff(text: Text, options: Options, tell: Tell) -> Source:
 
     if relational:
         return read_ts(str(text.path), Reread(data))
+    if len(set(names)) < len(names):  # as in series, whose steps need no names
+        names = tuple(f"{name} {number}" for number, name in enumerate(names, 1))
     quote = max("'\"", key=parts[1].count)
     plain = options._replace(decimal=".")
     source = read_table(text.path, Reread(data), plain, tell, ",", quote, list(names))

@@ -75,7 +75,7 @@ def test_mistakes_change_no_file(learnt):
     for line, cause in {
         "learn m ragged.csv": "ragged.csv, line 162 has 2 cells",
         "predict m ragged.csv": "ragged.csv, line 162 has 2 cells",
-        "learn m blank.csv": "blank.csv has no label in any line",
+        "learn m blank.csv": "blank.csv, line 2 has no label",
         "learn new empty.csv": "empty.csv is empty",
         "learn m nothing.csv": "nothing.csv does not exist",
         "learn m one.csv --task=later": "has a task 'later' already",

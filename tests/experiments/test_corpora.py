@@ -120,7 +120,7 @@ def test_rare_classes_count_equally_and_the_others_by_their_examples():
 def test_a_mistake_is_one_line(experiment, flag, cause, capsys):
     write_images("data", 2)
     write_model(Path("bert"), "bert")
-    Path("plain.csv").write_text("red fox,a\nblue fox,a\ngreen,b\n")
+    Path("plain.csv").write_text("said,n,kind\nred fox,1,a\nblue fox,2,a\ngreen,3,b\n")
     assert launch(experiment, ["--data_dir=data", flag]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line

@@ -14,7 +14,14 @@ from nesyjax.core.inputs import take
 from nesyjax.methods.catalog import METHODS
 from tests.toys import KEY, assert_same, learn_all, shared_learner, stream_for, toy_stream, trained
 
-ON_THE_HOST = ["symbolic", "symbolic_soft", "cbln_routed", "nesy_cbln"]
+ON_THE_HOST = [
+    "symbolic",
+    "symbolic_soft",
+    "cbln_routed",
+    "nesy_cbln",
+    "symbolic_rules",
+    "nesy_rules",
+]
 TRACEABLE = [name for name in METHODS if name not in ON_THE_HOST]
 SEES_ALL_DATA_FIRST = ["joint", "bnn"]
 # One of each kind runs in the quick loop.

@@ -100,7 +100,7 @@ def test_a_table_of_texts_gives_what_a_list_does(run, tiny, name, rows, dialect)
 
 def test_data_of_the_wrong_kind_says_so(tiny):
     for encoder, data, cause in [
-        (None, TEXTS, "to learn texts, pass --encoder"),
+        (None, TEXTS, "to learn texts, pass encoder="),
         (tiny("vit"), TEXTS, "holds text data"),
         (tiny("bert"), np.eye(4), "no column of texts"),
         (tiny("bert"), ["a", None, "b", "c"], "row 1 is of type NoneType"),
