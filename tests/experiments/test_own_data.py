@@ -24,8 +24,8 @@ def test_files_give_a_model_what_the_stream_holds(kind):
     write = own_data_cases._write_images if kind == "image" else own_data_cases._write_series
     x, y = stream[0].train
     model = Model()
-    source = model._source(write(Path("data"), stream[0].train), None, None, None)
-    (chunk,) = encoded(model._reading.first_encoding(source, None), source, None, needed=True)
+    source = model._source(write(Path("data"), stream[0].train), None, {})
+    (chunk,) = encoded(model._reading.first_encoding(source), source, None, needed=True)
     order = y.argsort(kind="stable") if kind == "image" else slice(None)
     assert list(map(int, chunk.labels)) == y[order].tolist()
     assert chunk.x.ravel() == pytest.approx(x[order].ravel(), abs=1e-5)
