@@ -38,8 +38,8 @@ class _Targets(NamedTuple):
 class _Batch(NamedTuple):
     maps: Maps
     middle: Float[Array, "images rows columns"]
-    cells: Int[Array | np.ndarray, "cells 3"]
-    real: Float[Array | np.ndarray, " cells"]
+    cells: Int[Array, "cells 3"]
+    real: Float[Array, " cells"]
     offsets: Float[Array, "cells 2"]
     log_sizes: Float[Array, "cells 2"]
     attributes: tuple[Float[Array, "cells _values"], ...]
@@ -100,7 +100,7 @@ def _targets(
     return _Targets(middle.astype(np.float16), owner.astype(np.int16), share.astype(np.float32))
 
 
-def _drawn_cells(rng: np.random.Generator, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _drawn_cells(rng: np.random.Generator, shares: np.ndarray) -> tuple[Any, Any]:
     """Every object is as likely as any other. Where there is none, no cell is real."""
     count = _READ_CELLS * len(shares)
     totals = shares.cumsum(dtype=float)

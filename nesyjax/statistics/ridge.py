@@ -28,6 +28,9 @@ _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 _JITTER_STEP = 8.0
 _MOST_JITTER = _JITTER_STEP**3
 _FEW = 30  # examples, at which a class gets half of the correction for its size
+# A settled prior is weak, so a small class scores higher on its own examples than on new ones. Its
+# correction grows by this share, at which validation accuracy was best.
+_OVERFIT = 0.12
 _LEAST_FREEDOM = 0.05  # the share of the examples left to the noise, below which it is a guess
 _TINY = 1e-20
 
@@ -186,7 +189,7 @@ def solve(sums: Sums, prior: Prior, settled: bool = False) -> tuple[Posterior, F
         mean=sums.origin + mean,
         weights=weights,
         shares=shares,
-        gains=_gains(own_scores, sums.counts),
+        gains=_gains(own_scores, sums.counts, _OVERFIT if settled else 0),
         probes=found.probes.T * scales / math.sqrt(PROBES),
         misfit=errors / examples / freedom**2,
         variance=(1 - freedom) / freedom,
@@ -235,7 +238,7 @@ def _per_group(values: Array, groups: Array | np.ndarray) -> Array:
     return jax.ops.segment_sum(values, groups, len(groups))[groups]
 
 
-def _gains(own_scores: Array, counts: Array | np.ndarray) -> Array:
+def _gains(own_scores: Array, counts: Array | np.ndarray, overfit: float) -> Array:
     """Regression shrinks a class of few examples, which would then never win.
 
     So its scores are scaled to the root mean square that a typical example's class has. In a class
@@ -243,4 +246,5 @@ def _gains(own_scores: Array, counts: Array | np.ndarray) -> Array:
     """
     own_scores = jnp.maximum(own_scores, _TINY)  # their sum stands for the sum of their squares
     typical = (own_scores * counts).sum() / jnp.maximum(counts.sum(), _TINY)
-    return jnp.where(counts > 0, (typical / own_scores) ** (_FEW / (_FEW + counts) / 2), 0)
+    few = _FEW / (_FEW + counts)
+    return jnp.where(counts > 0, (typical / own_scores) ** (few * (1 + overfit * few) / 2), 0)
