@@ -2,19 +2,12 @@
 
 import sys
 
-from absl import flags
-
 from experiments._launch.benchmark import Benchmark
-from experiments._launch.common_flags import mnist_flags
+from experiments._launch.common_flags import examples_flag, mnist_flags
 from experiments._launch.launcher import Flags, launch
 from experiments._launch.protocols import protocol_flag, protocol_settings, standard_flags
 from nesyjax.datasets.mnist import permuted_mnist
 from nesyjax.streams.stream import Stream
-
-
-def examples_flag(options: Flags) -> None:
-    text = "Random training images for each task; by default all."
-    flags.DEFINE_integer("train_examples", None, text, flag_values=options)
 
 
 def stream(options: Flags, tasks: int, seed: int) -> Stream:

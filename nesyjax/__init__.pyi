@@ -43,16 +43,22 @@ from .methods.nesybicl import nesybicl
 from .methods.regularisation.ewc import ewc
 from .methods.regularisation.imm import imm
 from .methods.regularisation.lwf import lwf
+from .methods.regularisation.online_ewc import online_ewc
 from .methods.regularisation.si import si
 from .methods.regularisation.vcl import vcl
+from .methods.replay.agem import agem
+from .methods.replay.derpp import derpp
 from .methods.replay.er import er
+from .methods.replay.er_ace import er_ace
 from .methods.replay.gem import gem
+from .methods.replay.icarl import icarl
 from .methods.routed.cbln_routed import cbln_routed
 from .methods.routed.nesy_cbln import nesy_cbln
 from .methods.routed.symbolic_soft import symbolic_soft
 from .methods.rules.nesy_rules import nesy_rules
 from .methods.rules.symbolic_rules import symbolic_rules
 from .methods.symbolic import knowledge_base, symbolic
+from .methods.task_free.detect_tasks import detect_tasks
 from .model.detector import train_perception
 from .model.model import Model
 from .model.storage import load, load_perception, save, save_perception
@@ -61,6 +67,7 @@ from .nets.mlp import MLP
 from .nets.reasoner import Reasoner
 from .nets.resnet import ResNet
 from .report.tables import summary
+from .streams.online import online_stream
 from .streams.splits import stream_from_arrays, stream_from_tasks
 from .streams.stream import Stream
 from .training.augmentation import crop_and_flip, random_crop, random_flip
@@ -109,6 +116,7 @@ __all__ = [
     "TrainState",
     "Trainee",
     "Variational",
+    "agem",
     "analytic",
     "answer",
     "bnn",
@@ -122,16 +130,20 @@ __all__ = [
     "configured_by",
     "crop_and_flip",
     "density",
+    "derpp",
+    "detect_tasks",
     "edit_distance",
     "elbo_loss",
     "elbo_step",
     "er",
+    "er_ace",
     "ewc",
     "fecam",
     "finetune",
     "fit_mixture",
     "gem",
     "gradient_learner",
+    "icarl",
     "imm",
     "joint",
     "kl_divergence",
@@ -150,6 +162,8 @@ __all__ = [
     "nesy_cbln",
     "nesy_rules",
     "nesybicl",
+    "online_ewc",
+    "online_stream",
     "permuted_mnist",
     "predictive_entropy",
     "predictive_variance",

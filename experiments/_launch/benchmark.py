@@ -9,6 +9,12 @@ from typing import Any
 
 from absl import flags
 
+from experiments._launch.arrival import (
+    arrival_flags,
+    as_it_arrives,
+    as_it_is_told,
+    describe_arrival,
+)
 from experiments._launch.common_flags import (
     checked_training_flags,
     comparison_flags,
@@ -19,12 +25,13 @@ from experiments._launch.common_flags import (
 from experiments._launch.findings import Findings
 from experiments._launch.folder import CHECKPOINTS, stored_methods
 from experiments._launch.launcher import Experiment, Flags, Job
-from experiments._launch.learners import Defaults
+from experiments._launch.learners import Defaults, imported
 from experiments._launch.method_selection import Entry, select_methods, settings_of, tuned
 from nesyjax.core.errors import require_choice, require_count
 from nesyjax.core.records import HEADS, SCENARIOS, Learner, Scenario
 from nesyjax.evaluation.compare import compare
 from nesyjax.evaluation.results import Run
+from nesyjax.evaluation.teaching import pace_of, why_not_online
 from nesyjax.report import tables
 from nesyjax.runtime.progress import progress
 from nesyjax.streams.stream import Stream
@@ -52,6 +59,7 @@ class Benchmark:
             to the methods that have a `network` to train on them.
         adapt: `(learner) -> learner`, for a method that cannot take the stream as it is.
         annotate: `(flags, findings) -> findings`, to say more about the data.
+        shuffled: each task's examples come in a random order, whatever the flags.
     """
 
     name: str
@@ -67,6 +75,7 @@ class Benchmark:
     pixels: Callable[[Flags], MakeStream | None] = lambda options: None
     adapt: Callable[[Learner], Learner] = lambda learner: learner
     annotate: Callable[[Flags, Findings], Findings] = lambda options, findings: findings
+    shuffled: bool = False
 
     @property
     def experiment(self) -> Experiment:
@@ -75,6 +84,7 @@ class Benchmark:
             description=self.description,
             define_flags=[functools.partial(_define_flags, self), training_flags, *self.own_flags],
             prepare=functools.partial(_prepare, self),
+            incidental=("callback",),
         )
 
 
@@ -87,6 +97,9 @@ def _define_flags(benchmark: Benchmark, options: Flags) -> None:
     values = "METHOD.FIELD=A,B,C chooses among these values on validation data first"
     flags.DEFINE_multi_string("search", [], values, options)
     flags.DEFINE_bool("tune", False, "Search each method's usual grid of settings first.", options)
+    arrival_flags(options)
+    log = "my.module:function, which gets (metrics, examples) whenever a learner has been scored."
+    flags.DEFINE_string("callback", None, log, options)
 
 
 def _prepare(benchmark: Benchmark, options: Flags) -> Job:
@@ -100,21 +113,35 @@ def _prepare(benchmark: Benchmark, options: Flags) -> Job:
     require_count("the number of --scenarios", len(options.scenarios))
     for scenario in options.scenarios:
         require_choice("a scenario", scenario, SCENARIOS)
-    make_stream = functools.lru_cache(maxsize=1)(functools.partial(benchmark.stream, options))
+    wanted = "a function of metrics and a count of examples"
+    callback = imported(options.callback, "the callback", wanted) if options.callback else None
+
+    def arriving(make: MakeStream) -> Callable[[int, int], Stream]:
+        @functools.lru_cache(maxsize=1)
+        def made(tasks: int, seed: int) -> Stream:
+            return as_it_arrives(options, make(options, tasks, seed), seed, benchmark.shuffled)
+
+        return made
+
+    make_stream = arriving(benchmark.stream)
     for tasks in reversed(lengths):
         first = make_stream(tasks, seeds[0])
         for scenario in options.scenarios:
             first.for_scenario(scenario)  # refuses one that makes no sense for this length
     defaults = {scenario: benchmark.defaults(options, scenario) for scenario in options.scenarios}
     specs = {scenario: first.for_scenario(scenario, options.head).spec for scenario in defaults}
-    entries = select_methods(options, defaults, specs)
-    entries = [entry.adapted(benchmark.adapt) for entry in entries]
+    one_pass = pace_of(first) and options.boundaries == "given"
+    entries = select_methods(options, defaults, specs, why_not_online if one_pass else None)
+    with_network = {e.learner.name for e in entries if getattr(e.learner.config, "network", None)}
+    entries = [
+        e.adapted(lambda made: as_it_is_told(options, benchmark.adapt(made))) for e in entries
+    ]
     head = options.head or first.spec.head
 
     groups = [(entries, make_stream)]
-    on_pixels = [e for e in entries if getattr(e.learner.config, "network", None) is not None]
+    on_pixels = [entry for entry in entries if entry.learner.name in with_network]
     if pixels := benchmark.pixels(options):
-        make_pixels = functools.lru_cache(maxsize=1)(functools.partial(pixels, options))
+        make_pixels = arriving(pixels)
         make_pixels(lengths[0], seeds[0])
         groups = [
             (on_pixels, make_pixels),
@@ -124,7 +151,9 @@ def _prepare(benchmark: Benchmark, options: Flags) -> Job:
     def run(folder: Path) -> Findings:
         together = [[seed] for seed in seeds] if benchmark.cross_validated(options) else [seeds]
         parts = [
-            _run_group(options, folder, own, functools.partial(make, tasks), tasks, some, head)
+            _run_group(
+                options, folder, own, functools.partial(make, tasks), tasks, some, head, callback
+            )
             for tasks, some, (own, make) in itertools.product(lengths, together, groups)
             if own
         ]
@@ -134,6 +163,7 @@ def _prepare(benchmark: Benchmark, options: Flags) -> Job:
             "batch": f" In `batch`, a pool has up to {options.pool} examples.",
         }
         heading = f"{benchmark.name}: {', '.join(options.tasks)} tasks, {describe_seeds(options)}."
+        heading += describe_arrival(options)
         heading += "".join(notes.get(scenario, "") for scenario in defaults)
         if pixels and on_pixels:
             names = ", ".join(dict.fromkeys(entry.learner.name for entry in on_pixels))
@@ -152,6 +182,7 @@ def _run_group(
     tasks: int,
     seeds: list[int],
     head: str,
+    callback: Callable[..., Any] | None,
 ) -> tuple[list[Run], list[dict[str, Any]]]:
     """The runs of methods that share a stream, and the settings that were tried for them."""
     common: dict[str, Any] = {"head": head, "pool": options.pool, "progress": progress}
@@ -164,6 +195,7 @@ def _run_group(
         seeds=seeds,
         evaluate=options.evaluate,
         checkpoints=folder / CHECKPOINTS,
+        callback=callback,
         **common,
     )
     return runs, [{"tasks": tasks} | row for row in tried]
@@ -188,6 +220,11 @@ def _findings(heading: str, runs: Sequence[Any], tried: Sequence[Any]) -> Findin
             f"## {tasks} tasks\n\n{tables.summary(own)}\n\n{tables.every_seed(own)}"
             for tasks, own in by_length.items()
         ]
+    if all(run.curve for run in longest):
+        pictures = {"learning_curves": figures.learning_curves(longest)} | pictures
+    if any(run.boundaries for run in runs):
+        pictures = {"boundaries": figures.found_boundaries(longest)} | pictures
+        text += f"\n\n{tables.detections(runs)}"
     if tried:
         chosen = tables.searched([row for row in tried if row["chosen"]])
         text += f"\n\nSettings chosen on validation data:\n\n{chosen}"

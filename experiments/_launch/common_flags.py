@@ -43,6 +43,11 @@ def mnist_flags(options: Flags) -> None:
     flags.DEFINE_string("data_dir", None, folder, options)
 
 
+def examples_flag(options: Flags) -> None:
+    text = "Random training images for each permuted task; by default all."
+    flags.DEFINE_integer("train_examples", None, text, flag_values=options)
+
+
 def checked_training_flags(options: Flags) -> list[int]:
     """Checks the flags of `training_flags`, and returns the seeds."""
     for name in ("epochs", "seeds", "pool"):

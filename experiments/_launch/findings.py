@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 
+from nesyjax.report.latex import latex_tables
 from nesyjax.storage.atomic import write_whole
 from nesyjax.storage.settings import describe, flattened
 
@@ -66,6 +67,8 @@ def write_findings(
     results = describe(header | {"environment": environment(), **findings.data})
     write_whole(folder / "results.json", json.dumps(results, indent=1).encode())
     write_whole(folder / "results.csv", _csv(findings.rows).encode())
+    if tables := latex_tables(f"{findings.text}\n\n{findings.details}"):
+        write_whole(folder / "tables.tex", tables.encode())
     for name, figure in findings.figures.items():
         figure.savefig(image := io.BytesIO(), format="png")
         write_whole(folder / f"{name}.png", image.getvalue())

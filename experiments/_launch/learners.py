@@ -93,14 +93,19 @@ def find_factory(name: str) -> Callable[..., Learner]:
         raise InputError(
             f"unknown method {name!r}; choose from {', '.join(METHODS)}, or give my.module:factory"
         )
+    return imported(name, "the method", "a function that returns a Learner")
+
+
+def imported(name: str, role: str, wanted: str) -> Callable[..., Any]:
+    """A user's function, named as `my.module:function`."""
     module, _, attribute = name.partition(":")
     try:
-        factory = getattr(importlib.import_module(module), attribute)
+        function = getattr(importlib.import_module(module), attribute)
     except (ImportError, AttributeError, ValueError, TypeError, SyntaxError) as error:
-        raise InputError(f"cannot load the method {name}: {error}") from None
-    if not callable(factory):
-        raise InputError(f"{name} must be a function that returns a Learner")
-    return factory
+        raise InputError(f"cannot load {role} {name}: {error}") from None
+    if not callable(function):
+        raise InputError(f"{name} must be {wanted}")
+    return function
 
 
 def parse_value(text: str) -> Any:

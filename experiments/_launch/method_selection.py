@@ -37,7 +37,10 @@ class Entry:
 
 
 def select_methods(
-    options: Flags, defaults: Mapping[Scenario, Defaults], specs: Mapping[Scenario, Spec]
+    options: Flags,
+    defaults: Mapping[Scenario, Defaults],
+    specs: Mapping[Scenario, Spec],
+    why_not: Callable[[Learner], str | None] | None = None,
 ) -> list[Entry]:
     """Refuses an undefined pairing that the user asked for; skips one that defaults brought in."""
     names = list(dict.fromkeys(options.methods))
@@ -60,7 +63,10 @@ def select_methods(
             learner = recipe.make()
             for settings in grid_points(grid) if grid else []:
                 recipe.make(**settings)  # so that a bad value is refused before any training
-            reasons = {each: learner.why_undefined(specs[each]) for each in recipe.scenarios}
+            unable = why_not(learner) if why_not else None
+            reasons = {
+                each: unable or learner.why_undefined(specs[each]) for each in recipe.scenarios
+            }
             skipped += filter(None, reasons.values())
             if defined := tuple(each for each, reason in reasons.items() if not reason):
                 own.append(Entry(dataclasses.replace(recipe, scenarios=defined), learner, grid))
@@ -71,7 +77,7 @@ def select_methods(
         entries += own
     if not entries:
         raise InputError(skipped[0])
-    for reason in skipped:
+    for reason in dict.fromkeys(skipped):
         print(f"skipped: {reason}", file=sys.stderr)
     for name in dict.fromkeys(
         e.recipe.name for e in entries if not follows_protocol(e.recipe.factory)

@@ -43,12 +43,16 @@ _ROUTED: Defaults = {
 }
 
 
-def protocol_flag(options: Flags) -> None:
+def protocol_flag(options: Flags, online: bool = False) -> None:
     text = (
         "The CBLN paper's networks, or the standard protocol of van de Ven and Tolias, which by "
         "default runs finetune, ewc and si in the task, domain and class scenarios."
     )
-    flags.DEFINE_enum("protocol", "paper", ["paper", "standard"], text, options)
+    choices = ["paper", "standard"]
+    if online:
+        text += " Or the online one of Buzzega et al., by default for finetune, er and derpp."
+        choices.append("online")
+    flags.DEFINE_enum("protocol", "paper", choices, text, options)
 
 
 def protocol_settings(benchmark: str, protocol: str, scenario: Scenario) -> Defaults:

@@ -21,6 +21,7 @@ from experiments.sketch_noise import SKETCH_NOISE
 from experiments.split_cifar100 import SPLIT_CIFAR100
 from experiments.split_mnist import SPLIT_MNIST
 from experiments.tables import TABLES
+from experiments.task_free import TASK_FREE
 from experiments.two_patterns import TWO_PATTERNS
 from nesyjax.core.errors import InputError, require_choice
 
@@ -42,6 +43,7 @@ _ALL = (
     INTENTS,
     KANDY,
     CLEVR_HANS,
+    TASK_FREE.experiment,
 )
 EXPERIMENTS = MappingProxyType({experiment.name: experiment for experiment in _ALL})
 # Every other command, with the reason that its error gives.

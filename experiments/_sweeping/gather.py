@@ -10,6 +10,7 @@ from typing import Any
 from experiments._launch.findings import FORMAT, Findings
 from experiments._sweeping.grid import Cell
 from nesyjax.report.tables import (
+    LEGEND,
     TOLD,
     format_table,
     group_rows,
@@ -23,12 +24,15 @@ Row = dict[str, Any]
 # The fields that are averaged over seeds, and their column titles.
 _METRICS = MappingProxyType(
     {
+        "final_accuracy": "final %",
+        "average_incremental_accuracy": "incremental %",
+        "anytime_accuracy": "anytime %",
         "a_all": "A_all %",
         "a_last": "A_last %",
         "forgetting": "forgetting",
+        "backward_transfer": "BWT",
+        "forward_transfer": "FWT",
         "task_selection": "selection %",
-        "final_accuracy": "final %",
-        "average_incremental_accuracy": "incremental %",
         "rare_recall": "rare %",
         "other_accuracy": "others %",
         "novelty_auroc": "novelty AUROC %",
@@ -79,6 +83,7 @@ def gather(
         f"{heading}\n\n{len(cells) - len(failed)} of {len(cells)} cells finished. Each figure is "
         "a mean over seeds and, with several, +- half its 95% confidence interval (Student's t).",
         *(_table(scenario, own) for (scenario,), own in group_rows(summary, "scenario").items()),
+        LEGEND,
         *map(_failure_text, failed),
     ]
     data = {"summary": summary, "runs": runs, "failed": failed, "environments": environments}

@@ -182,6 +182,16 @@ class OnePass(NamedTuple):
     label_outputs: Callable[[Key, State, Any, int | None], Outputs] | None = None
 
 
+class ManySteps(NamedTuple):
+    """`run(key, state, examples, batch_size) -> (state, info)` is one compiled pass of `step`.
+
+    A copy of the learner with another `step` than the one that it stands for does not use it.
+    """
+
+    run: Callable[[Key, State, Examples, int], tuple[State, Info]]
+    stands_for: Any
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Learner:
     """A continual-learning method, as a record of pure functions. See `make_learner`.
@@ -223,7 +233,9 @@ class Learner:
         forget: `(state, label) -> state` without that class. `None` if the method cannot.
         unlearn: `(state, examples) -> state` as if it had never learnt them, or `None` likewise.
             A class or a task that is left empty goes, so later ones move up.
+        boundaries: `(state) -> {name: positions}`, for a learner that finds its own tasks.
         one_pass: private.
+        many_steps: private.
     """
 
     name: str
@@ -247,7 +259,9 @@ class Learner:
     unpack: Callable[[Mapping[str, np.ndarray]], State] | None = None
     forget: Callable[[State, Label], State] | None = None
     unlearn: Callable[[State, Examples], State] | None = None
+    boundaries: Callable[[State], dict[str, list[int]]] | None = None
     one_pass: OnePass | None = None
+    many_steps: ManySteps | None = None
 
     def __post_init__(self) -> None:
         require_choice("routing", self.routing, ("best", "weighted"))

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from nesyjax.core.errors import InputError, require_count
-from nesyjax.core.inputs import as_batch, as_examples, features_of, require_key, require_shape
+from nesyjax.core.inputs import as_batch, as_examples, features_of, require_key, require_shape, take
 from nesyjax.core.labels import as_labels, label_indices
-from nesyjax.core.records import Examples, Info, Key, Outputs, State, Syllabus
+from nesyjax.core.records import Examples, Info, Key, Learner, ManySteps, Outputs, State, Syllabus
 from nesyjax.runtime.batching import chunks_of
 from nesyjax.runtime.tracing import NEEDS_VALUES, is_traced
 
@@ -32,6 +32,8 @@ class Traceable:
         forward: `(key, state, task or None) -> (x -> Outputs)`. The first call does the work that
             all examples share. The outputs may have spare labels and tasks at their ends.
         batches: `(key, state, examples) -> (key, batch)` for each step that `learn` takes.
+        many_steps: `(key, state, examples, batch_size) -> (memory, info)`, if that is faster than
+            the loop in `one_pass_over`.
         extra_fields: whether examples may have fields beside `x` and `y`.
     """
 
@@ -40,6 +42,7 @@ class Traceable:
     end_task: Callable[[Key, State, Any], Any]
     forward: Forward
     batches: Callable[[Key, State, Any], Iterator[tuple[Key, Any]]]
+    many_steps: Callable[[Key, State, Any, int], tuple[Any, Info]] | None = None
     extra_fields: bool = False
 
 
@@ -98,7 +101,27 @@ def traceable_layer(name: str, method: Traceable) -> dict[str, Any]:
         _require_task(state.syllabus, "batches")
         return method.batches(key, state, indexed(state, examples))
 
-    return {each.__name__: each for each in (begin_task, step, apply, end_task, batches)}
+    def run(key: Key, state: State, examples: Examples, batch_size: int) -> tuple[State, Info]:
+        memory, info = method.many_steps(key, state, examples, batch_size)  # type: ignore[misc]
+        return State(state.syllabus, memory), info
+
+    layer = {each.__name__: each for each in (begin_task, step, apply, end_task, batches)}
+    return layer | {"many_steps": ManySteps(run, step) if method.many_steps else None}
+
+
+def one_pass_over(
+    learner: Learner, key: Key, state: State, examples: Examples, batch_size: int
+) -> tuple[State, Info]:
+    """A `step` for each batch, in order, of checked examples whose labels are indices."""
+    if learner.many_steps is not None and learner.many_steps.stands_for is learner.step:
+        return learner.many_steps.run(key, state, examples, batch_size)
+    step: Any = learner.step
+    info: Info = {}
+    for index, start in enumerate(range(0, len(examples.y), batch_size)):
+        batch = take(examples, slice(start, start + batch_size))
+        # Waiting keeps a queue of steps from each holding a copy of the state.
+        state, info = jax.block_until_ready(step(jax.random.fold_in(key, index), state, batch))
+    return state, info
 
 
 def in_chunks(forward: Forward) -> Callable[[Key, State, Any, int | None], Outputs]:

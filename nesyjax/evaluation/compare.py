@@ -10,7 +10,8 @@ from nesyjax.core.errors import InputError, require_choice, require_count
 from nesyjax.core.records import Head, Learner, Progress, Scenario
 from nesyjax.evaluation.episode import run_episode
 from nesyjax.evaluation.results import Run
-from nesyjax.evaluation.trial import Trial
+from nesyjax.evaluation.teaching import pace_of, why_not_online
+from nesyjax.evaluation.trial import Callback, Trial
 from nesyjax.runtime.devices import map_over_devices
 from nesyjax.streams.stream import Stream
 
@@ -31,6 +32,7 @@ def compare(
     evaluate: str = "all",
     checkpoints: str | Path | None = None,
     progress: Progress | None = None,
+    callback: Callback | None = None,
 ) -> list[Run]:
     """Trains each learner task by task, and returns a `Run` for each seed, learner and scenario.
 
@@ -47,9 +49,12 @@ def compare(
         seeds: how many, from 0, or the seeds themselves.
         head: "per_task" or "shared" outputs in the `task` scenario. By default, the stream's.
         pool: how many examples of one task come together in the `batch` scenario.
-        evaluate: "all" of the accuracy matrix, or only its diagonal and "final" row.
+        evaluate: "all" of the accuracy matrix, or only its diagonal and "final" row. The latter
+            also leaves out an online stream's scores in between.
         checkpoints: a folder to save in after each task. The same call then goes on from there.
         progress: `(iterable, description) -> iterable`, such as `tqdm`.
+        callback: `(metrics, examples)` gets figures by names such as "er/class/seed_0/accuracy",
+            and the count of training examples so far, whenever a learner has been scored.
 
     Example:
         >>> import nesyjax
@@ -67,6 +72,8 @@ def compare(
     named = _named(learners, asked)
     require_count("pool", pool)
     require_choice("evaluate", evaluate, ("all", "final"))
+    if not (callback is None or callable(callback)):
+        raise InputError(f"callback must be a function (metrics, examples); got {callback!r}")
     folder = None if checkpoints is None else Path(checkpoints)
 
     def run_seed(seed: int, cancelled: Callable[[], bool]) -> list[Run]:
@@ -74,7 +81,15 @@ def compare(
         trials = plan_trials(named, tasks, seed, head)
         steps = progress(range(len(tasks)), f"seed {seed}") if progress else range(len(tasks))
         going = itertools.takewhile(lambda _: not cancelled(), steps)
-        ends = run_episode(trials, tasks, going, evaluate=evaluate, pool=pool, checkpoints=folder)
+        ends = run_episode(
+            trials,
+            tasks,
+            going,
+            evaluate=evaluate,
+            pool=pool,
+            checkpoints=folder,
+            callback=callback,
+        )
         return [run for _, runs in ends for run in runs]
 
     runs = [run for own in map_over_devices(run_seed, checked_seeds(seeds)) for run in own]
@@ -110,6 +125,8 @@ def plan_trials(
             spec = stream.for_scenario(scenario, head).spec
             labelling = stream.labelling(scenario)
             if reason := learner.why_undefined(spec):
+                raise InputError(reason)
+            if pace_of(stream) and (reason := why_not_online(learner)):
                 raise InputError(reason)
             group = (name, id(learner), labelling, learner.training_group(spec))
             first = Trial(dataclasses.replace(learner, name=name), spec, labelling, (), seed)

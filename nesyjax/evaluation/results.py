@@ -30,6 +30,13 @@ def forgetting(accuracy: Accuracy) -> float | None:
     return fmean(max(row[task] for row in full[task:-1]) - full[-1][task] for task in old_tasks)
 
 
+def backward_transfer(accuracy: Accuracy) -> float | None:
+    """The mean, over all tasks but the last, of the final accuracy less the first."""
+    pairs = [(accuracy[-1][task], row[task]) for task, row in enumerate(accuracy[:-1])]
+    changes = [end - first for end, first in pairs if end is not None and first is not None]
+    return fmean(changes) if 0 < len(changes) == len(pairs) else None
+
+
 def overall_accuracies(accuracy: Accuracy, sizes: Sequence[int]) -> dict[str, Any]:
     """The fields of a `Run` that weigh each task by its number of test examples, in `sizes`."""
 
@@ -65,6 +72,12 @@ class Run:
         bayes_limit: on generated scenes, the best possible `a_all`.
         final_accuracy: the share of all test examples that are right at the end.
         average_incremental_accuracy: the mean, over tasks, of that share among the tasks so far.
+        forward_transfer: the mean, over all tasks but the first, of the accuracy just before
+            learning it, less that of the untrained learner.
+        curve: on an online stream, pairs of a count of training examples and the share of test
+            examples right then, among the tasks that had begun.
+        boundaries: for a learner that finds its tasks, the `true` positions in examples, beside
+            its own `boundaries`.
         measures: the figures of the stream's own `measure`.
 
     Example:
@@ -88,6 +101,9 @@ class Run:
     bayes_limit: float | None = None
     final_accuracy: float | None = None
     average_incremental_accuracy: float | None = None
+    forward_transfer: float | None = None
+    curve: Sequence[Sequence[float]] | None = None
+    boundaries: dict[str, list[int]] | None = None
     measures: dict[str, float | None] = dataclasses.field(default_factory=dict)
 
     @property
@@ -106,10 +122,20 @@ class Run:
     def forgetting(self) -> float | None:
         return forgetting(self.accuracy)
 
+    @property
+    def backward_transfer(self) -> float | None:
+        return backward_transfer(self.accuracy)
+
+    @property
+    def anytime_accuracy(self) -> float | None:
+        """The mean of the `curve`."""
+        return fmean(share for _, share in self.curve) if self.curve else None
+
     def as_dict(self) -> dict[str, Any]:
         """The fields and the metrics, as `results.json` has them."""
         fields = dataclasses.asdict(self)
         first = {name: fields.pop(name) for name in ("method", "scenario", "seed", "accuracy")}
-        metrics = {"a_all": self.a_all, "a_last": self.a_last, "forgetting": self.forgetting}
+        derived = ("a_all", "a_last", "forgetting", "backward_transfer", "anytime_accuracy")
+        metrics = {name: getattr(self, name) for name in derived}
         measures = fields.pop("measures")
         return first | {"tasks": self.tasks} | metrics | fields | measures

@@ -78,6 +78,8 @@ class TrialCheckpoint:
                 for task, cell in enumerate(row)
                 for scenario, score in cell.items()
             ],
+            "curve": trial_state.curve,
+            "head_starts": trial_state.head_starts,
             "runs": None if runs is None else describe(runs),
         }
         plain = not any(np.asarray(array).dtype.hasobject for array in arrays.values())
@@ -101,7 +103,13 @@ class TrialCheckpoint:
         ]
         for newest, task, scenario, *score in manifest["scores"]:
             scores[newest][task][scenario] = Score(*score)
-        return TrialState(state, tuple(map(tuple, scores)), tuple(manifest["learn_seconds"]))
+        return TrialState(
+            state,
+            tuple(map(tuple, scores)),
+            tuple(manifest["learn_seconds"]),
+            tuple(map(tuple, manifest.get("curve", ()))),  # earlier releases kept neither
+            tuple(manifest.get("head_starts", ())),
+        )
 
 
 def fingerprint_of(task: Task) -> int:

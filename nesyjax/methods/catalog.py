@@ -20,10 +20,15 @@ from nesyjax.methods.nesybicl import nesybicl
 from nesyjax.methods.regularisation.ewc import ewc
 from nesyjax.methods.regularisation.imm import imm
 from nesyjax.methods.regularisation.lwf import lwf
+from nesyjax.methods.regularisation.online_ewc import online_ewc
 from nesyjax.methods.regularisation.si import si
 from nesyjax.methods.regularisation.vcl import vcl
+from nesyjax.methods.replay.agem import agem
+from nesyjax.methods.replay.derpp import derpp
 from nesyjax.methods.replay.er import er
+from nesyjax.methods.replay.er_ace import er_ace
 from nesyjax.methods.replay.gem import gem
+from nesyjax.methods.replay.icarl import icarl
 from nesyjax.methods.routed.cbln_routed import cbln_routed
 from nesyjax.methods.routed.nesy_cbln import nesy_cbln
 from nesyjax.methods.routed.symbolic_soft import symbolic_soft
@@ -57,6 +62,11 @@ _FACTORIES: Sequence[Callable[..., Learner]] = (
     ranpac,
     symbolic_rules,
     nesy_rules,
+    derpp,
+    er_ace,
+    agem,
+    icarl,
+    online_ewc,
 )
 METHODS: Mapping[str, Callable[..., Learner]] = MappingProxyType(
     {factory.__name__: factory for factory in _FACTORIES}
@@ -71,6 +81,8 @@ GRIDS: Mapping[str, Mapping[str, Sequence[Any]]] = MappingProxyType(
         "si": {"strength": (0.1, 1.0, 10.0, 1e2, 1e3, 1e4)},
         "lwf": {"strength": (0.3, 1.0, 3.0, 10.0)},
         "er": {"learning_rate": (1e-4, 1e-3)},
+        "derpp": {"alpha": (0.2, 0.5, 1.0), "beta": (0.5, 1.0)},
+        "online_ewc": {"strength": (1e1, 1e3, 1e5, 1e7, 1e9), "decay": (0.8, 1.0)},
         "gem": {"margin": (0.0, 0.5, 1.0)},
         "imm": {
             "merge": ("mean", "mode"),

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from nesyjax.bayes.alignment import nearest_order, reordered
 from nesyjax.bayes.config import BayesianSettings
 from nesyjax.bayes.em import MergeSettings
 from nesyjax.bayes.gaussians import Gaussians
@@ -25,7 +26,7 @@ from nesyjax.bayes.mixture import (
 from nesyjax.bayes.predictive import MakePredictive, Posterior, Predictive, posterior_predictive
 from nesyjax.bayes.trainer import BayesianTrainer
 from nesyjax.bayes.uncertainty import MEASURES, Uncertainty
-from nesyjax.core.errors import InputError, require_choice
+from nesyjax.core.errors import InputError, require_choice, require_flag
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of, take
 from nesyjax.core.learner import make_learner
@@ -44,7 +45,7 @@ from nesyjax.core.records import (
 )
 from nesyjax.core.traceable import Traceable
 from nesyjax.nets.network import ModelState
-from nesyjax.runtime.batching import map_chunks
+from nesyjax.runtime.batching import host_rng, map_chunks
 from nesyjax.runtime.tracing import array_namespace
 from nesyjax.training.contexts import only_task
 from nesyjax.training.per_task import appended, no_tasks_like
@@ -63,11 +64,16 @@ class CblnConfig(BayesianSettings, MergeSettings):
             `(key, mixture) -> mixture` is used like "sequential".
         uncertainty: "variance", "entropy", "mutual_information", or a JAX function from
             probabilities `[draws, examples, classes]` to `[examples]`.
+        align: before the merge, put the new network's hidden units in the order that matches the
+            merged ones best. "random" is its control, a random order. Neither is in the paper.
+        same_start: every task's network starts from the same weights; the other control.
     """
 
     hidden: tuple[int, ...] = (10, 10)
     merge: str | Merge = "sequential"
     uncertainty: str | Uncertainty = "variance"
+    align: bool | str = False
+    same_start: bool = False
 
     def __post_init__(self) -> None:
         BayesianSettings.__post_init__(self)
@@ -76,6 +82,11 @@ class CblnConfig(BayesianSettings, MergeSettings):
             require_choice("merge", self.merge, ("sequential", "parallel", "none"))
         if not callable(self.uncertainty):
             require_choice("uncertainty", self.uncertainty, MEASURES)
+        if not isinstance(self.align, bool) and self.align != "random":
+            raise InputError(f'align must be True, False or "random"; got {self.align!r}')
+        if self.align and self.network is not None:
+            raise InputError("align knows the units of the default MLP alone, not of a network")
+        require_flag("same_start", self.same_start)
 
 
 class CblnMemory(NamedTuple):
@@ -84,6 +95,7 @@ class CblnMemory(NamedTuple):
     outputs: np.ndarray  # [tasks]: how many labels were known when each task was learnt
     model_states: ModelState  # each task's own, such as its BatchNorm statistics
     training: Any = None  # a `Training`, within a task
+    start: Any = None  # under `same_start`, the data of the key that draws every network
 
 
 @configured_by(CblnConfig)
@@ -110,7 +122,8 @@ def cbln(config: CblnConfig) -> Learner:
     predictive = posterior_predictive(config, measure if callable(measure) else MEASURES[measure])
 
     def init(key: Key, spec: Spec) -> CblnMemory:
-        return _no_tasks(no_tasks_like(config.classifier.shapes(spec.shape, 1).model_state))
+        memory = _no_tasks(no_tasks_like(config.classifier.shapes(spec.shape, 1).model_state))
+        return memory._replace(start=jax.random.key_data(key) if config.same_start else None)
 
     def begin_task(key: Key, state: State, size: int | None) -> CblnMemory:
         syllabus = state.syllabus
@@ -120,11 +133,17 @@ def cbln(config: CblnConfig) -> Learner:
                 "list those of later tasks in Spec.labels"
             )
         allowed = np.arange(label_capacity(syllabus)) < len(syllabus.labels)
-        training = trainer.begin_fresh(_keys_of(key).start, syllabus.spec.shape, allowed, size)
+        same = state.memory.start
+        start = _keys_of(key).start if same is None else jax.random.wrap_key_data(same)
+        training = trainer.begin_fresh(start, syllabus.spec.shape, allowed, size)
         return state.memory._replace(training=training)
 
     def step(key: Key, state: State, batch: Examples) -> tuple[CblnMemory, Info]:
         training, info = trainer.step(key, state.memory.training, only_task(*batch), {})
+        return state.memory._replace(training=training), info
+
+    def many_steps(key: Key, state: State, data: Examples, size: int) -> tuple[CblnMemory, Info]:
+        training, info = trainer.in_order(key, state.memory.training, only_task(*data), {}, size)
         return state.memory._replace(training=training), info
 
     def in_training(state: State) -> Posterior:
@@ -133,7 +152,7 @@ def cbln(config: CblnConfig) -> Learner:
 
     def end_task(key: Key, state: State, examples: Examples | None) -> CblnMemory:
         require_converged(state.memory.training)
-        return _remember(config, key, state.memory, in_training(state), len(state.syllabus.labels))
+        return _remember(config, key, state, in_training(state), len(state.syllabus.labels))
 
     def batches(key: Key, state: State, examples: Examples) -> Iterator[tuple[Key, Examples]]:
         keys = _keys_of(key)
@@ -175,7 +194,12 @@ def cbln(config: CblnConfig) -> Learner:
         init=init,
         learn=learn,
         traceable=Traceable(
-            begin_task=begin_task, step=step, end_task=end_task, forward=forward, batches=batches
+            begin_task=begin_task,
+            step=step,
+            end_task=end_task,
+            forward=forward,
+            batches=batches,
+            many_steps=many_steps,
         ),
         outputs=outputs,
         derive=("task_scores",),
@@ -199,13 +223,14 @@ def task_predictive(
 def merge_afterwards(config: CblnConfig, keys: Sequence[Key], state: State) -> State:
     """From a state that was never merged, the one that `config` gives with the same keys."""
     unmerged = state.memory
-    memory = _no_tasks(take(unmerged.model_states, slice(0)))
+    memory = _no_tasks(take(unmerged.model_states, slice(0)))._replace(start=unmerged.start)
     for task, key in enumerate(keys):
         weights, model_state = _posterior_of(unmerged, task)
         posterior = Posterior(take(weights, unmerged.merged.owner[task] >= 0), model_state)
         last_only = config.merge == "parallel" and task < len(keys) - 1  # it starts anew each time
         outputs = unmerged.outputs[task]
-        memory = _remember(config, key, memory, posterior, outputs, merge=not last_only)
+        so_far = State(state.syllabus, memory)
+        memory = _remember(config, key, so_far, posterior, outputs, merge=not last_only)
     return State(state.syllabus, memory)
 
 
@@ -251,19 +276,33 @@ def _surest(run: Callable[[int], Any], syllabus: Syllabus, task: int | None, xp:
 def _remember(
     config: CblnConfig,
     key: Key,
-    memory: CblnMemory,
+    state: State,
     posterior: Posterior,
     outputs: int,
     merge: bool = True,
 ) -> CblnMemory:
-    parallel = config.merge == "parallel"
-    grown = add_task(memory.unmerged if parallel else memory.merged, posterior.weights)
+    memory, parallel = state.memory, config.merge == "parallel"
+    earlier, weights = memory.unmerged if parallel else memory.merged, posterior.weights
+    if config.align and len(earlier.owner):
+        shapes = config.classifier.shapes(state.syllabus.spec.shape, int(outputs)).params
+        weights = _aligned(config, key, weights, shapes, earlier)
+    grown = add_task(earlier, weights)
     return CblnMemory(
         merged=_merge_function(config)(_keys_of(key).merge, grown) if merge else grown,
         unmerged=grown if parallel else memory.unmerged,
         outputs=np.append(memory.outputs, np.int32(outputs)),
         model_states=appended(memory.model_states, posterior.model_state),
+        start=memory.start,
     )
+
+
+def _aligned(
+    config: CblnConfig, key: Key, weights: Gaussians, shapes: Any, earlier: Mixture
+) -> Gaussians:
+    if config.align != "random":
+        return reordered(weights, shapes, nearest_order(weights, earlier))
+    rng = host_rng(key)
+    return reordered(weights, shapes, lambda sources, slots: rng.permutation(len(slots)))
 
 
 def _merge_function(config: CblnConfig) -> Merge:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from nesyjax.core.readout import masked_log_softmax
 from nesyjax.core.records import Key
+from nesyjax.nets.mlp import INIT_SCHEMES, init_scheme_of
 
 
 class Classifier(nn.Module):
@@ -29,7 +30,9 @@ class Classifier(nn.Module):
         has_mode = "train" in inspect.signature(self.body.__call__).parameters
         mode = {"train": train} if has_mode else {}
         embedding = self.body(x.astype(jnp.float32), **mode).reshape(len(x), -1)
-        head = self.param("head", initial_rows, self.outputs, embedding.shape[1])
+        head = self.param(
+            "head", initial_rows, self.outputs, embedding.shape[1], init_scheme_of(self.body)
+        )
         return embedding, embedding @ head[:, :-1].T + head[:, -1]
 
     def __call__(
@@ -38,11 +41,15 @@ class Classifier(nn.Module):
         return self.embed_and_score(x, train)[1]
 
 
-def initial_rows(key: Key, outputs: int, width: int) -> Float[Array, "outputs width+1"]:
+def initial_rows(
+    key: Key, outputs: int, width: int, scheme: str = "lecun"
+) -> Float[Array, "outputs width+1"]:
     """Fresh output rows. Each has its own key, so spare rows do not change the others."""
+    scale, mode, _ = INIT_SCHEMES[scheme]
+    fan = (width if mode == "fan_in" else (width + outputs) / 2) / scale
 
     def row(index: Array) -> Array:
-        weights = jax.random.normal(jax.random.fold_in(key, index), (width,)) / width**0.5
+        weights = jax.random.normal(jax.random.fold_in(key, index), (width,)) / fan**0.5
         return jnp.append(weights, 0.0)
 
     return jax.vmap(row)(jnp.arange(outputs))

@@ -14,11 +14,11 @@ from flax.errors import FlaxError, ModifyScopeVariableError
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float
 
-from nesyjax.core.errors import InputError, require_fraction
+from nesyjax.core.errors import InputError, require_choice, require_fraction
 from nesyjax.core.factories import library_setting
 from nesyjax.core.records import Key
 from nesyjax.nets.classifier import Classifier
-from nesyjax.nets.mlp import MLP, checked_widths
+from nesyjax.nets.mlp import INIT_SCHEMES, MLP, checked_widths
 from nesyjax.nets.nnx import as_linen, is_nnx
 from nesyjax.storage.settings import BY_CHECKSUM
 
@@ -115,6 +115,11 @@ class Network:
     def logits(self) -> Any:
         """`(params, model_state, x) -> logits` in testing mode, compiled."""
         return jax.jit(lambda params, model_state, x: self.apply(params, model_state, x).logits)
+
+    @functools.cached_property
+    def embedding(self) -> Any:
+        """Likewise, what the output layer reads."""
+        return jax.jit(lambda params, model_state, x: self.apply(params, model_state, x).embedding)
 
     def where_frozen(self, frozen: Params, free: Params) -> Params:
         """Of two trees of parameters, the first for frozen weights and the second for the rest.
@@ -221,6 +226,8 @@ class Architecture:
     Attributes:
         hidden: widths of the hidden layers of the default MLP.
         dropout: the share of its hidden units that each training step drops.
+        init_scheme: the variance of its first weights, output layer included: "lecun" is
+            1 / inputs, "xavier" 2 / (inputs + outputs), and "torch" 1 / (3 · inputs).
         network: in place of the MLP, any flax linen or NNX module from a batch of inputs to a batch
             of features. It may have model state, such as BatchNorm's. An image encoder from
             `load_encoder` starts from its pretrained weights.
@@ -233,6 +240,7 @@ class Architecture:
 
     hidden: tuple[int, ...] = (400, 400)
     dropout: float = 0.0
+    init_scheme: str = "lecun"
     network: Any = None
     initial_weights: Mapping[str, Any] | None = dataclasses.field(
         default=None, repr=False, metadata=BY_CHECKSUM
@@ -242,6 +250,7 @@ class Architecture:
     def __post_init__(self) -> None:
         object.__setattr__(self, "hidden", checked_widths(self.hidden))
         require_fraction("dropout", self.dropout)
+        require_choice("init_scheme", self.init_scheme, INIT_SCHEMES)
         require_module("network", self.network)
         if not isinstance(self._initial_weights, Mapping | None):
             raise InputError("initial_weights must be a dictionary, as a module's init returns")
@@ -252,7 +261,8 @@ class Architecture:
 
     @functools.cached_property
     def classifier(self) -> Network:
-        module = MLP(self.hidden, self.dropout) if self.network is None else self.network
+        mlp = MLP(self.hidden, self.dropout, self.init_scheme)
+        module = mlp if self.network is None else self.network
         return network_of(module, self._initial_weights, self._frozen)
 
     @property

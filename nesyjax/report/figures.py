@@ -98,6 +98,43 @@ def accuracy_by_length(runs: Sequence[Run]) -> Figure:
     return figure
 
 
+def learning_curves(runs: Sequence[Run]) -> Figure:
+    """For each scenario of an online stream, the accuracy against the examples so far."""
+    groups = group_runs(runs)
+    names = list(dict.fromkeys(run.method for run in runs))
+    figure, (grid,) = panels(1, len(groups), size=(5.6, 3.6), sharey=True)
+    for (scenario, methods), axes in zip(groups.items(), grid, strict=True):
+        for method, own in methods.items():
+            length = min(len(run.curve or ()) for run in own)  # a seed's stream may be shorter
+            counts, shares = np.array([(run.curve or ())[:length] for run in own]).transpose(
+                2, 0, 1
+            )
+            plot_seeds(axes, counts[0], 100 * shares, method, names.index(method))
+        axes.set(title=f"{scenario} scenario", xlabel="training examples", ylim=(0, 103))
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+    grid[0].set_ylabel("accuracy on the tasks so far (%)")
+    legend_below(figure)
+    return figure
+
+
+def found_boundaries(runs: Sequence[Run]) -> Figure:
+    """For each seed, the true boundaries and the alarms; beside it, how late each alarm came."""
+    by_seed = {run.seed: run.boundaries for run in runs if run.boundaries}
+    figure, ((places, delays),) = panels(1, 2, size=(4.8, 3.4), sharey=True, width_ratios=(2, 1))
+    for seed, own in by_seed.items():
+        true, found = np.array(own["true"]), np.array(own["found"])
+        places.vlines(true, seed - 0.45, seed + 0.45, "grey", label="true boundary")
+        places.plot(found, np.full(len(found), seed), "x", color="C3", label="found")
+        late = found - np.append(0, true)[true.searchsorted(found, "right")]
+        delays.plot(late, np.full(len(found), seed), "x", color="C3")
+    places.set(xlabel="training examples", ylabel="seed", xlim=(0, None))
+    places.xaxis.set_major_locator(MaxNLocator(5))
+    places.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    delays.set(xlabel="examples since the true boundary", xlim=(0, None))
+    legend_below(figure)
+    return figure
+
+
 def _square(run: Run) -> np.ndarray:
     size = len(run.accuracy)
     return np.array([[*row, *[None] * (size - len(row))] for row in run.accuracy], float)

@@ -1,5 +1,6 @@
 """Tables of runs. The same text reads well in a terminal and as Markdown."""
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 from scipy.special import stdtrit
 
 from nesyjax.evaluation.results import Run
+from nesyjax.report.latex import latex_tables
 
 # What a learner gets at test time, for the heading of each table.
 TOLD = MappingProxyType(
@@ -19,6 +21,12 @@ TOLD = MappingProxyType(
         "batch": "a pool of examples of one unnamed task; it chooses among all classes so far",
         "class": "one example; it chooses among all classes so far",
     }
+)
+
+LEGEND = (
+    "`final` is the share of all test examples that are right at the end, and `incremental` its "
+    "mean over the tasks. `A_all` is the final accuracy with each task counting equally. `A_last` "
+    "is not the final accuracy: it is the mean accuracy on each task just after learning it."
 )
 
 Values = Sequence[float | None]
@@ -79,9 +87,14 @@ def group_runs(runs: Sequence[Run]) -> dict[str, dict[str, list[Run]]]:
 
 # Each column's title, its value in one run, and its text for several seeds.
 _COLUMNS: tuple[tuple[str, Callable[[Run], float | None], Callable[[Values], str]], ...] = (
+    ("final %", lambda run: run.final_accuracy, mean_and_spread),
+    ("incremental %", lambda run: run.average_incremental_accuracy, mean_and_spread),
+    ("anytime %", lambda run: run.anytime_accuracy, mean_and_spread),
     ("A_all %", lambda run: run.a_all, mean_and_spread),
     ("A_last %", lambda run: run.a_last, mean_and_spread),
     ("forgetting", lambda run: run.forgetting, mean_and_spread),
+    ("BWT", lambda run: run.backward_transfer, mean_and_spread),
+    ("FWT", lambda run: run.forward_transfer, mean_and_spread),
     ("selection", lambda run: run.task_selection, lambda values: mean_count(values, 3)),
     ("ECE", lambda run: run.calibration_error, lambda values: mean_count(values, 3)),
     ("Bayes limit %", lambda run: run.bayes_limit, mean_and_spread),
@@ -93,20 +106,22 @@ _COLUMNS: tuple[tuple[str, Callable[[Run], float | None], Callable[[Values], str
 )
 
 
-def summary(runs: Sequence[Run]) -> str:
+def summary(runs: Sequence[Run], *, latex: bool = False) -> str:
     """A table for each scenario, of each method's mean and standard deviation over seeds.
 
     Args:
         runs: from `compare`. A column that applies to none of them is left out.
+        latex: give the tables for LaTeX's booktabs, and not as Markdown.
 
     Example:
         >>> import nesyjax
         >>> run = nesyjax.Run(method="mine", scenario="task", seed=0, accuracy=[[1.0], [0.5, 1.0]])
         >>> print(nesyjax.summary([run]))  # doctest: +ELLIPSIS
         Scenario `task`: ...
-        | method | A_all % | A_last % | forgetting |
-        | ------ | ------- | -------- | ---------- |
-        | mine   | 75.00   | 100.00   | 50.00      |
+        | method | A_all % | A_last % | forgetting | BWT    |
+        | ------ | ------- | -------- | ---------- | ------ |
+        | mine   | 75.00   | 100.00   | 50.00      | -50.00 |
+        ...
     """
     sections = []
     for scenario, methods in group_runs(runs).items():
@@ -117,7 +132,8 @@ def summary(runs: Sequence[Run]) -> str:
                 columns[title] = cells
         table = format_table(list(columns), list(zip(*columns.values(), strict=True)))
         sections.append(_under_scenario(scenario, table))
-    return "\n\n".join(sections)
+    text = "\n\n".join([*sections, LEGEND] if sections else [])
+    return latex_tables(text) if latex else text
 
 
 def every_seed(runs: Sequence[Run]) -> str:
@@ -145,6 +161,29 @@ def by_length(runs: Sequence[Run]) -> str:
         table = format_table(["A_all % with tasks:", *map(str, lengths)], rows)
         sections.append(_under_scenario(scenario, table))
     return "\n\n".join(sections)
+
+
+def detections(runs: Sequence[Run]) -> str:
+    """How the alarms of each stream met its true boundaries, in all over the seeds."""
+    rows = []
+    for scenario, methods in group_runs(runs).items():
+        for method, own in methods.items():
+            seen = [run.boundaries for run in own if run.boundaries]
+            delays = [delay for each in seen for delay in _delays(each["true"], each["found"])]
+            true, alarms = (sum(len(each[name]) for each in seen) for name in ("true", "found"))
+            counts = (true, len(delays), alarms - len(delays), max(delays, default=None))
+            rows.append([method, f"`{scenario}`", *(mean_count([count]) for count in counts)])
+    header = ["method", "scenario", "boundaries", "found", "other alarms", "longest delay"]
+    heading = "A boundary is found by the first alarm in its task. Delays are in examples."
+    return f"{heading}\n\n{format_table(header, rows)}"
+
+
+def _delays(true: Sequence[int], found: Sequence[int]) -> list[int]:
+    tasks = itertools.pairwise([*true, math.inf])
+    firsts = (
+        [alarm - start for alarm in found if start < alarm <= end][:1] for start, end in tasks
+    )
+    return [int(delay) for first in firsts for delay in first]
 
 
 def searched(candidates: Sequence[Mapping[str, Any]]) -> str:

@@ -85,6 +85,10 @@ class Stream:
         first = sum(map(len, self.classes[:index])) if labelling == "per_task" else 0
         return Examples(examples.x, first + label_indices(examples.y, self.classes[index]))
 
+    def relabelled(self, task: Task, index: int, labelling: Labelling) -> Task:
+        """Likewise, the whole of that task."""
+        return Task(*(self.relabel(part, index, labelling) for part in task))
+
     def for_scenario(self, scenario: Scenario, head: Head | None = None) -> "Stream":
         """The same tasks, with the spec and the labels of a scenario."""
         spec = dataclasses.replace(self.spec, scenario=scenario, head=head or self.spec.head)
@@ -95,7 +99,7 @@ class Stream:
             return dataclasses.replace(self, spec=spec)
 
         def relabelled(load: Callable[[int], Task]) -> Callable[[int], Task]:
-            return lambda index: Task(*(self.relabel(e, index, labelling) for e in load(index)))
+            return lambda index: self.relabelled(load(index), index, labelling)
 
         classes = tuple(
             tuple(self.relabel(Examples(None, np.array(own, object)), index, labelling).y.tolist())

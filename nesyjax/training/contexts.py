@@ -92,6 +92,10 @@ class TaskContext:
         """In testing mode, for any number of examples on the host."""
         return map_chunks(functools.partial(self.network.logits, params, self.model_state), x)
 
+    def embedding(self, params: Params, x: np.ndarray) -> Float[np.ndarray, "examples width"]:
+        """Likewise, what the output layer reads."""
+        return map_chunks(functools.partial(self.network.embedding, params, self.model_state), x)
+
 
 class ModelStateTracker:
     """Carries the model state through the forward passes of one trace of a loss."""

@@ -16,6 +16,7 @@ from nesyjax.core.readout import read_scores, readout_of
 from nesyjax.core.records import Examples, Footprint, Head, Info, Key, Learner, Outputs, Spec, State
 from nesyjax.core.traceable import Traceable
 from nesyjax.nets.classifier import count_parameters
+from nesyjax.nets.mlp import init_scheme_of
 from nesyjax.nets.network import ModelState, Params, Variables
 from nesyjax.training.config import GradientConfig, restart_of
 from nesyjax.training.contexts import Batch, TaskContext
@@ -90,6 +91,7 @@ def gradient_learner(
             end_task=method.end_task,
             forward=method.forward,
             batches=method.batches,
+            many_steps=method.many_steps,
             extra_fields=True,
         ),
         derive=("task_scores", "marginal"),
@@ -135,6 +137,13 @@ class GradientMethod:
     def step(self, key: Key, state: State, batch: Examples) -> tuple[MemoryInTask, Info]:
         data = _batch_of(batch, self._heads(state))
         training, info = self.trainer.step(key, state.memory.training, data, extras_of(batch))
+        return state.memory._replace(training=training), info
+
+    def many_steps(
+        self, key: Key, state: State, examples: Examples, batch_size: int
+    ) -> tuple[MemoryInTask, Info]:
+        data, extras = _batch_of(examples, self._heads(state)), extras_of(examples)
+        training, info = self.trainer.in_order(key, state.memory.training, data, extras, batch_size)
         return state.memory._replace(training=training), info
 
     def end_task(self, key: Key, state: State, examples: Examples | None) -> GradientMemory:
@@ -190,7 +199,7 @@ class GradientMethod:
         heads = self._heads(state)
         in_use = _resized(state.memory, heads.earlier().used)  # spare rows may have drifted
         params, kept = resize_heads((in_use.params, in_use.kept), heads.capacity)
-        params = with_new_outputs(keys.head, params, heads)
+        params = with_new_outputs(keys.head, params, heads, init_scheme_of(self.network.body))
         context = self._context(keys.before_task, heads, in_use.model_state, size, examples)
         plan = self.strategy.before_task(context, params, kept)
         start = params if plan.start is None else plan.start

@@ -14,7 +14,7 @@ from nesyjax.runtime.tracing import array_namespace
 from nesyjax.training.heads import Heads
 from nesyjax.training.reservoir import is_reservoir
 
-_initial_rows = jax.jit(initial_rows, static_argnums=(1, 2))
+_initial_rows = jax.jit(initial_rows, static_argnums=(1, 2, 3))
 
 
 def resize_heads(tree: Any, outputs: int) -> Any:
@@ -36,10 +36,10 @@ def resize_moments(state: optax.OptState, params: Params, outputs: int) -> optax
     )
 
 
-def with_new_outputs(key: Key, params: Params, heads: Heads) -> Params:
+def with_new_outputs(key: Key, params: Params, heads: Heads, scheme: str) -> Params:
     """Gives fresh weights to the outputs that the newest task brings into use."""
     head = params["head"]
-    fresh = _initial_rows(key, len(head), head.shape[1] - 1)
+    fresh = _initial_rows(key, len(head), head.shape[1] - 1, scheme)
     rows = np.arange(len(head))[:, None]
     is_new = (heads.earlier().used <= rows) & (rows < heads.used)
     return {**params, "head": array_namespace(fresh, head).where(is_new, fresh, head)}

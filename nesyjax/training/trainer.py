@@ -121,6 +121,18 @@ class Trainer:
         progress, info = self._loop(key, *training, sources, convolutional)
         return training._replace(progress=progress), info
 
+    def in_order(
+        self, key: Key, training: Training, data: Batch, extras: Mapping[str, Any], batch_size: int
+    ) -> tuple[Training, Info]:
+        """One pass. Step i gets `fold_in(key, i)`, and the last batch may be short."""
+        steps, rest = divmod(len(data.y), batch_size)
+        rows = np.arange(steps * batch_size).reshape(steps, batch_size)
+        training, info = self.fit(key, training, BatchSource(data, rows), extras)
+        if not rest:
+            return training, info
+        last = take((data, extras), slice(-rest, None))
+        return self.step(jax.random.fold_in(key, steps), training, *last)
+
     def _step(
         self,
         key: Key,

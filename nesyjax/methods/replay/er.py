@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from nesyjax.core.errors import require_count
+from nesyjax.core.errors import InputError, require_count, require_flag
 from nesyjax.core.factories import configured_by
 from nesyjax.core.records import Learner
 from nesyjax.nets.network import Params
@@ -14,6 +14,7 @@ from nesyjax.training.config import GradientConfig
 from nesyjax.training.contexts import Batch, Scalar, StepContext, TaskContext
 from nesyjax.training.gradient_learner import gradient_learner
 from nesyjax.training.loop import TrainState
+from nesyjax.training.rehearsal import drawn, logits_together, with_reservoir
 from nesyjax.training.strategy import Plan, Strategy
 
 
@@ -24,16 +25,28 @@ class ErConfig(GradientConfig):
     Attributes:
         buffer_per_class: examples kept of each class of each task, so that the buffer grows.
         buffer_total: if set, the buffer has this fixed size in its place, shared evenly.
+        reservoir: the buffer is a uniform sample of `buffer_total` examples, which every step adds
+            to. The loss is then one mean over new and replayed examples, as in online protocols.
+        replay_batch: how many a step draws from a reservoir; by default as many as its own.
     """
 
     buffer_per_class: int = 100
     buffer_total: int | None = None
+    reservoir: bool = False
+    replay_batch: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_count("buffer_per_class", self.buffer_per_class)
         if self.buffer_total is not None:
             require_count("buffer_total", self.buffer_total)
+        require_flag("reservoir", self.reservoir)
+        if self.replay_batch is not None:
+            require_count("replay_batch", self.replay_batch)
+            if not self.reservoir:
+                raise InputError("replay_batch needs reservoir=True")
+        if self.reservoir and self.buffer_total is None:
+            raise InputError("a reservoir needs its size, as buffer_total")
 
 
 @configured_by(ErConfig)
@@ -42,6 +55,7 @@ def er(config: ErConfig) -> Learner:
 
     In task t, from 1, the new batch's loss has weight 1/t and the replayed one's 1 − 1/t.
     Steps read the buffer on the device. `end_task` refills it on the host, from the examples.
+    With `reservoir=True`, steps fill it too, and no task boundary matters.
 
     Example:
         >>> import nesyjax
@@ -51,7 +65,21 @@ def er(config: ErConfig) -> Learner:
         Chaudhry et al., "On Tiny Episodic Memories in Continual Learning",
         https://arxiv.org/abs/1902.10486
     """
+    return gradient_learner("er", config, (_reservoir if config.reservoir else _balanced)(config))
 
+
+def _reservoir(config: ErConfig) -> Strategy:
+    def loss(params: Params, step: StepContext) -> Scalar:
+        (x, y, task), old = step.batch, drawn(step, step.running, config.replay_batch)
+        logits, replayed = logits_together(params, step, x, old["x"])
+        count = jnp.minimum(len(old["y"]), step.running.size)  # a draw repeats those of a few
+        replay = count * step.cross_entropy_of(replayed, old["y"], old["task"])
+        return (len(y) * step.cross_entropy_of(logits, y, task) + replay) / (len(y) + count)
+
+    return with_reservoir(config.buffer_total or 0, loss=loss)
+
+
+def _balanced(config: ErConfig) -> Strategy:
     def before_task(context: TaskContext, params: Params, buffer: Batch) -> Plan:
         spec = context.heads.syllabus.spec
         room = config.buffer_total or config.buffer_per_class * spec.tasks * spec.task_classes
@@ -71,11 +99,10 @@ def er(config: ErConfig) -> Learner:
         per_class = config.buffer_per_class if config.buffer_total is None else None
         return balanced(context.rng, joined(buffer, context.data), per_class, config.buffer_total)
 
-    strategy = Strategy(
+    return Strategy(
         init=no_examples,
         before_task=before_task,
         loss=loss,
         after_task=after_task,
         stored_examples=count_examples,
     )
-    return gradient_learner("er", config, strategy)

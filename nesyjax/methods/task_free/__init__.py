@@ -1,0 +1,1 @@
+"""Learning from streams whose tasks nobody announces."""

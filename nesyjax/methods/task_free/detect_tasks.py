@@ -1,0 +1,239 @@
+"""Any learner on a stream whose tasks nobody announces."""
+
+import dataclasses
+import functools
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from nesyjax.core.errors import InputError, require_count, require_finite
+from nesyjax.core.inputs import as_examples, features_of, require_host, require_key, take
+from nesyjax.core.labels import label_array, label_indices
+from nesyjax.core.learner import make_learner
+from nesyjax.core.records import (
+    EXCLUDED,
+    Examples,
+    Footprint,
+    Info,
+    Inputs,
+    Key,
+    Learner,
+    Outputs,
+    Spec,
+    State,
+    Syllabus,
+)
+from nesyjax.core.routing import infer
+from nesyjax.methods.task_free.memory import (
+    DetectionMemory,
+    concatenated,
+    pack_detection,
+    unpack_detection,
+)
+from nesyjax.methods.task_free.monitor import BLOCK, LONGEST_DOUBT, Monitor, likest, sketched
+
+_TESTING, _CLOSING = range(2)  # so that each purpose has random numbers of its own
+
+
+@dataclasses.dataclass(frozen=True)
+class DetectionConfig:
+    learner: Any
+    false_alarms: float
+    hold: int
+
+
+def detect_tasks(learner: Learner, *, false_alarms: float = 1e-8, hold: int = 100_000) -> Learner:
+    """A learner that finds the tasks in a labelled stream, and teaches them to `learner`.
+
+    Its `learn` takes the next examples in their order of arrival, in calls of any size, which
+    change nothing. All randomness follows from the key of `init`. It notices any change in the
+    distribution of labels or inputs, some 150 examples later if the change is plain.
+
+    It holds back the open task's examples, which count toward its bytes, and learns them when the
+    task ends. To answer before that, it learns them provisionally. `end_task(key, state)` learns
+    them for good, as at the end of a stream. A task that returns keeps its number, and is learnt
+    again only if that adds no parameters, so it adds no network to `cbln`.
+
+    `boundaries(state)` gives the positions at which a change was `found`, those where it was
+    `placed`, and the number of each stretch's task, as `tasks`. It has the host layer alone.
+
+    Args:
+        learner: any.
+        false_alarms: the most false alarms for each example, on average, while a task's examples
+            come in random order.
+        hold: the most examples to hold back. A longer task is learnt in parts, as if it returned.
+
+    Example:
+        >>> import jax, numpy as np, nesyjax
+        >>> y = np.repeat([0, 2, 0], 400) + np.random.default_rng(0).integers(2, size=1200)
+        >>> learner, key = nesyjax.detect_tasks(nesyjax.ncm()), jax.random.key(0)
+        >>> state = learner.init(key, nesyjax.Spec(shape=(4,), scenario="class"))
+        >>> state, _ = learner.learn(key, state, (np.eye(4)[y], y))
+        >>> learner.boundaries(state)["placed"], learner.boundaries(state)["tasks"]
+        ([400, 800], [0, 1, 0])
+
+    Reference:
+        Vovk, "Testing Randomness Online", https://arxiv.org/abs/1906.09256
+    """
+    if not isinstance(learner, Learner):
+        raise InputError(f"detect_tasks needs a Learner, such as nesyjax.cbln(); got {learner!r}")
+    if not 0 < require_finite("false_alarms", false_alarms) < 1 / BLOCK:
+        raise InputError(f"false_alarms must lie between 0 and {1 / BLOCK}; got {false_alarms}")
+    require_count("hold", hold, minimum=2 * LONGEST_DOUBT)
+
+    def init(key: Key, spec: Spec) -> DetectionMemory:
+        return DetectionMemory(learnt=learner.init(key, spec), key=jax.random.key_data(key))
+
+    def learn(key: Key, state: State, examples: Examples) -> tuple[State, Info]:
+        require_key(key)
+        require_host(detecting, "learn", key, state, examples)
+        (syllabus, memory), (x, y) = state, as_examples(examples, state.syllabus.spec)
+        syllabus = replace(syllabus, labels=tuple(dict.fromkeys([*syllabus.labels, *y.tolist()])))
+        # Joining copies them, so the caller may fill the same arrays again.
+        new = concatenated([*memory.waiting, Examples(x, label_indices(y, syllabus.labels))])
+        whole = len(new.y) - len(new.y) % BLOCK
+        for start in range(0, whole, BLOCK):
+            memory = watching(syllabus, memory, take(new, slice(start, start + BLOCK)))
+        waiting = (take(new, slice(whole, None)),) if whole < len(new.y) else ()
+        return _state(syllabus, replace(memory, waiting=waiting)), {}
+
+    def watching(syllabus: Syllabus, memory: DetectionMemory, block: Examples) -> DetectionMemory:
+        rng = _rng(memory, _TESTING)
+        monitor = memory.monitor.after(rng, sketched(features_of(block.x), block.y))
+        watched = memory.watched + BLOCK
+        memory = replace(memory, held=(*memory.held, block), watched=watched, monitor=monitor)
+        if monitor.is_alarmed(false_alarms):
+            memory = _learnt(learner, syllabus, replace(memory, waiting=()), monitor.boundary(rng))
+            return _with_next_task(rng, syllabus, memory)
+        if monitor.size + BLOCK > hold:
+            kept = _learnt(
+                learner, syllabus, replace(memory, waiting=()), monitor.size - LONGEST_DOUBT
+            )
+            return replace(kept, monitor=monitor._replace(blocks=kept.monitor.blocks))
+        return memory
+
+    def settled(state: State) -> DetectionMemory:
+        syllabus, memory = state
+        if memory.unlearnt and not memory.settled:
+            memory.settled.append(_learnt(learner, syllabus, _all_watched(memory), None))
+        return memory.settled[0] if memory.unlearnt else memory
+
+    def outputs(key: Key, state: State, x: Inputs, task: int | None) -> Outputs:
+        memory = settled(state)
+        homes = np.array(memory.homes)
+        newest = None if task is None else int(np.flatnonzero(homes == task)[-1])
+        probabilities, scores, novelty = infer(learner, key, memory.learnt, x, newest)
+        labels = state.syllabus.indices(list(memory.learnt.syllabus.labels))
+        spread = state.syllabus.spread(probabilities, tuple(labels))
+        log_probs = np.log(spread, out=np.full_like(spread, EXCLUDED), where=spread > 0)
+        if scores is not None:
+            scores = np.stack([scores[homes == each].max(axis=0) for each in np.unique(homes)])
+        return Outputs(log_probs, scores, novelty)
+
+    def footprint(state: State) -> Footprint:
+        parameters = learner.footprint(settled(state).learnt).parameters
+        stored = learner.footprint(state.memory.learnt).stored_examples if state.memory.homes else 0
+        held = sum(len(part.y) for part in state.memory.unlearnt)
+        return Footprint(parameters, held + (stored or 0))
+
+    routes = ["task_scores", "marginal"] if learner.task_scores else []
+    detecting = replace(
+        make_learner(
+            name=f"{learner.name}_detected",
+            config=DetectionConfig(learner.config, false_alarms, hold),
+            init=init,
+            learn=learn,
+            outputs=outputs,
+            derive=routes + (["novelty"] if learner.novelty else []),
+            refusal=learner.refusal,
+            training_group=learner.training_group,
+            footprint=footprint,
+            boundaries=_boundaries,
+        ),
+        learn=learn,  # a call is no task, so it keeps the syllabus itself
+        end_task=lambda key, state, examples=None: _state(state.syllabus, settled(state)),
+        pack=functools.partial(pack_detection, learner),
+        unpack=functools.partial(unpack_detection, learner),
+    )
+    return detecting
+
+
+def _learnt(
+    learner: Learner, syllabus: Syllabus, memory: DetectionMemory, count: int | None
+) -> DetectionMemory:
+    """With the first `count` of the held examples learnt, or all of them."""
+    held, task, before = concatenated(memory.held), memory.tasks[-1], memory.learnt
+    x, y = take(held, slice(count))
+    key = jax.random.fold_in(jax.random.wrap_key_data(memory.key), memory.watched)
+    after, _ = learner.learn(key, before, Examples(x, label_array(syllabus.labels)[y]))
+    if task not in memory.homes:
+        reference = memory.monitor.reference(_rng(memory, _CLOSING), count)
+        memory = replace(memory, references=(*memory.references, reference))
+    if task not in memory.homes or not _only_grew(learner, before, after):
+        memory = replace(memory, learnt=after, homes=(*memory.homes, task))
+    if count is None:
+        return replace(memory, held=(), monitor=Monitor())
+    rest = jax.tree.map(np.copy, (take(held, slice(count, None)), memory.monitor.since(count)))
+    return replace(memory, held=rest[:1], monitor=Monitor(rest[1:]))
+
+
+def _only_grew(learner: Learner, before: State, after: State) -> bool:
+    """Whether learning a task again added parameters, and no class."""
+    old, new = (learner.footprint(state).parameters or 0 for state in (before, after))
+    return new > old and before.syllabus.seen == after.syllabus.seen
+
+
+def _with_next_task(
+    rng: np.random.Generator, syllabus: Syllabus, memory: DetectionMemory
+) -> DetectionMemory:
+    """After an alarm, says whose the held examples are. The task that just ended is ruled out."""
+    new = memory.monitor.reference(rng)
+    known = {
+        task: memory.references[task]
+        for task, classes in _classes(syllabus, memory).items()
+        if task != memory.tasks[-1] and classes >= set(new.y.tolist())
+    }
+    returned = likest(rng, new, known)
+    return replace(
+        memory,
+        found=(*memory.found, memory.watched),
+        placed=(*memory.placed, memory.watched - memory.monitor.size),
+        tasks=(*memory.tasks, len(memory.references) if returned is None else returned),
+    )
+
+
+def _all_watched(memory: DetectionMemory) -> DetectionMemory:
+    """The waiting examples join the open task untested."""
+    blocks = memory.monitor.blocks + tuple(sketched(features_of(x), y) for x, y in memory.waiting)
+    watched = memory.watched + sum(len(part.y) for part in memory.waiting)
+    return replace(
+        memory, held=memory.unlearnt, waiting=(), watched=watched, monitor=Monitor(blocks)
+    )
+
+
+def _classes(syllabus: Syllabus, memory: DetectionMemory) -> dict[int, set[int]]:
+    """Of each found task, as far as it has been learnt."""
+    inner, classes = memory.learnt.syllabus, dict[int, set[int]]()
+    places = syllabus.indices(list(inner.labels))
+    for home, own in zip(memory.homes, inner.tasks, strict=True):
+        classes.setdefault(home, set()).update(places[list(own)].tolist())
+    return classes
+
+
+def _state(syllabus: Syllabus, memory: DetectionMemory) -> State:
+    """Its syllabus has the found tasks, each once."""
+    classes = _classes(syllabus, memory)
+    if memory.unlearnt:
+        held = np.unique(np.concatenate([part.y for part in memory.unlearnt]))
+        classes.setdefault(memory.tasks[-1], set()).update(held.tolist())
+    return State(replace(syllabus, tasks=tuple(map(tuple, map(sorted, classes.values())))), memory)
+
+
+def _boundaries(state: State) -> dict[str, list[int]]:
+    return {name: list(getattr(state.memory, name)) for name in ("found", "placed", "tasks")}
+
+
+def _rng(memory: DetectionMemory, purpose: int) -> np.random.Generator:
+    return np.random.default_rng([*np.asarray(memory.key).tolist(), memory.watched, purpose])

@@ -1,0 +1,131 @@
+"""What `detect_tasks` remembers, and its form as plain arrays."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from nesyjax.core.errors import InputError
+from nesyjax.core.inputs import take
+from nesyjax.core.packing import pack_state, unpack_syllabus
+from nesyjax.core.percepts import NamedObjects, Objects, Percepts
+from nesyjax.core.records import Examples, Learner, State
+from nesyjax.methods.task_free.monitor import Monitor
+from nesyjax.statistics.two_sample import Sample, joined
+
+_PLAIN = ("homes", "watched", "found", "placed", "tasks")
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["learnt", "key", "held", "waiting", "monitor", "references"],
+    meta_fields=_PLAIN,
+    drop_fields=["settled"],
+)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DetectionMemory:
+    """Examples have their labels' places in the outer syllabus.
+
+    Attributes:
+        learnt: the state of the learner within.
+        homes: for each task that it has learnt, the found task that it was of.
+        key: the data of the key from which all randomness follows.
+        held: the open task's examples that the monitor has seen, in parts.
+        waiting: later ones, which do not fill a block yet.
+        watched: how many examples the monitor has seen in all.
+        monitor: of the open task.
+        references: a sample of each found task that has ended once.
+        found: the position of each alarm, in examples.
+        placed: of the boundary that it led to.
+        tasks: the found task before the first boundary, and after each.
+        settled: once an answer has needed it, this memory with its examples learnt.
+    """
+
+    learnt: State
+    homes: tuple[int, ...] = ()
+    key: np.ndarray
+    held: tuple[Examples, ...] = ()
+    waiting: tuple[Examples, ...] = ()
+    watched: int = 0
+    monitor: Monitor = Monitor()  # noqa: RUF009 (it is immutable)
+    references: tuple[Sample, ...] = ()
+    found: tuple[int, ...] = ()
+    placed: tuple[int, ...] = ()
+    tasks: tuple[int, ...] = (0,)
+    settled: list["DetectionMemory"] = dataclasses.field(
+        default_factory=list, init=False, compare=False, repr=False
+    )
+
+    @property
+    def unlearnt(self) -> tuple[Examples, ...]:
+        return self.held + self.waiting
+
+
+def concatenated(parts: Sequence[Examples]) -> Examples:
+    return jax.tree.map(lambda *each: np.concatenate(each), *parts)
+
+
+def pack_detection(learner: Learner, state: State) -> dict[str, np.ndarray]:
+    memory, monitor = state.memory, state.memory.monitor
+    plain = {name: getattr(memory, name) for name in _PLAIN}
+    plain |= {"evidence": monitor.evidence, "doubted": monitor.doubted}
+    held = concatenated(memory.unlearnt) if memory.unlearnt else None
+    if held and isinstance(held.x, Percepts) and isinstance(held.x.objects, NamedObjects):
+        plain |= {"vocabulary": held.x.objects.vocabulary, "relations": [*held.x.objects.relations]}
+    parts = {
+        "plain": np.frombuffer(json.dumps(plain).encode(), np.uint8),
+        "key": memory.key,
+        "held": jax.tree.leaves(held),
+        "sketches": list(joined(*monitor.blocks)) if monitor.blocks else [],
+        "references": jax.tree.leaves(memory.references),
+        "learnt": learner.pack(memory.learnt) if learner.pack else memory.learnt,
+    }
+    return pack_state(state.syllabus, parts)
+
+
+def unpack_detection(learner: Learner, arrays: Mapping[str, np.ndarray]) -> State:
+    def folder(name: str) -> dict[str, np.ndarray]:
+        prefix = f"memory/{name}/"
+        return {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
+
+    def listed(name: str) -> list[np.ndarray]:
+        return [array for _, array in sorted(folder(name).items(), key=lambda item: int(item[0]))]
+
+    if "memory/plain" not in arrays or learner.unpack is None:
+        raise InputError(f"these arrays were not packed by detect_tasks around {learner.name}")
+    plain = json.loads(arrays["memory/plain"].tobytes())
+    blocks = (Sample(*listed("sketches")),) if folder("sketches") else ()
+    monitor, references = Monitor(blocks, plain["evidence"], plain["doubted"]), listed("references")
+    examples = _examples_of(listed("held"), plain)
+    held, waiting = (
+        tuple(part for each in examples if len((part := take(each, rows)).y))
+        for rows in (slice(monitor.size), slice(monitor.size, None))
+    )
+    fields: Any = {n: plain[n] if n == "watched" else tuple(plain[n]) for n in _PLAIN}
+    memory = DetectionMemory(
+        learnt=learner.unpack(folder("learnt")),
+        key=arrays["memory/key"],
+        held=held,
+        waiting=waiting,
+        monitor=monitor,
+        references=tuple(map(Sample, references[::2], references[1::2])),
+        **fields,
+    )
+    return State(unpack_syllabus(arrays), memory)
+
+
+def _examples_of(leaves: list[np.ndarray], plain: Mapping[str, Any]) -> list[Examples]:
+    if len(leaves) <= len(Examples._fields):
+        return [Examples(*leaves)] if leaves else []
+    features, presence, centres, boxes, *rest, y = leaves
+    names = sorted(plain.get("relations", ()))  # as a pytree orders them
+    attributes, edges = rest[: len(rest) - len(names)], rest[len(rest) - len(names) :]
+    objects = Objects(presence, centres, boxes, tuple(attributes))
+    if "vocabulary" in plain:
+        relations = dict(zip(names, edges, strict=True))
+        objects = NamedObjects(*objects, vocabulary=plain["vocabulary"], relations=relations)
+    return [Examples(Percepts(features, objects), y)]
