@@ -37,6 +37,12 @@ from nesyjax.runtime.progress import progress
 from nesyjax.streams.stream import Stream
 
 MODES = ("none", "sequential", "parallel")
+# Sequential merges that --align adds, with their settings.
+ALIGNMENTS: dict[str, dict[str, Any]] = {
+    "aligned": {"align": True},
+    "random_order": {"align": "random"},
+    "same_start": {"same_start": True},
+}
 _DEFAULTS = {
     "permuted_mnist": {"tasks": "1,2,3,4,5", "widths": "50"},
     "two_patterns": {"tasks": "1,2", "widths": "200"},
@@ -49,6 +55,8 @@ def define_flags(options: Flags) -> None:
     flags.DEFINE_list("tasks", "1,2,3,4,5,10", "Lengths of the stream.", options)
     flags.DEFINE_list("widths", "10,25", "Units in each of the two hidden layers.", options)
     flags.DEFINE_string("data_dir", None, "Your own copy of the benchmark's data.", options)
+    align = f"In place of the parallel merge, run the sequential one as {', '.join(ALIGNMENTS)}."
+    flags.DEFINE_bool("align", False, align, options)
 
 
 def prepare(options: Flags) -> Job:
@@ -56,29 +64,46 @@ def prepare(options: Flags) -> Job:
         options.set_default(name, default)
     seeds, lengths = checked_training_flags(options), counts_in(options, "tasks")
     recipe = recipe_for(options, options.benchmark)
+    modes: dict[str, dict[str, Any]] = {mode: {"merge": mode} for mode in MODES}
+    if options.align:
+        del modes["parallel"]
+        modes |= {name: {"merge": "sequential", **own} for name, own in ALIGNMENTS.items()}
     learners = {
-        width: {mode: recipe.make(hidden=(width, width), merge=mode) for mode in MODES}
+        width: {mode: recipe.make(hidden=(width, width), **own) for mode, own in modes.items()}
         for width in counts_in(options, "widths")
     }
     stream_for(options, options.benchmark, max(lengths), seeds[0])
 
     consults = {width: make_consult(modes["none"].config) for width, modes in learners.items()}
 
-    def unmerged_run(folder: Path, width: int, tasks: int, seed: int) -> tuple[State, Stream]:
+    trainers = {(width, False): own["none"] for width, own in learners.items()}
+    for width in learners if options.align else ():
+        trainers[width, True] = recipe.make(hidden=(width, width), merge="none", same_start=True)
+
+    def unmerged_run(
+        folder: Path, width: int, tasks: int, seed: int, same_start: bool = False
+    ) -> tuple[State, Stream]:
         stream = stream_for(options, options.benchmark, tasks, seed)
-        saved = folder / CHECKPOINTS / f"width-{width}"
-        return final_state(learners[width]["none"], stream, seed, saved), stream
+        saved = folder / CHECKPOINTS / (f"same-start-{width}" if same_start else f"width-{width}")
+        return final_state(trainers[width, same_start], stream, seed, saved), stream
 
     def rows_of(folder: Path, width: int, tasks: int, seed: int) -> list[dict[str, Any]]:
         unmerged, stream = unmerged_run(folder, width, tasks, seed)
         modes, consult, tests = learners[width], consults[width], [task.test for task in stream]
         # Once before the clock starts, so that no time includes compilation.
-        merge_afterwards(modes["parallel"].config, learn_keys(seed, tasks), unmerged)
+        merge_afterwards(
+            modes.get("parallel", modes["sequential"]).config, learn_keys(seed, tasks), unmerged
+        )
         consult(scoring_key(seed), unmerged, take(tests[0], slice(1)))
+        own = (
+            {"same_start": unmerged_run(folder, width, tasks, seed, True)[0]}
+            if options.align
+            else {}
+        )
         return [
             row | {"tasks": tasks, "width": width, "merge": mode}
             for mode, learner in modes.items()
-            for row in study(learner, consult, unmerged, tests, seed, options.pool)
+            for row in study(learner, consult, own.get(mode, unmerged), tests, seed, options.pool)
         ]
 
     def run(folder: Path) -> Findings:

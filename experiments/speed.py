@@ -12,18 +12,24 @@ from absl import flags
 from experiments._launch.common_flags import mnist_flags
 from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch, once
+from experiments._timing import commands, online
 from experiments._timing.bayesian import compare_merge, compare_selection
 from experiments._timing.encoders import MODELS, Encoding, compare_encoder, name_and_side
 from experiments._timing.measure import Row, in_fresh_process
+from experiments._timing.phases import PHASES
+from experiments._timing.ridge import compare_ridge
 from experiments._timing.scene_graphs import compare_distance, largest_graphs
 from experiments._timing.step_rate import step_share
 from experiments._timing.training import NOTES, Training, compare_training
 from nesyjax.core.errors import InputError, require_choice, require_count
 from nesyjax.evaluation.compare import checked_seeds
-from nesyjax.report.tables import format_table
+from nesyjax.report.tables import format_table, mean_count
 from nesyjax.runtime.progress import progress
 
-NAMES = (*NOTES, "merge", "edit_distance", "selection", "step", "encoders")  # for --only
+_ONLINE = {f"online_{method}": method for method in online.METHODS}
+_COMMANDS = (*commands.EXPERIMENTS, "help", "learn", "predict")
+_KERNELS = ("merge", "edit_distance", "selection", "step", "encoders")
+NAMES = (*NOTES, *_KERNELS, *_ONLINE, "analytic", *_COMMANDS)  # for --only
 # Flags that set a size, each with its default and help.
 _SIZES = {
     "steps": (2000, "Gradient steps for each task."),
@@ -39,6 +45,12 @@ _SIZES = {
     "matrix": (2048, "Side of the matrices that measure the machine's rate."),
     "images": (16, "Images for each encoder that takes them."),
     "texts": (512, "Texts for each encoder that takes them."),
+    "online_seeds": (10, "Seeds of the online protocol."),
+    "buffer": (500, "Examples that the online protocol replays."),
+    "ridge_examples": (60_000, "Digits that analytic learns."),
+    "ridge_width": (4096, "Its features."),
+    "learn_rows": (100, "Rows of the table that `nesyjax learn` gets."),
+    "predict_rows": (1_000_000, "Rows of the table that `nesyjax predict` gets."),
 }
 
 
@@ -46,6 +58,8 @@ def define_flags(options: Flags) -> None:
     flags.DEFINE_list("only", ",".join(NAMES), "What to time.", options)
     peer = "A Python that has avalanche-lib, timm and sentence-transformers, or they are skipped."
     flags.DEFINE_string("peer_python", None, peer, options)
+    earlier = "A checkout of another version of nesyjax, to time whole commands against."
+    flags.DEFINE_string("earlier", None, earlier, options)
     flags.DEFINE_list("encoders", ",".join(MODELS), "Each as NAME or NAME@SIDE.", options)
     flags.DEFINE_string("image_dir", None, "The encoders' images; or crops of two photos.", options)
     flags.DEFINE_string("text_file", None, "Their texts, one a line; or Python's manual.", options)
@@ -62,12 +76,16 @@ def prepare(options: Flags) -> Job:
     for name in _SIZES:
         require_count(f"--{name}", options[name].value, minimum=2 if name == "draws" else 1)
     require_count("--seed", options.seed, minimum=0)
-    checked_seeds([options.seed + max(options.seeds, options.finetune_seeds) - 1])
+    checked_seeds(
+        [options.seed + max(options.seeds, options.finetune_seeds, options.online_seeds) - 1]
+    )
     if options.image_dir is not None and not os.path.isdir(options.image_dir):
         raise InputError(f"--image_dir must be a folder; got {options.image_dir}")
     if options.text_file is not None and not os.path.isfile(options.text_file):
         raise InputError(f"--text_file must be a file; got {options.text_file}")
-    if set(options.only) - {"edit_distance", "encoders"}:
+    if options.earlier is not None and not Path(options.earlier, "nesyjax").expanduser().is_dir():
+        raise InputError(f"--earlier must be a checkout of nesyjax; got {options.earlier}")
+    if set(options.only) - {"edit_distance", "encoders", *_COMMANDS}:
         Training("finetune", options.steps, options.seed, options.data_dir).stream()
     parts = _parts(options)
 
@@ -99,7 +117,28 @@ def _parts(options: Flags) -> dict[str, Callable[[], Row]]:
         inputs = (options.images, options.texts, options.image_dir, options.text_file, options.seed)
         return functools.partial(compare_encoder, Encoding(*name_and_side(model), *inputs), python)
 
+    def one_pass(method: str) -> Callable[[], Row]:
+        seeds = range(options.seed, options.seed + options.online_seeds)
+        arguments = (method, options.buffer, seeds, options.data_dir, python)
+        return functools.partial(online.compare_online, *arguments)
+
+    earlier = options.earlier and os.path.expanduser(options.earlier)
+    ridge = (options.ridge_examples, options.ridge_width, options.seed, options.data_dir)
+    alone: dict[str, Callable[[], Row]] = {
+        **{name: one_pass(method) for name, method in _ONLINE.items()},
+        **{
+            n: functools.partial(commands.compare_experiment, n, earlier)
+            for n in commands.EXPERIMENTS
+        },
+        **{
+            n: functools.partial(commands.compare_start, n, options.learn_rows)
+            for n in ("help", "learn")
+        },
+        "predict": functools.partial(commands.compare_predict, options.predict_rows, earlier),
+        "analytic": fresh(compare_ridge, *ridge),
+    }
     first = runs("finetune")[0]
+    steps = {"training_step": "finetune"} | {f"{name}_step": name for name in ("si", "ewc", "er")}
     parts: dict[str, dict[str, Callable[[], Row]]] = {
         **{name: {name: functools.partial(compare_training, runs(name), python)} for name in NOTES},
         "merge": {"merge": fresh(compare_merge, first, options.peer_weights)},
@@ -111,7 +150,10 @@ def _parts(options: Flags) -> dict[str, Callable[[], Row]]:
         "selection": {
             "selection": fresh(compare_selection, first, options.draws, options.examples)
         },
-        "step": {"training_step": fresh(step_share, first, options.matrix)},
+        "step": {
+            saved: fresh(step_share, runs(m)[0], options.matrix) for saved, m in steps.items()
+        },
+        **{name: {name: work} for name, work in alone.items()},
         "encoders": {f"encoder {model}": encoder(model) for model in options.encoders},
     }
     return {saved: work for name in options.only for saved, work in parts[name].items()}
@@ -142,6 +184,11 @@ def _findings(found: dict[str, Row]) -> Findings:
     if rows:
         header = ["name", "work", "peer", "ours s", "peer s", "ratio", "answers agree"]
         sections.append(format_table(header, [_cells(row) for row in rows]))
+    if whole := [row for row in rows if "shares" in row]:
+        phases = [*PHASES, "other"]
+        legend = "Above, commands have CPU seconds. These are on the clock, with where ours went."
+        lines = [_shares(row, phases) for row in whole]
+        sections += [legend, format_table(["command", "ours s", "peer s", *phases], lines)]
     if alone:
         lines = [_line(name, row) for name, row in alone.items()]
         sections.append(format_table(["with no peer", "work", "result"], lines))
@@ -161,6 +208,11 @@ def _cells(row: Row) -> list[str]:
     return [*ours, f"{row['peer_seconds']:,.3f}", f"{row['ratio']:,.2f}", verdict]
 
 
+def _shares(row: Row, phases: list[str]) -> list[str]:
+    clocks = (mean_count([row[name]], 2) for name in ("wall_seconds", "peer_wall_seconds"))
+    return [row["name"], *clocks, *(f"{row['shares'].get(phase, 0):.0%}" for phase in phases)]
+
+
 def _line(name: str, row: Row) -> list[str]:
     if name == "largest_graphs":
         result = f"median {row['median_seconds']:.3f} s, longest {row['longest_seconds']:.3f} s"
@@ -168,7 +220,7 @@ def _line(name: str, row: Row) -> list[str]:
     network = "-".join(map(str, row["widths"]))
     return [
         "step",
-        f"finetune, {network}, batch {row['batch_size']}, {row['steps']:,} steps",
+        f"{row.get('method', 'finetune')}, {network}, batch {row['batch_size']}, {row['steps']:,} steps",
         f"{1e3 * row['seconds']:.2f} ms, {row['gflops']:.1f} GFLOP/s: {row['share']:.0%} of the "
         f"{max(row['matmul_gflops'].values()):.1f} of matrices of side {row['matrix']:,}",
     ]

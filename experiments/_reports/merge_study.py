@@ -13,6 +13,8 @@ from nesyjax.report.tables import format_table, group_rows, mean_and_spread, mea
 
 Rows = Sequence[Mapping[str, Any]]
 
+_LEAST_VARIANCE = 1e-12  # a logarithmic scale has no 0
+
 
 def merge_findings(
     heading: str, rows: Rows, before: Mixture | None = None, after: Mixture | None = None
@@ -43,6 +45,11 @@ def merge_findings(
     if before is not None and after is not None:
         figures["weights"] = _weights(before, after)
         figures["uncertainty"] = _uncertainty(narrowest)
+    longer = [row for row in narrowest if row["merge"] == "sequential" and row["tasks"] > 1]
+    if longer:
+        figures["uncertainty_grids"] = _grids(
+            [own[0] for own in group_rows(longer, "tasks").values()]
+        )
     text = f"{heading} `change` is against no merging.\n\n{_table(rows)}"
     return Findings(text=text, data={"runs": rows}, rows=rows, figures=figures)
 
@@ -100,6 +107,21 @@ def _weights(before: Mixture, after: Mixture) -> Figure:
             grid[2].hist(before.mean[:2, chosen].ravel(), edges, density=True, alpha=0.6)
     grid[2].set(title=f"both tasks: {shared.mean():.0%} merged", xlabel="mean", ylabel="density")
     grid[0].legend(markerscale=4)
+    return figure
+
+
+def _grids(rows: Rows) -> Figure:
+    """For each run, every merged network's mean variance on every task. The least is chosen."""
+    figure, (grid,) = panels(1, len(rows), size=(3.9, 3.3))
+    for axes, row in zip(grid, rows, strict=True):
+        variance = np.maximum(row["variance"], _LEAST_VARIANCE)
+        places, chosen = np.arange(len(variance)), variance.argmin(axis=1)
+        figure.colorbar(axes.imshow(variance, "Greys", norm="log"), label="mean variance")
+        axes.scatter(chosen, places, c=np.where(chosen == places, "C2", "C3"), edgecolors="white")
+        title = f"{(chosen == places).sum()} of {len(places)} tasks choose their own"
+        axes.set(title=title, xlabel="network", ylabel="task tested")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_ticks(places, places + 1)
     return figure
 
 

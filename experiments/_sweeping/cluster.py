@@ -88,7 +88,7 @@ def run_on_ray(
                 staged.append(sent)
             elif name == "--data_dir":
                 arguments[index] = f"{name}={Path(path).expanduser().absolute()}"
-        return task.remote(arguments, *staged)
+        return task.remote(arguments, *staged, gpus=gpus > 0)
 
     waiting = [(cell, 1) for cell in reversed(cells)]
     active: dict[Any, Any] = {}

@@ -14,7 +14,7 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def running(
-    command: Sequence[str], log: Path, scratch: Path | None = None
+    command: Sequence[str], log: Path, scratch: Path | None = None, gpus: bool = True
 ) -> Iterator[subprocess.Popen]:
     """Starts `command`, in `scratch` if given, and ends it on leaving the block.
 
@@ -22,6 +22,8 @@ def running(
     """
     # JAX would otherwise give most of a GPU's memory to the first cell.
     environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ}
+    if not gpus:
+        environment |= {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
     with contextlib.ExitStack() as stack:
         output = stack.enter_context(log.open("wb"))
         process = subprocess.Popen(

@@ -20,8 +20,11 @@ class Returned(NamedTuple):
     files: Files
 
 
-def run_cell(arguments: Sequence[str], *staged: Files) -> Returned:
-    """Runs Python in a new folder that holds the staged files."""
+def run_cell(arguments: Sequence[str], *staged: Files, gpus: bool) -> Returned:
+    """Runs Python in a new folder that holds the staged files.
+
+    Ray shows a task that reserved no GPU all of its node's, so without `gpus` they are hidden here.
+    """
     with tempfile.TemporaryDirectory(prefix="nesyjax-sweep-") as name:
         scratch = Path(name)
         for files in staged:
@@ -30,7 +33,7 @@ def run_cell(arguments: Sequence[str], *staged: Files) -> Returned:
                 (scratch / path).write_bytes(contents)
         out = scratch / "sweep-out"
         log = scratch / "log.txt"
-        with running([sys.executable, *arguments, f"--out={out}"], log, scratch) as process:
+        with running([sys.executable, *arguments, f"--out={out}"], log, scratch, gpus) as process:
             while (status := process.poll()) is None:
                 time.sleep(0.1)  # Ray cannot cancel a task that is blocked in wait()
         results = [path for path in out.glob("*.*") if status == 0 and _is_result(path)]
@@ -38,4 +41,4 @@ def run_cell(arguments: Sequence[str], *staged: Files) -> Returned:
 
 
 def _is_result(path: Path) -> bool:
-    return path.stem in ("results", "report") or path.suffix == ".png"
+    return path.stem in ("results", "report", "tables") or path.suffix == ".png"

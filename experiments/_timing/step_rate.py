@@ -9,6 +9,9 @@ import numpy as np
 
 from experiments._timing.measure import Row, timed
 from experiments._timing.training import Training
+from nesyjax.core.inputs import take
+from nesyjax.core.records import Examples
+from nesyjax.core.traceable import one_pass_over
 from nesyjax.evaluation.trial import Trial, begin, learn_key
 
 
@@ -23,19 +26,29 @@ def step_operations(widths: Sequence[int], batch: int) -> int:
 
 
 def step_share(run: Training, matrix: int) -> Row:
-    """Times whole calls of `learn` after compilation, so gathering batches and Adam count too."""
+    """Times the second task's steps after compilation. Gathering batches and Adam count too."""
     learner, stream = run.learner(), run.stream()
-    state, train = begin(Trial(learner, stream.spec, "given", (), run.seed)).state, stream[0].train
-    key = learn_key(run.seed, 0)
-    seconds = timed(lambda: learner.learn(key, state, train), repeats=4)[0] / run.steps
+    state, key = (
+        begin(Trial(learner, stream.spec, "given", (), run.seed)).state,
+        learn_key(run.seed, 0),
+    )
+    state, _ = learner.learn(key, state, stream[0].train)  # so that there is something to keep
+    train, size = stream[1].train, learner.config.batch_size
+    state = learner.begin_task(key, state, train.y)  # type: ignore[misc]
+    rows = np.resize(np.arange(len(train.y)), run.steps * size)
+    data = take(Examples(train.x, state.syllabus.indices(train.y)), rows)
+    seconds = (
+        timed(lambda: one_pass_over(learner, key, state, data, size), repeats=3)[0] / run.steps
+    )
     widths = [train.x[0].size, *learner.config.hidden, len(stream.classes[0])]
-    operations = step_operations(widths, learner.config.batch_size)
+    operations = step_operations(widths, 2 * size if run.method == "er" else size)
 
     a, b = np.random.default_rng(run.seed).standard_normal((2, matrix, matrix), np.float32)
     product, on_device = jax.jit(jnp.matmul), jax.device_put((a, b))
     products = {"jax": lambda: product(*on_device), "numpy": lambda: a @ b}
     rates = {name: 2 * matrix**3 / timed(work, repeats=8)[0] for name, work in products.items()}
     return {
+        "method": run.method,
         "widths": widths,
         "batch_size": learner.config.batch_size,
         "steps": run.steps,

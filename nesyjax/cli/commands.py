@@ -1,4 +1,4 @@
-"""What each command does. A docstring is that command's help."""
+"""What each command does."""
 
 import dataclasses
 import json
@@ -22,7 +22,6 @@ from nesyjax.report.tables import format_table
 
 
 def learn(options: Namespace) -> None:
-    """Makes MODEL, or adds one task to it."""
     with alone(options.model):
         detector = options.perception and load_perception(
             options.perception, encoder=options.encoder
@@ -46,7 +45,6 @@ def learn(options: Namespace) -> None:
 
 
 def forget(options: Namespace) -> None:
-    """Removes the class LABEL from MODEL."""
     with alone(options.model):
         model = opened(options).forget(options.label)
         save(model, options.model)
@@ -54,14 +52,12 @@ def forget(options: Namespace) -> None:
 
 
 def predict(options: Namespace) -> None:
-    """Prints CSV with a row for each example: label, confidence, task, novel."""
     require_count("--top", options.top)
     model = opened(options)
     print_predictions(model, options, model._answers(options.data, **_asked(options)))
 
 
 def evaluate(options: Namespace) -> None:
-    """Prints the accuracy on labelled data."""
     scores = opened(options).evaluate(options.data, **_asked(options))
     scores["scenario"] = "task" if options.task else "batch" if options.pooled else "class"
     told = {"task": "their task", "batch": "that they share a task", "class": "nothing of the task"}
@@ -73,7 +69,6 @@ def evaluate(options: Namespace) -> None:
 
 
 def inspect(options: Namespace) -> None:
-    """Prints a model's tasks, classes and size, and what merging saved."""
     model, encoder = load_to_inspect(options.model)
     learner, state, encoding, *_ = model._require_learnt()
     leaves = jax.tree.leaves(state.memory, is_leaf=lambda node: isinstance(node, Mixture))

@@ -1,12 +1,27 @@
-"""The command's flags."""
+"""The command's flags. It imports nothing slow, so that help and mistakes come at once."""
 
 import argparse
-from collections.abc import Callable
+import importlib
 from pathlib import Path
 
-from nesyjax.cli import commands, scene_commands
 from nesyjax.methods.catalog import METHODS
-from nesyjax.model.encoding import KINDS
+from nesyjax.readers.source import KINDS
+
+# The commands of each module of this package, with their help.
+_COMMANDS = {
+    "commands": {
+        "learn": "Makes MODEL, or adds one task to it.",
+        "forget": "Removes the class LABEL from MODEL.",
+        "predict": "Prints CSV with a row for each example: label, confidence, task, novel.",
+        "evaluate": "Prints the accuracy on labelled data.",
+        "inspect": "Prints a model's tasks, classes and size, and what merging saved.",
+    },
+    "scene_commands": {
+        "explain": "Says which objects a scene has, which rules they meet, how prototypes differ.",
+        "rules": "Prints each class's rule, or replaces one.",
+        "perceive": "Trains a detector on annotated images, for `learn --perception`.",
+    },
+}
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -15,24 +30,29 @@ def make_parser() -> argparse.ArgumentParser:
     )
     choices = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(run: Callable[[argparse.Namespace], None], *paths: str) -> argparse.ArgumentParser:
-        own = choices.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+    def command(function: str, *paths: str) -> argparse.ArgumentParser:
+        module, text = next((m, own[function]) for m, own in _COMMANDS.items() if function in own)
+
+        def run(options: argparse.Namespace) -> None:
+            getattr(importlib.import_module(f"{__package__}.{module}"), function)(options)
+
+        own = choices.add_parser(function, help=text, description=text)
         own.set_defaults(run=run)
         for name in paths:
             own.add_argument(name, type=Path, metavar=name.upper())
         return own
 
-    learn = command(commands.learn, "model", "data")
-    forget = command(commands.forget, "model")
-    predict = command(commands.predict, "model", "data")
-    evaluate = command(commands.evaluate, "model", "data")
-    inspect = command(commands.inspect, "model")
-    explain = command(scene_commands.explain, "model", "image")
-    rules = command(scene_commands.rules, "model")
-    perceive = command(scene_commands.perceive, "perception", "annotations")
+    learn = command("learn", "model", "data")
+    forget = command("forget", "model")
+    predict = command("predict", "model", "data")
+    evaluate = command("evaluate", "model", "data")
+    inspect = command("inspect", "model")
+    explain = command("explain", "model", "image")
+    rules = command("rules", "model")
+    perceive = command("perceive", "perception", "annotations")
 
     methods = f"one of {', '.join(METHODS)}; by default analytic, or nesy_rules on scenes"
-    learn.add_argument("--method", choices=METHODS, metavar="M", help=methods)
+    learn.add_argument("--method", choices=list(METHODS), metavar="M", help=methods)
     learn.add_argument("--task", metavar="NAME", help="the new task's name; by default DATA's")
     learn.add_argument("--seed", type=int, help="of a new model (0)")
     learn.add_argument("--perception", type=Path, help="a detector from `perceive`, for scenes")

@@ -1,4 +1,4 @@
-"""The commands for scenes. A docstring is that command's help."""
+"""The commands for scenes."""
 
 import io
 import itertools
@@ -27,7 +27,6 @@ _SCORES = {
 
 
 def perceive(options: Namespace) -> None:
-    """Trains a detector on annotated images, for `learn --perception`."""
     require_count("--steps", options.steps)
     if options.side is not None:
         require_count("--side", options.side, minimum=16)
@@ -49,7 +48,6 @@ def perceive(options: Namespace) -> None:
 
 
 def rules(options: Namespace) -> None:
-    """Prints each class's rule, or replaces one."""
     if options.set:
         with alone(options.model):
             model = opened(options).with_rule(*options.set, task=options.task)
@@ -68,7 +66,6 @@ def rules(options: Namespace) -> None:
 
 
 def explain(options: Namespace) -> None:
-    """Says which objects a scene has, which rules they meet, and how prototypes differ."""
     if out := options.out:
         if out.resolve() in (options.image.resolve(), options.model.resolve()):
             raise InputError(f"--out would replace {out}")

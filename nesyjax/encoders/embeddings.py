@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from nesyjax.core.records import Key
 from nesyjax.encoders.feature_map import FeatureMap
+from nesyjax.encoders.vectors import flat, unit_length
 
 # The evidence judges squared errors, and would smooth more than suits the likeliest class.
 _SIGNAL = 30.0
@@ -23,9 +24,7 @@ def embedding_features(shape: tuple[int, ...], size: int) -> FeatureMap:
         return jax.random.normal(key, (math.prod(shape), size), jnp.float32).astype(jnp.float16)
 
     def apply(directions: Array, x: Array) -> Array:
-        rows = x.reshape(len(x), -1)
-        squares = jnp.square(rows).sum(axis=1, keepdims=True)
-        rows *= jax.lax.rsqrt(jnp.where(squares > 0, squares, 1))
+        rows = unit_length(flat(x))
         return jax.nn.relu(jnp.matmul(rows, directions.astype(jnp.float32), precision="highest"))
 
     return FeatureMap(

@@ -1,76 +1,43 @@
 """Every method by name, and the settings worth searching for each."""
 
-from collections.abc import Callable, Mapping, Sequence
+import importlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from nesyjax.core.records import Learner
-from nesyjax.methods.bounds.bnn import bnn
-from nesyjax.methods.bounds.finetune import finetune
-from nesyjax.methods.bounds.joint import joint
-from nesyjax.methods.bounds.separate import separate
-from nesyjax.methods.cbln import cbln
-from nesyjax.methods.closed_form.analytic import analytic
-from nesyjax.methods.closed_form.density import density
-from nesyjax.methods.closed_form.fecam import fecam
-from nesyjax.methods.closed_form.ncm import ncm
-from nesyjax.methods.closed_form.ranpac import ranpac
-from nesyjax.methods.closed_form.slda import slda
-from nesyjax.methods.nesybicl import nesybicl
-from nesyjax.methods.regularisation.ewc import ewc
-from nesyjax.methods.regularisation.imm import imm
-from nesyjax.methods.regularisation.lwf import lwf
-from nesyjax.methods.regularisation.online_ewc import online_ewc
-from nesyjax.methods.regularisation.si import si
-from nesyjax.methods.regularisation.vcl import vcl
-from nesyjax.methods.replay.agem import agem
-from nesyjax.methods.replay.derpp import derpp
-from nesyjax.methods.replay.er import er
-from nesyjax.methods.replay.er_ace import er_ace
-from nesyjax.methods.replay.gem import gem
-from nesyjax.methods.replay.icarl import icarl
-from nesyjax.methods.routed.cbln_routed import cbln_routed
-from nesyjax.methods.routed.nesy_cbln import nesy_cbln
-from nesyjax.methods.routed.symbolic_soft import symbolic_soft
-from nesyjax.methods.rules.nesy_rules import nesy_rules
-from nesyjax.methods.rules.symbolic_rules import symbolic_rules
-from nesyjax.methods.symbolic import symbolic
+if TYPE_CHECKING:
+    from nesyjax.core.records import Learner
 
-_FACTORIES: Sequence[Callable[..., Learner]] = (
-    cbln,
-    nesybicl,
-    symbolic,
-    finetune,
-    joint,
-    separate,
-    bnn,
-    ewc,
-    si,
-    lwf,
-    er,
-    gem,
-    imm,
-    vcl,
-    slda,
-    density,
-    cbln_routed,
-    symbolic_soft,
-    nesy_cbln,
-    analytic,
-    ncm,
-    fecam,
-    ranpac,
-    symbolic_rules,
-    nesy_rules,
-    derpp,
-    er_ace,
-    agem,
-    icarl,
-    online_ewc,
-)
-METHODS: Mapping[str, Callable[..., Learner]] = MappingProxyType(
-    {factory.__name__: factory for factory in _FACTORIES}
-)
+# Each method is the function that has its module's name.
+_MODULES = """
+    cbln nesybicl symbolic
+    bounds.finetune bounds.joint bounds.separate bounds.bnn
+    regularisation.ewc regularisation.si regularisation.lwf replay.er replay.gem
+    regularisation.imm regularisation.vcl closed_form.slda closed_form.density
+    routed.cbln_routed routed.symbolic_soft routed.nesy_cbln
+    closed_form.analytic closed_form.ncm closed_form.fecam closed_form.ranpac
+    rules.symbolic_rules rules.nesy_rules
+    replay.derpp replay.er_ace replay.agem replay.icarl regularisation.online_ewc
+"""
+
+
+class _Catalog(Mapping[str, Callable[..., "Learner"]]):
+    """It imports a method when it is asked for, so that a command loads only its own."""
+
+    def __init__(self, modules: Sequence[str]) -> None:
+        self._modules = {module.rpartition(".")[2]: module for module in modules}
+
+    def __getitem__(self, name: str) -> Callable[..., "Learner"]:
+        return getattr(importlib.import_module(f"{__package__}.{self._modules[name]}"), name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._modules)
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+
+METHODS = _Catalog(_MODULES.split())
 
 # Sizes of networks and buffers are budgets, not settings, so they are not searched.
 GRIDS: Mapping[str, Mapping[str, Sequence[Any]]] = MappingProxyType(

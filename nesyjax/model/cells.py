@@ -1,7 +1,6 @@
 """From the cells of a table's input columns to numbers."""
 
 import re
-import unicodedata
 import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nesyjax.core.errors import InputError
-from nesyjax.model.columns import ColumnLayout
+from nesyjax.model.columns import ColumnLayout, folded
 from nesyjax.readers.numbers import as_text, is_missing, looks_numeric, missing_in, numbers_in
 from nesyjax.readers.source import Chunk, Source
 
@@ -89,10 +88,6 @@ def encode_columns(
             if column.reserved:
                 x[start] = ((x[start] - column.fill) / column.unit).clip(-_LARGEST, _LARGEST)
     return x.T
-
-
-def folded(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell.casefold())
 
 
 def not_a_number(source: Source, title: str, place: Any, cell: str, dates: str = "") -> InputError:

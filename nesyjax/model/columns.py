@@ -1,5 +1,6 @@
 """Which column of a table is the label, and which are inputs."""
 
+import collections
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
@@ -58,11 +59,7 @@ def layout_of(
     named = 0
     at: int | None = 0
     if header := source.header:
-        if (
-            twice := [name for name in header if name and header.count(name) > 1]
-            if len(set(header)) < len(header)
-            else ()
-        ):
+        if twice := [name for name, n in collections.Counter(header).items() if name and n > 1]:
             raise InputError(f"{source.name}: two columns are called {twice[0]!r}")
         named = next((i for i, name in enumerate(header) if not _ROW_NUMBERS.fullmatch(name)), 0)
         if "" in header[named:]:
@@ -95,7 +92,7 @@ def layout_of(
 def index_of(source: Source, name: str) -> int:
     """Of the column with that name, or with that number from 1."""
     header = source.header or ()
-    for names, wanted in ((header, name), (list(map(_folded, header)), _folded(name))):
+    for names, wanted in ((header, name), (list(map(folded, header)), folded(name))):
         if wanted in names:
             return names.index(wanted)
     if re.fullmatch(r"-?[0-9]{1,9}", name) and 0 < abs(int(name)) <= max(source.width, 1):
@@ -132,13 +129,12 @@ def listed(titles: Sequence[str]) -> str:
 def _copy_of_labels(source: Source, label: str | None, first: ColumnLayout | None) -> int | None:
     """A column that would give away the labels that came apart from the table."""
     chunk, inputs = next(source.chunks()), [*((first and first.names) or ()), *source.options.keep]
-    names = {*LABEL_NAMES, first and _folded(first.label_name or "")} - {"y", ""}
-    varied = len(set(chunk.labels or ())) > 1
+    names = {*LABEL_NAMES, first and folded(first.label_name or "")} - {"y", ""}
+    labels = list(map(str, chunk.labels or ()))
+    varied = len(set(labels)) > 1
     for index, name in enumerate(source.header or ()):
-        equal = varied and list(map(str, chunk.x[index].tolist())) == list(
-            map(str, chunk.labels or ())
-        )
-        if name not in inputs and (name == label or _folded(name) in names or equal):
+        equal = varied and list(map(str, chunk.x[index].tolist())) == labels
+        if name not in inputs and (name == label or folded(name) in names or equal):
             source.tell(f"{source.name}: left out column {name!r}, as it holds labels")
             return index
     return None
@@ -150,18 +146,18 @@ def _label(
     if label is not None:
         return index_of(source, label)
     header = source.header or ()
-    folded = list(map(_folded, header))
-    if first and _folded(first.label_name or "\n") in folded:
-        return folded.index(_folded(first.label_name or ""))
+    names = list(map(folded, header))
+    if first and folded(first.label_name or "\n") in names:
+        return names.index(folded(first.label_name or ""))
     inputs = set(
-        map(_folded, [*((first and first.names) or ()), *source.options.drop, *source.options.keep])
+        map(folded, [*((first and first.names) or ()), *source.options.drop, *source.options.keep])
     )
-    found = [i for i, name in enumerate(folded) if name in LABEL_NAMES and name not in inputs]
-    found = [i for i in found if folded[i] != "y"] or found  # beside a label, y is a coordinate
+    found = [i for i, name in enumerate(names) if name in LABEL_NAMES and name not in inputs]
+    found = [i for i in found if names[i] != "y"] or found  # beside a label, y is a coordinate
     if len(found) > 1:
         options = " or ".join(header[index] for index in found)
         raise InputError(f"{source.name}: the label may be {options}; name it by --label")
-    if found and needed and folded[found[0]] == "y" and "x" in folded:
+    if found and needed and names[found[0]] == "y" and "x" in names:
         source.tell(
             f"{source.name}: took 'y' for the label, but beside 'x' it may be a coordinate; "
             "--label names another"
@@ -178,9 +174,9 @@ def _in_first_order(
     source: Source, inputs: list[int], names: list[str], optional: Collection[str]
 ) -> list[int]:
     header = source.header or ()
-    place = {_folded(header[i]): i for i in inputs} | {header[i]: i for i in inputs}
+    place = {folded(header[i]): i for i in inputs} | {header[i]: i for i in inputs}
     # Any column can stand for one that is never read.
-    found = [place.get(n, place.get(_folded(n), 0 if n in optional else -1)) for n in names]
+    found = [place.get(n, place.get(folded(n), 0 if n in optional else -1)) for n in names]
     if -1 in found:
         raise InputError(f"{source.name} lacks the model's column {names[found.index(-1)]!r}")
     dropped = positions_of(
@@ -195,7 +191,7 @@ def _in_first_order(
             f"the model reads the column {read[0]!r}; only its first task could --drop it"
         )
     if extra := [
-        i for i in set(inputs) - {*found, *dropped} if _folded(header[i]) not in INDEX_NAMES
+        i for i in set(inputs) - {*found, *dropped} if folded(header[i]) not in INDEX_NAMES
     ]:
         raise InputError(
             f"{source.name} has the column {header[min(extra)]!r}, which the model's first task "
@@ -204,5 +200,5 @@ def _in_first_order(
     return found
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name.casefold())

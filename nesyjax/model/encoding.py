@@ -18,7 +18,6 @@ from nesyjax.readers.images import FLOAT_WHITE
 from nesyjax.readers.numbers import missing_in, numbers_in
 from nesyjax.readers.source import Chunk, Source
 
-KINDS = ("table", "series", "image", "scenes")
 MAX_LENGTH = 2**14  # longer series are resampled to it
 _SHORTEST_SERIES = 32  # columns; a narrower table is not taken for series
 _SMOOTH = 0.4  # the lag-1 autocorrelation above which rows are taken for series

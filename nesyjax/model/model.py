@@ -32,7 +32,7 @@ from nesyjax.model.classes import (
     with_new_labels,
 )
 from nesyjax.model.detector import TrainedDetector
-from nesyjax.model.encoding import KINDS, column_roles, filled_encoding
+from nesyjax.model.encoding import column_roles, filled_encoding
 from nesyjax.model.explanation import Explanation, explain, require_explainable
 from nesyjax.model.learnt import (
     Learnt,
@@ -49,7 +49,7 @@ from nesyjax.model.learnt import (
 from nesyjax.model.messages import naming_arguments
 from nesyjax.model.options import ReadOptions
 from nesyjax.model.reading import Reading, one_scene
-from nesyjax.readers.source import Chunk, Source, Tell
+from nesyjax.readers.source import KINDS, Chunk, Source, Tell
 
 
 @dataclasses.dataclass(frozen=True)

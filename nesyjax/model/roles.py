@@ -15,12 +15,11 @@ from nesyjax.model.cells import (
     SPARE_CATEGORIES,
     TRUTHS,
     Column,
-    folded,
     input_columns,
     not_a_number,
     numbers_of,
 )
-from nesyjax.model.columns import ColumnLayout, listed, names_rows, positions_of
+from nesyjax.model.columns import ColumnLayout, folded, listed, names_rows, positions_of
 from nesyjax.readers.numbers import DATE, as_text, is_missing, looks_numeric, matching, numbers_in
 from nesyjax.readers.source import Source
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 Form = Literal["table", "series", "image", "text", "percepts"]
+KINDS = ("table", "series", "image", "scenes")  # what a user may say that data is
 Tell = Callable[[str], None]  # gets a line for each thing that a reader decided or left out
 
 

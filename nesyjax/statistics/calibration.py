@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.stats import rankdata
 
 BINS = 15
 
@@ -24,5 +23,5 @@ def calibration_error(gaps: Sequence[Sequence[float]]) -> float | None:
 
 def auroc(known: Float[np.ndarray, " m"], novel: Float[np.ndarray, " n"]) -> float:
     """The probability that a novel example scores above a known one; a tie counts half."""
-    ranks = rankdata(np.concatenate([novel, known]))[: len(novel)]
-    return float((ranks.mean() - (len(novel) + 1) / 2) / len(known))
+    below = [np.sort(known).searchsorted(novel, side) for side in ("left", "right")]
+    return float(np.mean(below) / len(known))

@@ -83,6 +83,16 @@ def test_ewc_equals_one_penalty_for_each_old_task(linear):
     assert_close(linear.weights("ewc", strength=3), solutions[-1])
 
 
+def test_online_ewc_has_one_anchor_and_a_fisher_information_that_decays(linear):
+    w, total = linear.first, 0
+    for task in (1, 2):
+        total = 0.6 * total + linear.fisher(w, task - 1)
+        w = linear.descend(
+            w, lambda v, a=w, f=total, t=task: linear.gradient(v, t) + 3 * f * (v - a)
+        )
+    assert_close(linear.weights("online_ewc", strength=3, decay=0.6), w)
+
+
 def test_si_integrates_the_gradient_of_the_task_loss_alone(linear):
     w, omega = linear.first, np.float64(linear.state("si", 1).memory.kept["head"])
     assert omega.max() > 0.05

@@ -19,9 +19,9 @@ from nesyjax.core.learner import make_learner
 from nesyjax.core.readout import Readout, read_scores
 from nesyjax.core.records import Examples, Footprint, Info, Key, Learner, Outputs, Spec, State
 from nesyjax.core.traceable import Traceable
+from nesyjax.encoders.vectors import flat, unit_length
 from nesyjax.methods.closed_form import class_rows
 from nesyjax.methods.closed_form.batches import in_order
-from nesyjax.methods.closed_form.vectors import flat, unit_length
 from nesyjax.statistics.moments import ClassMeans, sum_from, update_means
 
 _BATCH = 1024

@@ -1,0 +1,75 @@
+"""The online protocol against Avalanche, with all seeds of a method in one process."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from experiments._launch.learners import recipes_for
+from experiments._launch.online_protocol import online_settings
+from experiments._timing.measure import Row, compared, in_fresh_process, skipped, timed
+from experiments._timing.peer import PeerUnavailable, run_peer
+from nesyjax.core.records import Learner
+from nesyjax.datasets.mnist import split_mnist
+from nesyjax.evaluation.compare import compare
+from nesyjax.streams.online import online_stream
+
+METHODS = ("er", "derpp")
+_AGREEMENT = 0.025  # the two sides draw their own weights, orders and buffers
+_NOTE = (
+    "Avalanche's own replay fills its buffer between experiences, and its DER stores logits from "
+    "after them. So a plugin keeps the reservoir in tensors and writes to it at each step."
+)
+
+
+def compare_online(
+    method: str, buffer: int, seeds: Sequence[int], data_dir: str | None, python: str | None
+) -> Row:
+    name, work = f"online_{method}", f"one pass, buffer {buffer:,}, {len(seeds)} seeds in all"
+    ours = in_fresh_process(_run_ours, method, buffer, seeds, data_dir)
+    known = {"work": work, "accuracy": fmean(ours["accuracies"]), "seeds": {"ours": ours}}
+    try:
+        if python is None:
+            raise PeerUnavailable("--peer_python names no Python that has Avalanche")
+        arrays = _peer_work(method, buffer, seeds, data_dir)
+        theirs = run_peer(python, "avalanche_online_peer.py", arrays, ("seconds",))
+    except PeerUnavailable as error:
+        return skipped(name, "Avalanche", ours["seconds"], str(error)) | known
+    mine, other = (fmean(side["accuracies"]) for side in (ours, theirs))
+    agree = abs(mine - other) <= _AGREEMENT
+    return (
+        compared(name, "Avalanche", ours["seconds"], theirs["seconds"], agree)
+        | known
+        | {"check": f"accuracy {mine:.2%} and {other:.2%}", "note": _NOTE}
+        | {"peer_accuracy": other, "seeds": {"ours": ours, "peer": theirs}}
+    )
+
+
+def _learner(method: str, buffer: int) -> Learner:
+    return recipes_for(method, {"class": online_settings(buffer)}, None, {})[0].make()
+
+
+def _run_ours(method: str, buffer: int, seeds: Sequence[int], data_dir: str | None) -> Row:
+    """Times shuffling, compilation, training and scoring, but not reading the files."""
+    tasks = split_mnist(data_dir=data_dir)
+    seconds, runs = timed(
+        lambda: compare(
+            _learner(method, buffer),
+            lambda seed: online_stream(tasks, seed=seed),
+            scenarios="class",
+            seeds=seeds,
+            evaluate="final",
+        )
+    )
+    return {"seconds": seconds, "accuracies": [run.final_accuracy for run in runs]}
+
+
+def _peer_work(method: str, buffer: int, seeds: Sequence[int], data_dir: str | None) -> Row:
+    stream, arrays = split_mnist(data_dir=data_dir), dict[str, Any]()
+    for index, task in enumerate(stream):
+        for prefix, (x, y) in zip(("", "test_"), task, strict=True):
+            arrays |= {f"{prefix}x{index}": x.reshape(len(x), -1), f"{prefix}y{index}": y}
+    sizes = {"tasks": len(stream), "classes": len(stream.spec.labels), "seeds": list(seeds)}
+    settings = dataclasses.asdict(_learner(method, buffer).config) | sizes | {"method": method}
+    return arrays | {"settings": json.dumps(settings)}

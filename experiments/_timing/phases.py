@@ -1,0 +1,50 @@
+"""Runs a module and samples what it is doing: `python phases.py RESULT.json MODULE [ARGUMENTS]`.
+
+It imports nothing from this project, so that the module's imports are timed too.
+"""
+
+import collections
+import json
+import os
+import runpy
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+
+# The first phase that has one of its files on the stack is the one at work.
+PHASES = {
+    "imports": ("<frozen importlib",),
+    "compiling": ("jax/_src/compiler.py", "jax/_src/interpreters/"),
+    "perceiving": ("nesyjax/perception/", "nesyjax/datasets/"),
+    "scoring": ("nesyjax/evaluation/scoring.py",),
+    "learning": ("nesyjax/core/learner.py",),
+}
+_INTERVAL = 0.01  # seconds; sampling then costs well under 1%
+
+
+def main(result: str, module: str, *arguments: str) -> None:
+    seconds: dict[str, float] = collections.defaultdict(float)
+    watched = threading.get_ident()
+
+    def sample() -> None:
+        last = time.perf_counter()
+        while True:
+            time.sleep(_INTERVAL)
+            frames = traceback.walk_stack(sys._current_frames()[watched])
+            files = " ".join(frame.f_code.co_filename for frame, _ in frames).replace(os.sep, "/")
+            at_work = (name for name, marks in PHASES.items() if any(m in files for m in marks))
+            seconds[next(at_work, "other")] += (now := time.perf_counter()) - last
+            last = now
+
+    threading.Thread(target=sample, daemon=True).start()
+    sys.argv, sys.path[0] = [module, *arguments], os.getcwd()  # as under `python -m`
+    try:
+        runpy.run_module(module, run_name="__main__", alter_sys=True)
+    finally:
+        Path(result).write_text(json.dumps(dict(seconds)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

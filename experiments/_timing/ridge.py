@@ -1,0 +1,62 @@
+"""`analytic` against the same ridge regression in scikit-learn, with one digit arriving a task."""
+
+import importlib.util
+
+import numpy as np
+
+from experiments._timing.measure import Row, compared, skipped, timed
+from nesyjax.core.inputs import take
+from nesyjax.core.records import Examples
+from nesyjax.datasets.mnist import load_mnist
+from nesyjax.encoders.kinds import feature_map_for
+from nesyjax.evaluation.episode import final_state
+from nesyjax.methods.closed_form import analytic_kernels as kernels
+from nesyjax.methods.closed_form.analytic import analytic
+from nesyjax.runtime.batching import map_chunks
+from nesyjax.statistics.ridge import predict
+from nesyjax.streams.splits import stream_from_arrays
+
+_AGREEMENT = 0.995  # of the labels; float32 rounds the two solves differently
+_NOTE = (
+    "Both use the kernel for embeddings, whose prior needs no search. scikit-learn's Ridge cannot "
+    "add examples, so it is fitted to all so far after each task. It is handed our prior, and "
+    "computes each task's features once. Our time includes compiling and calibrating."
+)
+
+
+def compare_ridge(examples: int, width: int, seed: int, data_dir: str | None) -> Row:
+    train, test = (Examples(x.reshape(len(x), -1), y) for x, y in load_mnist(data_dir))
+    classes = len(np.unique(train.y))
+    stream = stream_from_arrays(*take(train, slice(examples)), *test, tasks=classes)
+    tasks = [task.train for task in stream]
+    work = {"work": f"{sum(len(y) for _, y in tasks):,} digits in {classes} tasks, width {width:,}"}
+    learner = analytic(width=width, embedding=True)
+    seconds, state = timed(lambda: final_state(learner, stream, seed))
+    if not importlib.util.find_spec("sklearn"):
+        return skipped("analytic", "scikit-learn", seconds, "it is not installed") | work
+    from sklearn.linear_model import Ridge
+    from sklearn.preprocessing import normalize
+
+    memory, feature_map = state.memory, feature_map_for(stream.spec.shape, "vector", width, True)
+    scales = np.asarray(kernels.solved(feature_map, memory.sums)[1].scales)
+    directions = np.asarray(memory.parameters, np.float32) * scales
+
+    def features(x: np.ndarray) -> np.ndarray:
+        return np.maximum(normalize(x) @ directions, 0)
+
+    def refitted() -> Ridge:
+        x, y = np.zeros((0, width), np.float32), np.zeros(0, int)
+        for task in tasks:
+            x, y = np.vstack([x, features(task.x)]), np.append(y, state.syllabus.indices(task.y))
+            ridge = Ridge(alpha=1, solver="cholesky").fit(x, np.eye(classes, dtype=np.float32)[y])
+        return ridge
+
+    def regressions(x: np.ndarray) -> np.ndarray:
+        found = predict(memory.posterior, kernels.features(feature_map, memory.parameters, x))
+        return np.asarray(found.regressions)
+
+    peer_seconds, ridge = timed(refitted)
+    ours, theirs = map_chunks(regressions, test.x), ridge.predict(features(test.x))
+    same = float(np.mean(ours.argmax(axis=1) == theirs.argmax(axis=1)))
+    row = compared("analytic", "scikit-learn", seconds, peer_seconds, same >= _AGREEMENT)
+    return row | work | {"check": f"{same:.2%} of the labels are equal", "note": _NOTE}
