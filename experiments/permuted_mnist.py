@@ -5,7 +5,14 @@ import sys
 from experiments._launch.benchmark import Benchmark
 from experiments._launch.common_flags import examples_flag, mnist_flags
 from experiments._launch.launcher import Flags, launch
-from experiments._launch.protocols import protocol_flag, protocol_settings, standard_flags
+from experiments._launch.learners import Defaults
+from experiments._launch.protocols import (
+    protocol_flag,
+    protocol_settings,
+    standard_flags,
+    strengths_flag,
+)
+from nesyjax.core.records import Scenario
 from nesyjax.datasets.mnist import permuted_mnist
 from nesyjax.streams.stream import Stream
 
@@ -20,6 +27,11 @@ def stream(options: Flags, tasks: int, seed: int) -> Stream:
     )
 
 
+def settings(options: Flags, scenario: Scenario) -> Defaults:
+    published = options.protocol == "standard" and options.strengths == "published"
+    return protocol_settings("permuted", options.protocol, scenario, published)
+
+
 PERMUTED_MNIST = Benchmark(
     name="permuted_mnist",
     description=__doc__,
@@ -27,9 +39,10 @@ PERMUTED_MNIST = Benchmark(
     tasks=5,
     methods="cbln,finetune",
     scenarios="task,domain,batch",
-    defaults=lambda options, scenario: protocol_settings("permuted", options.protocol, scenario),
-    own_flags=[mnist_flags, protocol_flag, examples_flag],
+    defaults=settings,
+    own_flags=[mnist_flags, protocol_flag, strengths_flag, examples_flag],
     flag_defaults=lambda options: standard_flags(options, tasks=10),
+    earlier_defaults={"strengths": "current"},
 )
 
 if __name__ == "__main__":

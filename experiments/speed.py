@@ -218,9 +218,10 @@ def _line(name: str, row: Row) -> list[str]:
         result = f"median {row['median_seconds']:.3f} s, longest {row['longest_seconds']:.3f} s"
         return ["edit_distance", f"{row['pairs']:,} pairs of {row['objects']} objects", result]
     network = "-".join(map(str, row["widths"]))
+    method = row.get("method", "finetune")
     return [
         "step",
-        f"{row.get('method', 'finetune')}, {network}, batch {row['batch_size']}, {row['steps']:,} steps",
+        f"{method}, {network}, batch {row['batch_size']}, {row['steps']:,} steps",
         f"{1e3 * row['seconds']:.2f} ms, {row['gflops']:.1f} GFLOP/s: {row['share']:.0%} of the "
         f"{max(row['matmul_gflops'].values()):.1f} of matrices of side {row['matrix']:,}",
     ]

@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch
-from experiments._sweeping.catalog import EXPERIMENTS, passed_on_flags
+from experiments._sweeping.catalog import EARLIER_DEFAULTS, EXPERIMENTS, passed_on_flags
 from experiments._sweeping.cluster import check_cluster, run_on_ray
 from experiments._sweeping.gather import gather, results_of
 from experiments._sweeping.grid import Cell, given_flags, plan_cells, spelled
@@ -100,6 +100,7 @@ SWEEP = Experiment(
     define_flags=[define_flags, passed_on_flags],
     prepare=prepare,
     incidental=("workers", "ray", "ray_cpus", "ray_gpus", "dry_run"),
+    earlier_defaults=EARLIER_DEFAULTS,
 )
 
 if __name__ == "__main__":

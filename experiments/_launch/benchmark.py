@@ -23,7 +23,7 @@ from experiments._launch.common_flags import (
     training_flags,
 )
 from experiments._launch.findings import Findings
-from experiments._launch.folder import CHECKPOINTS, stored_methods
+from experiments._launch.folder import CHECKPOINTS, stored_config
 from experiments._launch.launcher import Experiment, Flags, Job
 from experiments._launch.learners import Defaults, imported
 from experiments._launch.method_selection import Entry, select_methods, settings_of, tuned
@@ -60,6 +60,7 @@ class Benchmark:
         adapt: `(learner) -> learner`, for a method that cannot take the stream as it is.
         annotate: `(flags, findings) -> findings`, to say more about the data.
         shuffled: each task's examples come in a random order, whatever the flags.
+        earlier_defaults: as in `Experiment`.
     """
 
     name: str
@@ -76,6 +77,7 @@ class Benchmark:
     adapt: Callable[[Learner], Learner] = lambda learner: learner
     annotate: Callable[[Flags, Findings], Findings] = lambda options, findings: findings
     shuffled: bool = False
+    earlier_defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def experiment(self) -> Experiment:
@@ -85,6 +87,7 @@ class Benchmark:
             define_flags=[functools.partial(_define_flags, self), training_flags, *self.own_flags],
             prepare=functools.partial(_prepare, self),
             incidental=("callback",),
+            earlier_defaults=self.earlier_defaults,
         )
 
 
@@ -106,8 +109,10 @@ def _prepare(benchmark: Benchmark, options: Flags) -> Job:
     for name, default in benchmark.flag_defaults(options).items():
         options.set_default(name, default)
     out = options.out if "out" in options else None  # a sweep checks its cells without one
-    if out and (methods := stored_methods(Path(out).expanduser())):
-        options.set_default("methods", methods)  # a later release may have other defaults
+    if out and isinstance(
+        begun := (stored_config(Path(out).expanduser()) or {}).get("methods"), list
+    ):
+        options.set_default("methods", list(map(str, begun)))  # today's default may be another
     seeds = checked_training_flags(options)
     lengths = counts_in(options, "tasks")
     require_count("the number of --scenarios", len(options.scenarios))

@@ -45,20 +45,23 @@ def claimed(folder: Path, experiment: str, config: Mapping[str, Any]) -> Iterato
         yield
 
 
-def stored_methods(folder: Path) -> list[str] | None:
-    """The methods of the run that this folder holds, if it holds one."""
-    if (folder / CHECKPOINTS).exists():
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            stored = json.loads((folder / "settings.json").read_bytes())
-            return list(map(str, stored["config"]["methods"]))
+def stored_config(folder: Path) -> dict[str, Any] | None:
+    """The settings of the run that this folder holds, if it holds one."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        if not _saved_nothing(folder):
+            return dict(json.loads((folder / "settings.json").read_bytes())["config"])
     return None
 
 
+def _saved_nothing(folder: Path) -> bool:
+    """Whether a run began here and failed before it saved anything."""
+    names = {path.name for path in folder.glob("*")}
+    return ".lock" in names and names <= {"settings.json", ".lock"}
+
+
 def _refuse_others(folder: Path, header: Mapping[str, Any]) -> None:
-    if {path.name for path in folder.glob("*")} <= {"settings.json", ".lock"} and (
-        folder / ".lock"
-    ).exists():
-        return  # a run that failed before it saved anything
+    if _saved_nothing(folder):
+        return
     held = [folder / name for name in _OURS if (folder / name).exists()]
     for path in [path for path in held if path.name in _WITH_SETTINGS] or held:
         try:

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from experiments._launch.compile_cache import enable_compile_cache
 from experiments._launch.findings import Findings, write_findings
-from experiments._launch.folder import CHECKPOINTS, claimed
+from experiments._launch.folder import CHECKPOINTS, claimed, stored_config
 from nesyjax.core.errors import InputError
 from nesyjax.storage.checkpoint import file_name, remembered
 
@@ -45,6 +45,8 @@ class Experiment:
         prepare: checks the flags and the data, and raises `InputError` before any training. It
             returns `None` if there is nothing to run.
         incidental: flags that do not affect results, and so may change when a run goes on.
+        earlier_defaults: for each flag whose default corrects an earlier release, the value that
+            stands for that release. A folder that it began resumes with this.
     """
 
     name: str
@@ -52,6 +54,7 @@ class Experiment:
     define_flags: Sequence[Callable[[Flags], None]]
     prepare: Callable[[Flags], Job | None]
     incidental: Sequence[str] = ()
+    earlier_defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 def launch(experiment: Experiment, argv: Sequence[str] | None = None) -> int:
@@ -100,6 +103,9 @@ def _parse(experiment: Experiment, argv: Sequence[str]) -> Flags | None:
 
 
 def _run(experiment: Experiment, options: Flags) -> int:
+    if options.out and (stored := stored_config(Path(options.out).expanduser())):
+        for name, earlier in experiment.earlier_defaults.items():
+            options.set_default(name, stored.get(name, earlier))
     if (job := experiment.prepare(options)) is None:
         return 0
     left_out = ("out", "set", *experiment.incidental)  # `set` shows in the learners' settings

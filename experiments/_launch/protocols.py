@@ -12,11 +12,14 @@ from experiments._launch.launcher import Flags
 from experiments._launch.learners import Defaults
 from nesyjax.core.records import Scenario
 
-# From van de Ven's code: for the task and domain scenarios, and then for class and batch.
+# From van de Ven's current code: for the task and domain scenarios, and then for class and batch.
 _STRENGTHS = {
     "split": {"ewc": (1e5, 1e10, 1e9), "si": (10.0, 5e4, 5e3)},
     "permuted": {"ewc": (1e2, 1e2, 1e2), "si": (10.0, 10.0, 5.0)},
 }
+# Where the code behind his published Permuted MNIST figures differs. It averaged LwF's
+# distillation loss over a head's ten classes.
+_PUBLISHED_STRENGTHS = {"lwf": (0.1, 0.1, 1.0), "ewc": (1e2, 1e2, 1.0), "si": (10.0, 10.0, 0.1)}
 
 # By benchmark and protocol: each method's network and training.
 _NETWORKS: dict[tuple[str, str], Defaults] = {
@@ -55,9 +58,20 @@ def protocol_flag(options: Flags, online: bool = False) -> None:
     flags.DEFINE_enum("protocol", "paper", choices, text, options)
 
 
-def protocol_settings(benchmark: str, protocol: str, scenario: Scenario) -> Defaults:
+def strengths_flag(options: Flags) -> None:
+    text = (
+        "On the standard protocol, the strengths of ewc, si and lwf: those behind van de Ven and "
+        "Tolias's published figures, or those of their current code."
+    )
+    flags.DEFINE_enum("strengths", "published", ["published", "current"], text, options)
+
+
+def protocol_settings(
+    benchmark: str, protocol: str, scenario: Scenario, published: bool = False
+) -> Defaults:
     column = {"task": 0, "domain": 1}.get(scenario, 2)
-    strengths = {name: {"strength": row[column]} for name, row in _STRENGTHS[benchmark].items()}
+    rows = _PUBLISHED_STRENGTHS if published else _STRENGTHS[benchmark]
+    strengths = {name: {"strength": row[column]} for name, row in rows.items()}
     return {**_NETWORKS[benchmark, protocol], **strengths, "cbln_routed": _ROUTED[benchmark]}
 
 

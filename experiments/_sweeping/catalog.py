@@ -46,6 +46,9 @@ _ALL = (
     TASK_FREE.experiment,
 )
 EXPERIMENTS = MappingProxyType({experiment.name: experiment for experiment in _ALL})
+EARLIER_DEFAULTS = MappingProxyType(
+    {name: value for experiment in _ALL for name, value in experiment.earlier_defaults.items()}
+)
 # Every other command, with the reason that its error gives.
 REFUSED = MappingProxyType(
     dict.fromkeys(

@@ -37,6 +37,7 @@ class Cell:
         seed: its one seed.
         flags: for the experiment, but for the seed and the folder.
         learners: every setting of its learners, as the experiment will record them.
+        kept: flags that hold it to an earlier release's defaults. Its folder is named without them.
     """
 
     experiment: str
@@ -45,6 +46,7 @@ class Cell:
     seed: int
     flags: tuple[str, ...]
     learners: Any
+    kept: tuple[str, ...] = ()
 
     @property
     def variant(self) -> str:
@@ -62,7 +64,7 @@ class Cell:
     def arguments(self) -> list[str]:
         """For Python, but for `--out`."""
         seed = [f"--seed={self.seed}", "--seeds=1"]
-        return ["-m", f"experiments.{self.experiment}", *self.flags, *seed]
+        return ["-m", f"experiments.{self.experiment}", *self.kept, *self.flags, *seed]
 
     def command(self, sweep: Path) -> list[str]:
         return [sys.executable, *self.arguments, f"--out={sweep / self.name}"]
@@ -83,7 +85,7 @@ def plan_cells(options: Flags) -> list[Cell]:
             raise InputError(f"--{name} is not a flag of {' or '.join(options.experiments)}")
     # Notices wait until every cell has passed, so that a mistake gives one line.
     with contextlib.redirect_stderr(io.StringIO()) as notices:
-        cells = [cell for experiment in experiments for cell in _cells(experiment, given, axes)]
+        cells = [c for each in experiments for c in _cells(each, given, axes, _kept(each, options))]
     methods = list(dict.fromkeys(cell.method for cell in cells))
     for text in [*options.set, *options.search, *filter(_method_of, axes)]:
         if not (method := _method_of(text)):
@@ -126,7 +128,15 @@ def _axes(options: Flags) -> Axes:
     return axes
 
 
-def _cells(experiment: Experiment, given: Axes, axes: Axes) -> Iterator[Cell]:
+def _kept(experiment: Experiment, options: Flags) -> tuple[str, ...]:
+    """The defaults that the sweep has taken from its folder."""
+    taken = (options[name] for name in experiment.earlier_defaults)
+    return tuple(f"--{flag.name}={flag.value}" for flag in taken if flag.value and not flag.present)
+
+
+def _cells(
+    experiment: Experiment, given: Axes, axes: Axes, kept: tuple[str, ...]
+) -> Iterator[Cell]:
     own = flags_of(experiment)
     given = {name: texts for name, texts in given.items() if name in own}
     seeds = spelled({name: given[name] for name in ("seed", "seeds") if name in given})
@@ -141,7 +151,7 @@ def _cells(experiment: Experiment, given: Axes, axes: Axes) -> Iterator[Cell]:
             for fields in _points({n: v for n, v in axes.items() if _method_of(n) == method}):
                 varied = [f"--set={name}={text}" for name, text in fields.items()]
                 arguments = (*spelled(chosen), *varied, *common)
-                resolved, learners = _checked(experiment, [*arguments, *seeds])
+                resolved, learners = _checked(experiment, [*kept, *arguments, *seeds])
                 for seed in range(resolved.seed, resolved.seed + resolved.seeds):
                     yield Cell(
                         experiment=experiment.name,
@@ -150,6 +160,7 @@ def _cells(experiment: Experiment, given: Axes, axes: Axes) -> Iterator[Cell]:
                         seed=seed,
                         flags=arguments,
                         learners=learners,
+                        kept=kept,
                     )
 
 

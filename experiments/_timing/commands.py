@@ -1,4 +1,4 @@
-"""Whole commands from a cold cache, against another checkout of nesyjax or against importing JAX."""
+"""Whole commands from a cold cache, against another checkout of nesyjax or importing JAX."""
 
 import json
 import os

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 
 from experiments._launch.launcher import launch
+from experiments._sweeping.catalog import flags_of
 from experiments.cbln_merge import CBLN_MERGE
 from experiments.cbln_selection import CBLN_SELECTION
 from experiments.permuted_mnist import PERMUTED_MNIST
 from experiments.split_mnist import SPLIT_MNIST
+from experiments.sweep import SWEEP
 from experiments.two_patterns import TWO_PATTERNS
 from nesyjax.datasets.two_patterns import generate_two_patterns
 
@@ -94,3 +96,54 @@ def test_the_selection_study_covers_every_measure_and_pool():
     entropy = [row for row in rows if (row["uncertainty"], row["pool"]) == ("entropy", 200)]
     assert [row["task_selection"] for row in entropy] == [1, 1]
     assert figures() == {"selection_by_pool", "score_and_variance", "selection_grid"}
+
+
+def test_permuted_mnist_has_the_strengths_of_the_published_figures():
+    def strengths(*flags):
+        options = flags_of(PERMUTED_MNIST.experiment)
+        options(["", "--data_dir=digits", "--protocol=standard", "--methods=ewc,si,lwf", *flags])
+        learners = PERMUTED_MNIST.experiment.prepare(options).config["learners"]
+        return {
+            name: {at: c.strength for at, c in own.items()} if type(own) is dict else own.strength
+            for name, own in learners.items()
+        }
+
+    assert strengths() == {
+        "ewc": {"task,domain": 100, "class": 1},
+        "si": {"task,domain": 10, "class": 0.1},
+        "lwf": {"task,domain": 0.1, "class": 1},
+    }
+    current = {"ewc": 100, "si": {"task,domain": 10, "class": 5}, "lwf": 1}
+    assert strengths("--strengths=current") == current
+
+
+@pytest.mark.slow
+def test_a_folder_from_before_the_published_strengths_resumes_with_its_own():
+    flags = ["--data_dir=digits", "--protocol=standard", "--methods=lwf", "--scenarios=domain"]
+    flags += ["--tasks=2", "--set=lwf.hidden=4", "--set=lwf.steps=2"]
+    first = results_of(PERMUTED_MNIST, *flags, "--strengths=current")
+    Path("out/results.json").unlink()
+    forget_flag(Path("out/settings.json"), "strengths")
+    for _ in range(2):
+        again = results_of(PERMUTED_MNIST, *flags)
+        assert (again["runs"], again["config"]) == (first["runs"], first["config"])
+    assert launch(PERMUTED_MNIST.experiment, [*flags, "--strengths=published", "--out=out"]) == 2
+
+
+def test_an_earlier_sweep_keeps_its_cells_and_their_strengths(capsys):
+    def cells():
+        assert launch(SWEEP, [*flags, "--dry_run"]) == 0
+        return capsys.readouterr().out.split()
+
+    flags = ["--experiments=permuted_mnist", "--data_dir=digits", "--protocol=standard"]
+    flags += ["--methods=lwf", "--out=out"]
+    fresh = cells()
+    Path("out/permuted_mnist").mkdir(parents=True)
+    Path("out/settings.json").write_text(json.dumps({"config": {"methods": "lwf"}}))
+    assert cells() == [*fresh[:3], "--strengths=current", *fresh[3:]]
+
+
+def forget_flag(path, name):
+    stored = json.loads(path.read_text())
+    del stored["config"][name]
+    path.write_text(json.dumps(stored))

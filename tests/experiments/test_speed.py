@@ -10,9 +10,10 @@ import pytest
 
 from experiments import speed
 from experiments._launch.launcher import launch
-from experiments._timing import encoders, scene_graphs, training
+from experiments._timing import commands, encoders, scene_graphs, training
 from experiments._timing.bayesian import compare_merge, compare_selection, same_fits
 from experiments._timing.measure import in_fresh_process
+from experiments._timing.ridge import compare_ridge
 from experiments._timing.step_rate import step_operations
 from experiments._timing.training import Training, compare_training, peer_work
 from nesyjax.bayes.em import Components
@@ -207,3 +208,17 @@ def test_an_encoder_agrees_only_if_every_cosine_does(tmp_path, monkeypatch, chan
     assert (row["agree"], row["ratio"]) == (agree, 8 / row["seconds"])
     assert row["work"].endswith("3 images at 8 px")
     assert "is no folder" in absent["skipped"]
+
+
+@pytest.mark.slow
+def test_a_command_is_timed_with_its_phases(monkeypatch):
+    monkeypatch.setattr(commands, "_REPEATS", 1)
+    (row,) = results("--only=help")["comparisons"]
+    assert row["ratio"] == pytest.approx(row["peer_seconds"] / row["seconds"])
+    assert sum(row["shares"].values()) == pytest.approx(1)
+    assert row["shares"]["imports"] > 0
+
+
+@pytest.mark.slow
+def test_ridge_agrees_with_scikit_learn():
+    assert compare_ridge(200, 64, 0, "ten")["agree"]

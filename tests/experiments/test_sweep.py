@@ -14,7 +14,7 @@ from experiments._launch import launcher
 from experiments._sweeping.catalog import EXPERIMENTS, REFUSED
 from experiments._sweeping.gather import gather
 from experiments._sweeping.grid import Cell
-from experiments._sweeping.process import cause_of
+from experiments._sweeping.process import cause_of, running
 from experiments.sweep import SWEEP
 
 ROOT = Path(__file__).parents[2]
@@ -186,3 +186,13 @@ def test_an_interrupt_leaves_no_process():
     assert process.returncode == 130
     with pytest.raises(ProcessLookupError):
         os.kill(int(marks[0].stem), 0)
+
+
+@pytest.mark.parametrize(("gpus", "seen"), [(True, "None 0,1"), (False, "cpu ")])
+def test_a_cell_that_reserves_no_gpu_sees_none(monkeypatch, gpus, seen):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    monkeypatch.delenv("JAX_PLATFORMS", raising=False)
+    show = "import os; print(*map(os.getenv, ['JAX_PLATFORMS', 'CUDA_VISIBLE_DEVICES']), end='')"
+    with running([sys.executable, "-c", show], Path("log"), gpus=gpus) as process:
+        assert process.wait() == 0
+    assert Path("log").read_text() == seen

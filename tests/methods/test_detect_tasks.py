@@ -115,7 +115,8 @@ def test_what_is_held_back_is_counted_bounded_and_not_lost():
     assert sizes[0] - sizes[1] >= stream.x[:held].nbytes
     whole = watched(stream, shared_learner("ncm"))[1]
     x = stream.x[:50]
-    expected = shared_learner("ncm").predict(KEY, whole, x, 0)
+    columns = whole.syllabus.indices(np.array(ended.syllabus.labels))  # in the order of arrival
+    expected = shared_learner("ncm").predict(KEY, whole, x, 0)[:, columns]
     np.testing.assert_allclose(learner.predict(KEY, ended, x, 0), expected, atol=1e-4)
 
 
