@@ -37,7 +37,7 @@ _AT_ANY_SIZE: Defaults = {
     "er": {"reservoir": True},
     "agem": {"learning_rate": 0.1, "replay_batch": 128},
     "icarl": {"learning_rate": 0.1, "unseen_labels": False},
-    "online_ewc": {"strength": 180.0},  # their λ of 90 has no factor of ½
+    "online_ewc": {"strength": 180.0, "true_labels": True},  # their λ of 90 has no factor of ½
 }
 
 

@@ -16,6 +16,7 @@ from nesyjax.core.errors import InputError
 from nesyjax.core.inputs import take
 from nesyjax.core.records import Key
 from nesyjax.runtime.batching import capacity_for, map_chunks, resize
+from nesyjax.runtime.compiling import quick_jit
 from nesyjax.runtime.devices import usable_devices
 from nesyjax.runtime.tracing import array_namespace, is_traced
 
@@ -177,7 +178,7 @@ def _shared_out(merged: Mixture, owner: np.ndarray) -> Mixture:
     return Mixture(mean, deviation, _of_owner(merged.owner, owner, -1))
 
 
-@functools.partial(jax.jit, static_argnames=("settings", "mesh"))
+@functools.partial(quick_jit, static_argnames=("settings", "mesh"))
 def _merge_block(
     key: Key, block: tuple[Array, ...], settings: MergeSettings, mesh: Mesh
 ) -> tuple[Gaussians, Int[Array, "weights slots"]]:

@@ -12,11 +12,12 @@ from jaxtyping import Array, Float
 
 from nesyjax.bayes.config import BayesianSettings
 from nesyjax.bayes.gaussians import Gaussians, sample
-from nesyjax.bayes.uncertainty import Uncertainty, predictive_variance
+from nesyjax.bayes.uncertainty import Draws, Uncertainty, predictive_variance
 from nesyjax.core.errors import InputError
 from nesyjax.core.readout import masked_log_softmax
-from nesyjax.core.records import Key
+from nesyjax.core.records import EXCLUDED, Key
 from nesyjax.nets.classifier import count_parameters
+from nesyjax.nets.mlp import MLP
 from nesyjax.nets.network import ModelState, Network
 from nesyjax.runtime.batching import resize
 
@@ -52,13 +53,15 @@ def posterior_predictive(
 ) -> MakePredictive:
     """Compiles prediction under many draws of the weights. All examples share the draws."""
     network = settings.classifier
+    plain_mlp = type(network.body) is MLP
 
     @functools.partial(jax.jit, static_argnums=(2, 3))
     def draw(key: Key, weights: Gaussians, shape: tuple[int, ...], outputs: int) -> Any:
         shapes = network.shapes(shape, outputs).params
         unflatten = ravel_pytree(jax.tree.map(jnp.zeros_like, shapes))[1]
         keys = jax.random.split(key, settings.draws)
-        return jax.vmap(lambda key: unflatten(sample(key, weights)))(keys)
+        drawn = jax.vmap(lambda key: unflatten(sample(key, weights)))(keys)
+        return _as_layers(drawn) if plain_mlp else drawn
 
     @jax.jit
     def summarise(draws: Any, model_state: ModelState, allowed: Array, x: Array) -> Predictive:
@@ -66,7 +69,11 @@ def posterior_predictive(
             logits = network.apply(params, model_state, x).logits
             return jnp.exp(masked_log_softmax(logits, allowed))
 
-        probabilities = jax.lax.map(predict, draws, batch_size=min(_DRAWS_AT_ONCE, settings.draws))
+        if plain_mlp:
+            probabilities = _mlp_probabilities(draws, allowed, x)
+        else:
+            at_once = min(_DRAWS_AT_ONCE, settings.draws)
+            probabilities = jax.lax.map(predict, draws, batch_size=at_once)
         unsure = uncertainty(probabilities)
         if jnp.shape(unsure)[:1] != (len(x),) or jnp.ndim(unsure) > 2:
             raise InputError("uncertainty must map [draws, examples, classes] to [examples]")
@@ -81,3 +88,20 @@ def posterior_predictive(
         return functools.partial(summarise, draws, posterior.model_state, allowed)
 
     return predictive
+
+
+def _as_layers(drawn: Any) -> list[tuple[Array, Array]]:
+    """Each layer's `[draws, units, inputs]` weights and `[draws, units, 1]` biases."""
+    body, head = drawn.get("body", {}), drawn["head"]
+    hidden = [body[f"Dense_{index}"] for index in range(len(body))]
+    layers = [(each["kernel"].swapaxes(1, 2), each["bias"][..., None]) for each in hidden]
+    return [*layers, (head[..., :-1], head[..., -1:])]
+
+
+def _mlp_probabilities(layers: list[tuple[Array, Array]], allowed: Array, x: Array) -> Draws:
+    """With the examples on the last axis, which is twice as fast for layers of a few units."""
+    (weights, biases), *rest = layers
+    units = jnp.einsum("dui,ni->dun", weights, x.reshape(len(x), -1).astype(jnp.float32)) + biases
+    for weights, biases in rest:
+        units = weights @ jax.nn.relu(units) + biases
+    return jax.nn.softmax(jnp.where(allowed[:, None], units, EXCLUDED), axis=1).swapaxes(1, 2)

@@ -21,6 +21,7 @@ from nesyjax.core.records import Key
 from nesyjax.nets.network import ModelState, Params, Variables
 from nesyjax.nets.reasoner import IntegrationHead
 from nesyjax.runtime.batching import resize
+from nesyjax.runtime.compiling import quick_jit
 from nesyjax.training.contexts import Scalar, StepContext
 from nesyjax.training.penalties import zeros_like
 from nesyjax.training.reasoner import reasoning_loss
@@ -28,6 +29,7 @@ from nesyjax.training.strategy import Logits, Plan, Strategy
 from nesyjax.training.trainer import Trainer, Training
 
 _FROZEN_RHO = -30.0  # a frozen weight is certain: softplus of this is far below MIN_DEVIATION
+_THIN = 32  # units; a wider layer fills the vector registers either way
 
 
 def as_variational(config: BayesianSettings, params: Params) -> dict[str, Params]:
@@ -39,7 +41,7 @@ def as_variational(config: BayesianSettings, params: Params) -> dict[str, Params
 
 
 def compiled_posterior(config: BayesianSettings) -> Callable[[Params], Gaussians]:
-    return jax.jit(lambda params: posterior_of(as_variational(config, params)))
+    return quick_jit(lambda params: posterior_of(as_variational(config, params)))
 
 
 def elbo_plan(prior: Gaussians, earlier_examples: int = 0, **fields: Any) -> Plan:
@@ -60,6 +62,7 @@ def variational_strategy(config: BayesianSettings, integration_weight: float = 0
         posterior = posterior_of(variational)
         noise_key = jax.random.split(layer_key(step.key))[0]
         drawn = ravel_pytree(variational["mean"])[1](sample(noise_key, posterior))
+        drawn = jax.tree.map(_stored_by_unit, drawn)
         kl_scale = config.kl_weight / 2 / (step.size + earlier_examples)
         fit = reasoning_loss(params | drawn, step, integration_weight)
         return fit + kl_scale * kl_divergence(posterior, prior).sum()
@@ -73,6 +76,13 @@ def variational_strategy(config: BayesianSettings, integration_weight: float = 0
     return Strategy(
         more_params=lambda params: {"rho": zeros_like(params)}, loss=loss, predictor=predictor
     )
+
+
+def _stored_by_unit(weights: jax.Array) -> jax.Array:
+    """The same matrix. If it is thin, a CPU finds its gradient several times faster transposed."""
+    if weights.ndim != 2 or not weights.shape[1] <= _THIN < weights.shape[0]:
+        return weights
+    return jax.lax.optimization_barrier(weights.T).T
 
 
 class BayesianTrainer(Trainer):
@@ -105,6 +115,6 @@ class BayesianTrainer(Trainer):
         return Posterior(weights, model_state)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@functools.partial(quick_jit, optimise=False, static_argnums=(1, 2))
 def _integration_head(key: Key, width: int, counts: int) -> Params:
     return IntegrationHead(counts).init(key, jnp.zeros((1, width)))["params"]

@@ -132,11 +132,18 @@ def _as_floats(x: Any, name: str) -> np.ndarray:
                 array = array.astype(np.float32, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} is not a rectangular array of numbers: {error}") from None
-    finite = np.isfinite(array)
-    if not finite.all():
-        place = [int(index) for index in np.argwhere(~finite)[0]]
+    if not _all_finite(array):
+        place = [int(index) for index in np.argwhere(~np.isfinite(array))[0]]
         raise InputError(f"{name} has a missing or infinite value at {place}")
     return array
+
+
+def _all_finite(array: np.ndarray) -> bool:
+    if array.dtype != np.float16:
+        return bool(np.isfinite(array).all())
+    # NumPy tests float16 slowly. Of each sign, the bits of infinity and NaN are the largest.
+    views = zip((np.int16, np.uint16), np.array([np.inf, -np.inf], np.float16), strict=True)
+    return all(array.view(bits).max(initial=0) < infinity.view(bits) for bits, infinity in views)
 
 
 def _as_percepts(percepts: Percepts, name: str) -> Percepts:

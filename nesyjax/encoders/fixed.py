@@ -68,7 +68,9 @@ def _image_features(x: Float[Array, "n height width channels"]) -> Float[Array, 
 
     def pooled(planes: Array, cells: int) -> Array:
         rows, columns = (_pooling(side, cells) for side in sides)
-        found = jnp.einsum("yh,nphw,xw->npyx", rows, planes, columns, precision="highest")
+        # The last axis goes first, so that the largest array is never transposed.
+        narrow = jnp.matmul(planes, columns.T, precision="highest")
+        found = jnp.einsum("yh,nphx->npyx", rows, narrow, precision="highest")
         return found.reshape(len(x), -1)
 
     tones = pooled(planes, _TONE_CELLS if x.shape[3] == 1 else _EDGE_CELLS)

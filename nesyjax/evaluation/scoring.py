@@ -31,7 +31,7 @@ def score_task(
     scenarios: Sequence[Scenario],
     pool: int,
 ) -> dict[Scenario, Score]:
-    """Scores each scenario. Task scores are computed once, and timed in each that uses them."""
+    """Scores each scenario. What several need is computed once, and timed in each of them."""
     key, pool_key = jax.random.split(key)
     truth = label_indices(test.y, state.syllabus.labels)
     scores: Any = None
@@ -42,20 +42,33 @@ def score_task(
         scores = score_tasks(learner, key, state, test.x)
     shared_seconds = time.perf_counter() - started
 
+    told: list[tuple[np.ndarray, float]] = []
+
+    def under_own_task() -> tuple[np.ndarray, float]:
+        """The probabilities, and the seconds that an earlier scenario spent on them."""
+        if told:
+            return told[0]
+        started = time.perf_counter()
+        told.append((learner.predict(key, state, test.x, task), time.perf_counter() - started))
+        return told[0][0], 0.0
+
     def score(scenario: Scenario) -> Score:
         started = time.perf_counter()
-        selection = None
+        selection, earlier = None, 0.0
         if scenario == "task":
-            probabilities = learner.predict(key, state, test.x, task)
+            probabilities, earlier = under_own_task()
         elif scenario == "batch":
             pool_of, choices = choose_by_pool(pool_key, scores, pool)
-            probabilities = predict_routed(learner, key, state, test.x, choices[pool_of])
             selection = float(np.mean(choices == task))
+            if selection == 1:
+                probabilities, earlier = under_own_task()
+            else:
+                probabilities = predict_routed(learner, key, state, test.x, choices[pool_of])
         else:
             probabilities = alone
             if scenario == "class":
                 selection = float(np.mean(scores.argmax(axis=0) == task))
-        seconds = time.perf_counter() - started + (scenario != "task") * shared_seconds
+        seconds = time.perf_counter() - started + earlier + (scenario != "task") * shared_seconds
         right = probabilities.argmax(axis=1) == truth
         gaps = calibration_gaps(probabilities.max(axis=1), right)
         return Score(float(right.mean()), selection, seconds, gaps)

@@ -97,12 +97,12 @@ def advance(
     """Learns the next task, and scores. `tests` and training `sizes` are of the tasks so far."""
     newest, learner = len(trial_state.scores), trial.learner
     state, curve, seconds = trial_state.state, list(trial_state.curve), 0.0
-    head_starts = trial_state.head_starts
+    head_starts, key = trial_state.head_starts, scoring_key(trial.seed)
     if newest and protocol.evaluate == "all":
         head_starts += (_head_start(trial, state, train, tests[newest]),)
 
     def scores(state: State, task: int) -> dict[Scenario, Score]:
-        key, known = scoring_key(trial.seed), _known_as(learner, state, sizes, task)
+        known = _known_as(learner, state, sizes, task)
         return score_task(learner, key, state, tests[task], known, trial.scenarios, protocol.pool)
 
     moments = taught(

@@ -83,48 +83,62 @@ def unmatched(presence: np.ndarray, clutter: np.ndarray) -> np.ndarray:
 
 
 def match(prototype: Prototype, seen: Detections) -> Matchings:
-    """Fills one role after another. Each position narrows the Gaussian of those that follow."""
+    """All that is known of the likely matchings."""
+    return _beam_search(prototype, seen, place_all=True)
+
+
+def log_likelihood(prototype: Prototype, seen: Detections) -> Float[np.ndarray, " scenes"]:
+    """`match(prototype, seen).log_likelihoods()`, with less work."""
+    return _beam_search(prototype, seen, place_all=False).log_likelihoods()
+
+
+def _beam_search(prototype: Prototype, seen: Detections, place_all: bool) -> Matchings:
+    """Fills one role after another. Each position narrows the Gaussian of those that follow.
+
+    Matchings lie along the last axis, as NumPy is slow along short ones. Without `place_all`,
+    only the positions of the roles to come are kept up.
+    """
     count, slots = seen.presence.shape
     base, gains = _without_positions(Prototype(*(each[None] for each in prototype)), seen)
-    state = Matchings(
-        scene=np.arange(count),
-        log_weight=base[:, 0],
-        slots=np.zeros((count, 0), int),
-        positions=np.tile(prototype.mean.astype(float), (count, 1)),
-        pattern=np.zeros(count, int),
-        covariances=prototype.covariance[None].astype(float),
-    )
-    places = np.pad(seen.positions, [(0, 0), (0, 1), (0, 0)])  # `UNFILLED` is the last slot
+    gains = np.ascontiguousarray(gains[:, :, 0].T)  # [roles, slots, scenes]
+    places = np.ascontiguousarray(seen.positions.T)  # [2, slots, scenes]
+    scene, log_weight, pattern = np.arange(count), base[:, 0], np.zeros(count, int)
+    taken = np.zeros((0, count), int)
+    positions = np.repeat(prototype.mean.astype(float)[:, None], count, axis=1)
+    covariances = prototype.covariance[None].astype(float)
+    dropped = 0  # coordinates
     for role in np.flatnonzero(prototype.presence):
-        own = slice(2 * role, 2 * role + 2)
-        precision = np.linalg.inv(state.covariances[:, own, own])
+        own = slice(2 * role - dropped, 2 * role + 2 - dropped)
+        precision = np.linalg.inv(covariances[:, own, own])
         peak = LOG_AREA_PER_PEAK + np.log(np.linalg.det(precision)) / 2
-        offsets = places[state.scene] - state.positions[:, None, own]
-        distances = ((offsets @ precision[state.pattern]) * offsets).sum(axis=2)
-        options = peak[state.pattern, None] - distances / 2
-        options[:, :slots] += gains[state.scene, :, 0, role]
-        options[np.arange(len(options))[:, None], state.slots] = -np.inf
-        options[:, UNFILLED] = np.log1p(-prototype.presence[role])
-        options += state.log_weight[:, None]
+        offsets = places.take(scene, axis=2) - positions[own, None]
+        (xx, xy), (_, yy) = precision.T.take(pattern, axis=2) / 2
+        options = np.empty((slots + 1, len(scene)))  # `UNFILLED` is the last slot
+        options[:slots] = gains[role].take(scene, axis=1) + peak[pattern]
+        options[:slots] -= (xx * offsets[0] + 2 * xy * offsets[1]) * offsets[0] + yy * offsets[
+            1
+        ] ** 2
+        options[taken, np.arange(len(scene))] = -np.inf
+        options[UNFILLED] = np.log1p(-prototype.presence[role])
+        options += log_weight
 
-        parent, slot = _likeliest(state.scene, options)
-        filled = slot < slots
-        before = state.pattern[parent]
-        pull = state.covariances[:, :, own] @ precision
-        moves = (pull[before] @ offsets[parent, slot, :, None])[..., 0]
-        covariances = np.concatenate(
-            [state.covariances, state.covariances - pull @ state.covariances[:, own]]
-        )
-        live, pattern = np.unique(before + filled * len(pull), return_inverse=True)
-        state = Matchings(
-            scene=state.scene[parent],
-            log_weight=options[parent, slot],
-            slots=np.column_stack([state.slots[parent], np.where(filled, slot, UNFILLED)]),
-            positions=state.positions[parent] + filled[:, None] * moves,
-            pattern=pattern,
-            covariances=covariances[live],
-        )
-    return state
+        parent, slot = _likeliest(scene, options)
+        filled, before = slot < slots, pattern[parent]
+        scene, log_weight = scene[parent], options[slot, parent]
+        taken = np.vstack([taken.take(parent, axis=1), np.where(filled, slot, UNFILLED)])
+        kept = slice(0 if place_all else own.stop, None)
+        dropped += kept.start
+        pull = covariances[:, kept, own] @ precision
+        positions = positions[kept].take(parent, axis=1)
+        if slots and len(positions):
+            moved = filled * offsets[:, slot.clip(max=slots - 1), parent]
+            positions += np.einsum("acm,am->cm", pull.T.take(before, axis=2), moved)
+        narrowed = covariances[:, kept, kept] - pull @ covariances[:, own, kept]
+        patterns = before + filled * len(pull)
+        live = np.bincount(patterns, minlength=2 * len(pull)) > 0
+        pattern = (live.cumsum() - 1)[patterns]
+        covariances = np.concatenate([covariances[:, kept, kept], narrowed])[live]
+    return Matchings(scene, log_weight, taken.T, positions.T, pattern, covariances)
 
 
 def ceilings(prototypes: Prototype, seen: Detections) -> Float[np.ndarray, "scenes classes"]:
@@ -154,12 +168,18 @@ def _without_positions(
 
 
 def _likeliest(scene: np.ndarray, options: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The row and column of the options that each scene keeps."""
-    best = np.maximum.reduceat(options.max(axis=1), _starts(scene))
-    row, column = np.nonzero(options >= best[scene, None] - _MARGIN)
-    order = np.lexsort((-options[row, column], scene[row]))
-    ranks = np.arange(len(row)) - _starts(scene[row])[scene[row]]
-    return row[order[ranks < _BEAM]], column[order[ranks < _BEAM]]
+    """Of `[slots, matchings]` options, the matching and the slot of those that each scene keeps."""
+    best = np.maximum.reduceat(options.max(axis=0), _starts(scene))
+    near = (options >= best[scene] - _MARGIN).T
+    parent, slot = np.divmod(np.flatnonzero(near), len(options))
+    scenes = scene[parent]
+    crowded = np.flatnonzero((np.bincount(scenes) > _BEAM)[scenes])
+    if not len(crowded):
+        return parent, slot
+    order = np.lexsort((-options[slot[crowded], parent[crowded]], scenes[crowded]))
+    ranks = np.arange(len(crowded)) - np.searchsorted(scenes[crowded], scenes[crowded])
+    beyond = crowded[order[ranks >= _BEAM]]
+    return np.delete(parent, beyond), np.delete(slot, beyond)
 
 
 def _starts(scene: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from nesyjax.graphs.soft_matching import (
     Matchings,
     Prototype,
     ceilings,
+    log_likelihood,
     match,
     unmatched,
 )
@@ -108,9 +109,7 @@ def log_likelihoods(
     while (wanted := ~exact & _plausible(scores, group)).any():
         for index in np.flatnonzero(wanted.any(axis=0)):
             rows = np.flatnonzero(wanted[:, index])
-            scores[rows, index] = match(
-                _rows(prototypes, index), _rows(seen, rows)
-            ).log_likelihoods()
+            scores[rows, index] = log_likelihood(_rows(prototypes, index), _rows(seen, rows))
         exact |= wanted
     return scores
 

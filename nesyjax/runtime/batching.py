@@ -10,6 +10,7 @@ from jaxtyping import PRNGKeyArray
 from nesyjax.runtime.tracing import array_namespace
 
 CHUNK = 256  # examples: enough to fill a processor, and little to waste on padding
+_ALIGNMENT = 64  # bytes; XLA copies an array that starts at any other multiple
 
 
 def host_rng(key: PRNGKeyArray) -> np.random.Generator:
@@ -33,6 +34,20 @@ def resize(array: Any, length: int, fill: Any = 0, axis: int = 0) -> Any:
         padding = np.full((length - len(moved), *moved.shape[1:]), fill, moved.dtype)
         moved = xp.concatenate([moved, padding])
     return xp.moveaxis(moved[:length], 0, axis)
+
+
+def gathered(tree: Any, rows: np.ndarray) -> Any:
+    """The same rows of every array, in memory that a CPU's kernels read without a copy."""
+
+    def gather(array: Any) -> np.ndarray:
+        array = np.asarray(array)
+        size = rows.size * array[:1].nbytes
+        raw = np.empty(size + _ALIGNMENT, np.uint8)
+        aligned = raw[-raw.ctypes.data % _ALIGNMENT :][:size]
+        out = aligned.view(array.dtype).reshape(*rows.shape, *array.shape[1:])
+        return np.take(array, rows, axis=0, out=out, mode="clip")  # "raise" would copy once more
+
+    return jax.tree.map(gather, tree)
 
 
 def chunks_of(rows: Any, size: int = CHUNK) -> Iterator[Any]:

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from nesyjax.runtime.batching import CHUNK, capacity_for, chunks_of, resize
+from nesyjax.runtime.compiling import quick_jit
 from nesyjax.runtime.tracing import array_namespace
 from nesyjax.statistics.moments import (
     ClassMeans,
@@ -292,7 +293,7 @@ def _plus_gram(scatter: Array, rows: Array) -> Array:
     return scatter + gram(rows)
 
 
-@functools.partial(jax.jit, static_argnames="rank")
+@functools.partial(quick_jit, static_argnames="rank")
 def _components_of_rows(rows: Array, rank: int) -> tuple[Array, Array, Array]:
     """As `_components_of_scatter(gram(rows))`. The product over the shorter side is enough."""
     if len(rows) >= rows.shape[1]:
@@ -302,7 +303,7 @@ def _components_of_rows(rows: Array, rank: int) -> tuple[Array, Array, Array]:
     return jnp.matmul(vectors, rows, precision="highest") / lengths[:, None], values, trace
 
 
-@functools.partial(jax.jit, static_argnames="rank")
+@functools.partial(quick_jit, static_argnames="rank")
 def _components_of_scatter(scatter: Array, rank: int) -> tuple[Array, Array, Array]:
     """The leading eigenvectors as rows, their eigenvalues in rising order, and the trace."""
     values, vectors = jnp.linalg.eigh(scatter)

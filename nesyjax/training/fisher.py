@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from nesyjax.core.readout import masked_log_softmax
 from nesyjax.nets.mlp import MLP
@@ -17,27 +17,31 @@ from nesyjax.runtime.batching import resize
 from nesyjax.training.contexts import TaskContext
 from nesyjax.training.penalties import zeros_like
 
-Fisher = Callable[[Params, ModelState, np.ndarray, Bool[np.ndarray, " outputs"]], Params]
+Fisher = Callable[..., Params]
 
 _CHUNK_BY_LAYER = 512
 _CHUNK_BY_EXAMPLE = 16  # each has a gradient of its own in memory
 
 
 def make_fisher(network: Network, chunk: int | None = None) -> Fisher:
-    """Compiles `(params, model_state, x, allowed outputs) -> F`, shaped like the parameters.
+    """Compiles `(params, model_state, x, allowed, y=None) -> F`, shaped like the parameters.
 
     F = mean over examples of Σ_y p(y | x) · (∇ log p(y | x))². The square is of each example's own
-    gradient, and y runs over the model's labels, not the data's. `chunk`, the number of examples
-    handled at once, changes only speed and memory.
+    gradient, and y runs over the model's labels, not the data's. Given the data's, as `y`, each
+    example keeps that one term. `chunk`, the number of examples handled at once, changes only
+    speed and memory.
     """
     by_layer = type(network.body) is MLP
     size = chunk or (_CHUNK_BY_LAYER if by_layer else _CHUNK_BY_EXAMPLE)
     total = jax.jit(functools.partial(_sum_by_layer if by_layer else _sum_by_example, network))
     add = jax.jit(functools.partial(jax.tree.map, jnp.add))
 
-    def fisher(params: Params, model_state: ModelState, x: np.ndarray, allowed: Any) -> Params:
+    def fisher(
+        params: Params, model_state: ModelState, x: np.ndarray, allowed: Any, y: Any = None
+    ) -> Params:
         variables = jax.device_put((params, model_state))
-        weights = np.full(len(x), 1 / len(x), np.float32)
+        terms = np.ones((len(x), 1)) if y is None else y[:, None] == np.arange(len(allowed))
+        weights = (terms / len(x)).astype(np.float32)
         result = zeros_like(params)
         for start in range(0, len(x), size):
             rows = resize(x[start:], size), resize(weights[start:], size)
@@ -48,13 +52,19 @@ def make_fisher(network: Network, chunk: int | None = None) -> Fisher:
 
 
 def fisher_of_task(
-    fisher: Fisher, context: TaskContext, params: Params, examples: int | None
+    fisher: Fisher,
+    context: TaskContext,
+    params: Params,
+    examples: int | None,
+    true_labels: bool = False,
 ) -> Params:
     """The Fisher information on the task's examples, or on a random few of them."""
-    x = context.data.x
+    x, y = context.data.x, context.data.y
     if examples is not None:
-        x = x[context.rng.permutation(len(x))[:examples]]
-    return fisher(params, context.model_state, x, context.heads.allowed()[context.task])
+        rows = context.rng.permutation(len(x))[:examples]
+        x, y = x[rows], y[rows]
+    allowed = context.heads.allowed()[context.task]
+    return fisher(params, context.model_state, x, allowed, y if true_labels else None)
 
 
 def _sum_over_outputs(allowed: Array, term: Callable[[Array], Any], like: Any) -> Any:
@@ -69,7 +79,7 @@ def _sum_over_outputs(allowed: Array, term: Callable[[Array], Any], like: Any) -
 
 
 def _sum_by_example(
-    network: Network, variables: Any, x: Array, weights: Float[Array, " n"], allowed: Array
+    network: Network, variables: Any, x: Array, weights: Float[Array, "n #outputs"], allowed: Array
 ) -> Params:
     params, model_state = variables
 
@@ -80,13 +90,14 @@ def _sum_by_example(
     def term(output: Array) -> Params:
         each = jax.vmap(jax.value_and_grad(log_probability), (None, 0, None))
         log_p, gradients = each(params, x, output)
-        return jax.tree.map(lambda g: jnp.tensordot(weights * jnp.exp(log_p), g**2, 1), gradients)
+        shares = (weights * output).sum(axis=1) * jnp.exp(log_p)
+        return jax.tree.map(lambda g: jnp.tensordot(shares, g**2, 1), gradients)
 
     return _sum_over_outputs(allowed, term, params)
 
 
 def _sum_by_layer(
-    network: Network, variables: Any, x: Array, weights: Float[Array, " n"], allowed: Array
+    network: Network, variables: Any, x: Array, weights: Float[Array, "n #outputs"], allowed: Array
 ) -> Params:
     """An example's gradient in a dense layer is input ⊗ δ, so its square sums as one product."""
     params, _ = variables
@@ -106,7 +117,7 @@ def _sum_by_layer(
     p = jnp.exp(masked_log_softmax(logits, allowed))
 
     def term(output: Array) -> list[Array]:
-        return [(weights * (p @ output))[:, None] * delta**2 for delta in backward(output - p)[0]]
+        return [((weights * p) @ output)[:, None] * delta**2 for delta in backward(output - p)[0]]
 
     squares = zip(inputs, _sum_over_outputs(allowed, term, nudges), strict=True)
     *hidden, head = ({"kernel": (a**2).T @ d, "bias": d.sum(axis=0)} for a, d in squares)

@@ -12,7 +12,7 @@ from jaxtyping import Int
 
 from nesyjax.core.inputs import take
 from nesyjax.core.records import Info, Key
-from nesyjax.runtime.batching import resize
+from nesyjax.runtime.batching import gathered, resize
 from nesyjax.runtime.compiling import outer_jit
 from nesyjax.runtime.devices import on_cpu
 
@@ -71,7 +71,7 @@ def make_loop(step: Callable[..., tuple[Any, Info]]) -> Callable[..., tuple[Any,
     def one_step(key: Key, index: Any, carry: Any, fixed: Any, batches: Any) -> Any:
         return step(jax.random.fold_in(key, index), carry, fixed, **batches)
 
-    @jax.jit
+    @outer_jit
     def many_steps(key: Key, first: Any, count: Any, carry: Any, fixed: Any, blocks: Any) -> Any:
         count = _STEPS_PER_CALL if count is None else count
 
@@ -92,6 +92,7 @@ def make_loop(step: Callable[..., tuple[Any, Info]]) -> Callable[..., tuple[Any,
         steps = len(next(iter(sources.values())).rows)
         info: Info = {}
         carry, fixed = jax.device_put((carry, fixed))
+        sources = jax.tree.map(np.ascontiguousarray, dict(sources))  # or each block would copy all
         # On a CPU, the gradient of a convolution is several times slower inside a compiled loop.
         one_by_one = convolutional and on_cpu()
         for first in range(0, steps, 1 if one_by_one else _STEPS_PER_CALL):
@@ -101,7 +102,7 @@ def make_loop(step: Callable[..., tuple[Any, Info]]) -> Callable[..., tuple[Any,
                 carry, info = single_step(key, first, carry, fixed, batches)
             else:
                 blocks = {
-                    name: take(data, resize(rows[first:], _STEPS_PER_CALL))
+                    name: gathered(data, resize(rows[first:], _STEPS_PER_CALL))
                     for name, (data, rows) in sources.items()
                 }
                 count: int | None = min(_STEPS_PER_CALL, steps - first)

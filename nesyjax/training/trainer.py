@@ -15,6 +15,7 @@ from nesyjax.core.inputs import take
 from nesyjax.core.records import Info, Key
 from nesyjax.nets.network import ModelState, Network, Params, Variables
 from nesyjax.runtime.batching import host_rng
+from nesyjax.runtime.compiling import quick_jit
 from nesyjax.runtime.tracing import is_traced
 from nesyjax.training.config import TrainingConfig, augment_of
 from nesyjax.training.contexts import Batch, ModelStateTracker, StepContext
@@ -70,6 +71,7 @@ class Trainer:
         self.optimiser = config.make_optimiser()
         self.init_optimiser = jax.jit(self.optimiser.init)
         self._compiled_step = jax.jit(self._step)
+        self._lone_step = quick_jit(self._step, optimise=False)  # for a size that comes once
         self._loop = make_loop(self._compiled_step)
 
     def begin(
@@ -131,7 +133,8 @@ class Trainer:
         if not rest:
             return training, info
         last = take((data, extras), slice(-rest, None))
-        return self.step(jax.random.fold_in(key, steps), training, *last)
+        progress, info = self._lone_step(jax.random.fold_in(key, steps), *training, *last)
+        return training._replace(progress=progress), info
 
     def _step(
         self,

@@ -8,7 +8,7 @@ from scipy.stats import multivariate_normal
 import nesyjax
 from nesyjax import InputError, Objects, Percepts
 from nesyjax.core.inputs import take
-from nesyjax.graphs.soft_matching import Detections, Prototype, match
+from nesyjax.graphs.soft_matching import Detections, Prototype, log_likelihood, match
 from nesyjax.graphs.soft_prototypes import log_likelihoods, stacked
 from tests.toys import KEY
 
@@ -57,6 +57,7 @@ def test_the_likelihood_is_the_sum_over_every_matching(roles):
     prototype, seen = random_prototype(rng, roles), random_sightings(rng)
     expected = [every_matching(prototype, take(seen, scene)) for scene in range(6)]
     np.testing.assert_allclose(match(prototype, seen).log_likelihoods(), expected, atol=2e-3)
+    np.testing.assert_allclose(log_likelihood(prototype, seen), expected, atol=2e-3)
 
 
 def test_padding_and_skipping_implausible_classes_change_no_posterior():

@@ -51,8 +51,11 @@ class Linear:
         targets = np.eye(3)[self.y[task]] if targets is None else targets
         return temperature * (softmax(a @ w.T / temperature, axis=1) - targets).T @ a / 12
 
-    def fisher(self, w, task):
+    def fisher(self, w, task, true_labels=False):
         p = softmax(self.inputs[task] @ w.T, axis=1)
+        if true_labels:
+            own = np.eye(3)[self.y[task]]
+            return (p[own > 0, None] * (own - p) ** 2).T @ self.inputs[task] ** 2 / 12
         return (p * (1 - p)).T @ self.inputs[task] ** 2 / 12
 
     def descend(self, w, gradient):
@@ -83,14 +86,15 @@ def test_ewc_equals_one_penalty_for_each_old_task(linear):
     assert_close(linear.weights("ewc", strength=3), solutions[-1])
 
 
-def test_online_ewc_has_one_anchor_and_a_fisher_information_that_decays(linear):
+@pytest.mark.parametrize("true_labels", [False, True])
+def test_online_ewc_has_one_anchor_and_a_fisher_information_that_decays(linear, true_labels):
     w, total = linear.first, 0
     for task in (1, 2):
-        total = 0.6 * total + linear.fisher(w, task - 1)
+        total = 0.6 * total + linear.fisher(w, task - 1, true_labels)
         w = linear.descend(
             w, lambda v, a=w, f=total, t=task: linear.gradient(v, t) + 3 * f * (v - a)
         )
-    assert_close(linear.weights("online_ewc", strength=3, decay=0.6), w)
+    assert_close(linear.weights("online_ewc", strength=3, decay=0.6, true_labels=true_labels), w)
 
 
 def test_si_integrates_the_gradient_of_the_task_loss_alone(linear):

@@ -13,6 +13,7 @@ from nesyjax.core.readout import Readout, read_scores
 from nesyjax.core.records import Key, Outputs
 from nesyjax.encoders.feature_map import FeatureMap
 from nesyjax.runtime.batching import CHUNK, map_chunks, resize
+from nesyjax.runtime.compiling import quick_jit
 from nesyjax.runtime.tracing import is_traced
 from nesyjax.statistics import held_out, ridge
 from nesyjax.statistics.held_out import Tallies
@@ -23,7 +24,7 @@ UNLABELLED = -2  # the label of a row that sets the feature map and is not learn
 LEAST_MISFIT = 1e-6  # a lone class fits without error
 _LAST_WEIGHT = 1e-6  # of an example; a class that has faded below it is gone
 
-_of_feature_map = functools.partial(jax.jit, static_argnames="feature_map")
+_of_feature_map = functools.partial(quick_jit, static_argnames="feature_map")
 
 
 class AnalyticMemory(NamedTuple):
@@ -35,7 +36,7 @@ class AnalyticMemory(NamedTuple):
     tallies: Tallies
 
 
-@_of_feature_map
+@functools.partial(_of_feature_map, optimise=False)
 def drawn(feature_map: FeatureMap, key: Key) -> Any:
     return feature_map.init(key)
 
@@ -59,7 +60,7 @@ def real_features(feature_map: FeatureMap, parameters: Any, x: Any, y: Any) -> A
     return resize(found, len(y))
 
 
-@jax.jit
+@quick_jit
 def absorbed(
     sums: Sums, tallies: Tallies, features: Array, y: Array, half_life: Array | None
 ) -> tuple[Sums, Tallies]:
@@ -72,7 +73,7 @@ def absorbed(
     return sums, held_out.outgrown(tallies, factor * before / jnp.maximum(sums.counts.sum(), 1))
 
 
-@jax.jit
+@quick_jit
 def taken_out(sums: Sums, features: Array, y: Array) -> Sums:
     return add_examples(sums, features, y, -_weights(y, None))
 
@@ -85,7 +86,7 @@ def solved(feature_map: FeatureMap, sums: Sums) -> tuple[Posterior, ridge.Factor
     return ridge.solve(sums, prior, settled)
 
 
-@jax.jit
+@functools.partial(quick_jit, optimise=False)
 def tallied(
     memory: AnalyticMemory, factor: ridge.Factor, features: Array, y: Array, half_life: Array | None
 ) -> Tallies:
@@ -100,7 +101,7 @@ def tallied(
     return held_out.tally(tallies, scores, jnp.greater(sums.counts, 0), strangeness, y, weights)
 
 
-@jax.jit
+@quick_jit
 def outputs(posterior: Posterior, tallies: Tallies, readout: Readout, features: Array) -> Outputs:
     prediction = ridge.predict(posterior, features)
     logits = held_out.inverse_temperature(tallies) * prediction.regressions * posterior.gains

@@ -4,7 +4,7 @@ import dataclasses
 
 import jax
 
-from nesyjax.core.errors import InputError, require_finite
+from nesyjax.core.errors import InputError, require_finite, require_flag
 from nesyjax.core.factories import configured_by
 from nesyjax.core.records import Learner
 from nesyjax.methods.regularisation.ewc import EwcConfig
@@ -23,12 +23,16 @@ class OnlineEwcConfig(EwcConfig):
 
     Attributes:
         decay: γ, the share of the earlier Fisher information that each task leaves.
+        true_labels: of the Fisher information's sum over labels, keep each example's own label
+            alone, as Buzzega et al. do. It is far smaller, so strengths do not carry over.
     """
 
     decay: float = 1.0
+    true_labels: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_flag("true_labels", self.true_labels)
         if not 0 <= require_finite("decay", self.decay) <= 1:
             raise InputError(f"decay must lie from 0 to 1; got {self.decay!r}")
 
@@ -51,7 +55,9 @@ def online_ewc(config: OnlineEwcConfig) -> Learner:
     fisher = make_fisher(config.classifier)
 
     def after_task(context: TaskContext, trained: TrainState, plan: Plan, kept: Params) -> Params:
-        information = fisher_of_task(fisher, context, trained.params, config.fisher_examples)
+        information = fisher_of_task(
+            fisher, context, trained.params, config.fisher_examples, config.true_labels
+        )
         return jax.tree.map(lambda old, new: config.decay * old + new, kept, information)
 
     strategy = Strategy(

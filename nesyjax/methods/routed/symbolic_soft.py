@@ -13,7 +13,13 @@ from nesyjax.core.inputs import take
 from nesyjax.core.learner import make_learner
 from nesyjax.core.percepts import NamedObjects, Objects
 from nesyjax.core.records import Examples, Footprint, Info, Key, Learner, State
-from nesyjax.graphs.soft_matching import DETECTED, Detections, Prototype, detections_of, match
+from nesyjax.graphs.soft_matching import (
+    DETECTED,
+    Detections,
+    Prototype,
+    detections_of,
+    log_likelihood,
+)
 from nesyjax.graphs.soft_prototypes import fit_prototype, log_likelihoods, stacked, with_values
 from nesyjax.methods.symbolic import needs_percepts
 
@@ -111,7 +117,7 @@ def extend_prototypes(config: SymbolicSoftConfig, state: State, examples: Exampl
     for each in syllabus.tasks[-1]:
         own = take(seen, y == each)
         prototype = fit_prototype(own, config.shrinkage)
-        scores = match(prototype, own).log_likelihoods()
+        scores = log_likelihood(prototype, own)
         batches.append(take(prototype, np.newaxis))
         counts.append(len(scores))
         optimism = _OPTIMISM * prototype.mean.size / len(scores)

@@ -16,7 +16,7 @@ from nesyjax.core.percepts import Objects, Percepts
 from nesyjax.core.records import Examples, Key, Learner, Spec, State
 from nesyjax.graphs.names import in_names
 from nesyjax.graphs.rules.worlds import compacted_objects
-from nesyjax.graphs.soft_matching import DETECTED, detections_of, match
+from nesyjax.graphs.soft_matching import DETECTED, detections_of, log_likelihood
 from nesyjax.graphs.soft_prototypes import MAX_OBJECTS, fit_prototype
 from nesyjax.methods.nesybicl import attribute_counts
 from nesyjax.methods.routed.hybrid import Generative, HybridMemory, hybrid_learner, without_networks
@@ -208,7 +208,7 @@ def _cross_validated(
 
     def column(asked: np.ndarray, fitted: np.ndarray) -> np.ndarray:
         prototype = fit_prototype(take(seen, fitted), config.shrinkage)
-        return match(prototype, take(seen, asked)).log_likelihoods()
+        return log_likelihood(prototype, take(seen, asked))
 
     halves = [
         [column(asked, other[y[other] == each]) for each in range(y.max() + 1)]
