@@ -1,5 +1,6 @@
 """The convolutional backbone of NeSyBiCL, and a whole network around it."""
 
+import functools
 from collections.abc import Sequence
 
 import flax.linen as nn
@@ -10,6 +11,7 @@ from jaxtyping import Array, Float
 from nesyjax.nets.mlp import MLP
 
 STRIDE = 4
+_LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
 class Backbone(nn.Module):
@@ -26,7 +28,8 @@ class Backbone(nn.Module):
     ) -> Float[Array, "batch rows columns channels"]:
         # This padding centres each output's field of view on its cell, at any image size.
         x = images
-        for channels, before, convolve in zip(self.channels, (1, 2), (None, _folded), strict=True):
+        convolutions = (None, _quick_to_train)
+        for channels, before, convolve in zip(self.channels, (1, 2), convolutions, strict=True):
             padding = [(before, 3 + size % 2 - before) for size in x.shape[-3:-1]]
             layer = nn.Conv(channels, (5, 5), 2, padding, conv_general_dilated=convolve)
             x = nn.relu(layer(x))
@@ -47,10 +50,21 @@ class ConvNet(nn.Module):
         return MLP(self.hidden)(nn.avg_pool(maps, window, window, "SAME"))
 
 
-def _folded(
+def _quick_to_train(
     x: Array, kernel: Array, strides: object, padding: Sequence[tuple[int, int]], **options: object
 ) -> Array:
-    """A 5×5 convolution of stride 2, as a 3×3 one of stride 1 over squares of 2×2 inputs.
+    """A 5×5 convolution of stride 2 that is differentiated as `_folded`."""
+
+    @jax.custom_jvp
+    def convolve(x: Array, kernel: Array) -> Array:
+        return jax.lax.conv_general_dilated(x, kernel, (2, 2), padding, dimension_numbers=_LAYOUT)
+
+    convolve.defjvp(functools.partial(jax.jvp, functools.partial(_folded, padding)))
+    return convolve(x, kernel)
+
+
+def _folded(padding: Sequence[tuple[int, int]], x: Array, kernel: Array) -> Array:
+    """The same as a 3×3 convolution of stride 1 over squares of 2×2 inputs.
 
     The gradient for its input is then a plain convolution, which is far faster on a CPU.
     """
@@ -59,7 +73,6 @@ def _folded(
     x = x.reshape(count, height // 2, 2, width // 2, 2, channels).swapaxes(2, 3)
     kernel = jnp.pad(kernel, [(0, 1), (0, 1), (0, 0), (0, 0)])
     kernel = kernel.reshape(3, 2, 3, 2, channels, -1).swapaxes(1, 2).reshape(3, 3, 4 * channels, -1)
-    layout = ("NHWC", "HWIO", "NHWC")
     return jax.lax.conv_general_dilated(
-        x.reshape(*x.shape[:3], -1), kernel, (1, 1), "VALID", dimension_numbers=layout
+        x.reshape(*x.shape[:3], -1), kernel, (1, 1), "VALID", dimension_numbers=_LAYOUT
     )

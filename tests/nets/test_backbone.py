@@ -17,6 +17,25 @@ def test_the_backbone_is_two_plain_strided_convolutions(size):
     np.testing.assert_allclose(found, x, atol=5e-3)
 
 
+def test_its_gradient_is_that_of_the_plain_convolution():
+    x = np.random.default_rng(0).random((2, 13, 10, 3), np.float32)
+    params = jax.jit(Backbone().init)(jax.random.key(0), x)
+
+    def plain(params, x):
+        for layer, before in zip(params["params"].values(), (1, 2), strict=True):
+            layout, padding = ("NHWC", "HWIO", "NHWC"), [(before, 4 - before)] * 2
+            x = jax.lax.conv_general_dilated(
+                x, layer["kernel"], (2, 2), padding, None, None, layout
+            )
+            x = jax.nn.relu(x + layer["bias"])
+        return x
+
+    ours, theirs = (
+        jax.jit(jax.grad(lambda x, f=f: f(params, x).sum()))(x) for f in (Backbone().apply, plain)
+    )
+    np.testing.assert_allclose(ours, theirs, atol=5e-3)
+
+
 @pytest.mark.parametrize("size", [(64, 64), (120, 160), (17, 18), (19, 21)])
 def test_backbone_has_one_output_for_each_cell(size):
     images = np.zeros((1, *size, 3), np.float32)
