@@ -26,10 +26,9 @@ from nesyjax.evaluation.compare import checked_seeds
 from nesyjax.report.tables import format_table, mean_count
 from nesyjax.runtime.progress import progress
 
-_ONLINE = {f"online_{method}": method for method in online.METHODS}
 _COMMANDS = (*commands.EXPERIMENTS, "help", "learn", "predict")
 _KERNELS = ("merge", "edit_distance", "selection", "step", "encoders")
-NAMES = (*NOTES, *_KERNELS, *_ONLINE, "analytic", *_COMMANDS)  # for --only
+NAMES = (*NOTES, *_KERNELS, *online.ROWS, "analytic", *_COMMANDS)  # for --only
 # Flags that set a size, each with its default and help.
 _SIZES = {
     "steps": (2000, "Gradient steps for each task."),
@@ -117,15 +116,15 @@ def _parts(options: Flags) -> dict[str, Callable[[], Row]]:
         inputs = (options.images, options.texts, options.image_dir, options.text_file, options.seed)
         return functools.partial(compare_encoder, Encoding(*name_and_side(model), *inputs), python)
 
-    def one_pass(method: str) -> Callable[[], Row]:
+    def one_pass(name: str) -> Callable[[], Row]:
         seeds = range(options.seed, options.seed + options.online_seeds)
-        arguments = (method, options.buffer, seeds, options.data_dir, python)
+        arguments = (name, options.buffer, seeds, options.data_dir, python)
         return functools.partial(online.compare_online, *arguments)
 
     earlier = options.earlier and os.path.expanduser(options.earlier)
     ridge = (options.ridge_examples, options.ridge_width, options.seed, options.data_dir)
     alone: dict[str, Callable[[], Row]] = {
-        **{name: one_pass(method) for name, method in _ONLINE.items()},
+        **{name: one_pass(name) for name in online.ROWS},
         **{
             n: functools.partial(commands.compare_experiment, n, earlier)
             for n in commands.EXPERIMENTS

@@ -62,6 +62,13 @@ def test_the_guide_to_a_new_method_runs():
 
 
 @pytest.mark.slow
+def test_the_guide_to_online_streams_runs():
+    names = run_examples("docs/online.md")
+    assert names["run"].final_accuracy > 0.8
+    assert names["learner"].boundaries(names["state"])["tasks"] == [0, 1, 0, 2]
+
+
+@pytest.mark.slow
 def test_the_guide_to_training_runs():
     too_low, low, good = run_examples("docs/training.md")["accuracies"]
     assert too_low < low < good

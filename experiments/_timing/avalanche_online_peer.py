@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 import torch
 from avalanche.benchmarks import benchmark_from_datasets
-from avalanche.benchmarks.utils import AvalancheDataset
+from avalanche.benchmarks.utils import AvalancheDataset, DataAttribute
 from avalanche.core import SupervisedPlugin
-from avalanche.training import Naive
-from avalanche.training.plugins import EvaluationPlugin
+from avalanche.training import DER, Naive
+from avalanche.training.plugins import EvaluationPlugin, ReplayPlugin
 from torch.nn.functional import cross_entropy, mse_loss
 
 _TRIAL_EXAMPLES = 400  # a task, in the untimed trial that chooses the threads
@@ -60,6 +60,25 @@ class Reservoir(SupervisedPlugin):
                 self.logits[place] = strategy.mb_output[row].detach()
 
 
+def strategy_for(model: torch.nn.Module, settings: dict[str, Any], inputs: int) -> Any:
+    common = {
+        "model": model,
+        "optimizer": torch.optim.SGD(model.parameters(), settings["learning_rate"], fused=True),
+        "train_mb_size": settings["batch_size"],
+        "evaluator": EvaluationPlugin(loggers=[]),
+    }
+    if settings["lean"]:
+        reservoir = Reservoir(settings, inputs)
+        return Naive(criterion=reservoir.loss, plugins=[reservoir], **common)
+    buffer = {
+        "mem_size": settings["buffer_total"],
+        "batch_size_mem": settings["replay_batch"] or settings["batch_size"],
+    }
+    if settings["method"] == "derpp":
+        return DER(alpha=settings["alpha"], beta=settings["beta"], **buffer, **common)
+    return Naive(criterion=cross_entropy, plugins=[ReplayPlugin(**buffer)], **common)
+
+
 def train(arrays: dict[str, Any], settings: dict[str, Any], stream: Any, seed: int) -> float:
     """The final accuracy."""
     torch.manual_seed(seed)
@@ -70,15 +89,8 @@ def train(arrays: dict[str, Any], settings: dict[str, Any], stream: Any, seed: i
         torch.nn.init.xavier_uniform_(linear.weight)
         torch.nn.init.zeros_(linear.bias)
         layers += [linear, torch.nn.ReLU(inplace=True)]
-    model, reservoir = torch.nn.Sequential(*layers[:-1]), Reservoir(settings, widths[0])
-    strategy = Naive(
-        model=model,
-        optimizer=torch.optim.SGD(model.parameters(), settings["learning_rate"], fused=True),
-        criterion=reservoir.loss,
-        train_mb_size=settings["batch_size"],
-        plugins=[reservoir],
-        evaluator=EvaluationPlugin(loggers=[]),
-    )
+    model = torch.nn.Sequential(*layers[:-1])
+    strategy = strategy_for(model, settings, widths[0])
     for experience in stream:
         strategy.train(experience, num_workers=0)
     tasks = range(settings["tasks"])
@@ -98,9 +110,16 @@ def main(work_path: str, result_path: str) -> None:
         for task in range(settings["tasks"])
     ]
 
+    def dataset(pairs: list[Any]) -> Any:
+        needed = [  # by Avalanche's own buffers
+            DataAttribute([y for _, y in pairs], "targets"),
+            DataAttribute([0] * len(pairs), "targets_task_labels", use_in_getitem=True),
+        ]
+        return AvalancheDataset([pairs], data_attributes=[] if settings["lean"] else needed)
+
     def timed(threads: int, seeds: list[int], examples: int | None) -> dict[str, Any]:
         torch.set_num_threads(threads)
-        datasets = [AvalancheDataset([task[:examples]]) for task in tasks]
+        datasets = [dataset(task[:examples]) for task in tasks]
         stream = benchmark_from_datasets(train=datasets).train_stream
         started = time.perf_counter()
         accuracies = [train(arrays, settings, stream, seed) for seed in seeds]

@@ -15,24 +15,29 @@ from nesyjax.datasets.mnist import split_mnist
 from nesyjax.evaluation.compare import compare
 from nesyjax.streams.online import online_stream
 
-METHODS = ("er", "derpp")
+# Each row's method, and whether the peer has our lean plugin in place of its own strategy.
+ROWS = {
+    f"online_{method}{'_lean' * lean}": (method, lean)
+    for lean in (False, True)
+    for method in ("er", "derpp")
+}
 _AGREEMENT = 0.025  # the two sides draw their own weights, orders and buffers
-_NOTE = (
-    "Avalanche's own replay fills its buffer between experiences, and its DER stores logits from "
-    "after them. So a plugin keeps the reservoir in tensors and writes to it at each step."
-)
+_NOTES = {
+    False: "Avalanche's own ReplayPlugin or DER, which fill their buffers only between tasks.",
+    True: "Avalanche's loop, with a plugin that writes to a reservoir of tensors at each step.",
+}
 
 
 def compare_online(
-    method: str, buffer: int, seeds: Sequence[int], data_dir: str | None, python: str | None
+    name: str, buffer: int, seeds: Sequence[int], data_dir: str | None, python: str | None
 ) -> Row:
-    name, work = f"online_{method}", f"one pass, buffer {buffer:,}, {len(seeds)} seeds in all"
+    (method, lean), work = ROWS[name], f"one pass, buffer {buffer:,}, {len(seeds)} seeds in all"
     ours = in_fresh_process(_run_ours, method, buffer, seeds, data_dir)
     known = {"work": work, "accuracy": fmean(ours["accuracies"]), "seeds": {"ours": ours}}
     try:
         if python is None:
             raise PeerUnavailable("--peer_python names no Python that has Avalanche")
-        arrays = _peer_work(method, buffer, seeds, data_dir)
+        arrays = _peer_work(name, buffer, seeds, data_dir)
         theirs = run_peer(python, "avalanche_online_peer.py", arrays, ("seconds",))
     except PeerUnavailable as error:
         return skipped(name, "Avalanche", ours["seconds"], str(error)) | known
@@ -41,7 +46,7 @@ def compare_online(
     return (
         compared(name, "Avalanche", ours["seconds"], theirs["seconds"], agree)
         | known
-        | {"check": f"accuracy {mine:.2%} and {other:.2%}", "note": _NOTE}
+        | {"check": f"accuracy {mine:.2%} and {other:.2%}", "note": _NOTES[lean]}
         | {"peer_accuracy": other, "seeds": {"ours": ours, "peer": theirs}}
     )
 
@@ -65,11 +70,13 @@ def _run_ours(method: str, buffer: int, seeds: Sequence[int], data_dir: str | No
     return {"seconds": seconds, "accuracies": [run.final_accuracy for run in runs]}
 
 
-def _peer_work(method: str, buffer: int, seeds: Sequence[int], data_dir: str | None) -> Row:
+def _peer_work(name: str, buffer: int, seeds: Sequence[int], data_dir: str | None) -> Row:
+    method, lean = ROWS[name]
     stream, arrays = split_mnist(data_dir=data_dir), dict[str, Any]()
     for index, task in enumerate(stream):
         for prefix, (x, y) in zip(("", "test_"), task, strict=True):
             arrays |= {f"{prefix}x{index}": x.reshape(len(x), -1), f"{prefix}y{index}": y}
     sizes = {"tasks": len(stream), "classes": len(stream.spec.labels), "seeds": list(seeds)}
-    settings = dataclasses.asdict(_learner(method, buffer).config) | sizes | {"method": method}
+    settings = dataclasses.asdict(_learner(method, buffer).config) | sizes
+    settings |= {"method": method, "lean": lean}
     return arrays | {"settings": json.dumps(settings)}

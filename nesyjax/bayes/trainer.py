@@ -21,7 +21,7 @@ from nesyjax.core.records import Key
 from nesyjax.nets.network import ModelState, Params, Variables
 from nesyjax.nets.reasoner import IntegrationHead
 from nesyjax.runtime.batching import resize
-from nesyjax.runtime.compiling import quick_jit
+from nesyjax.runtime.compiling import once_jit, quick_jit
 from nesyjax.training.contexts import Scalar, StepContext
 from nesyjax.training.penalties import zeros_like
 from nesyjax.training.reasoner import reasoning_loss
@@ -115,6 +115,6 @@ class BayesianTrainer(Trainer):
         return Posterior(weights, model_state)
 
 
-@functools.partial(quick_jit, optimise=False, static_argnums=(1, 2))
+@functools.partial(once_jit, static_argnums=(1, 2))
 def _integration_head(key: Key, width: int, counts: int) -> Params:
     return IntegrationHead(counts).init(key, jnp.zeros((1, width)))["params"]

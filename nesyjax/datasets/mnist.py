@@ -43,7 +43,7 @@ def load_mnist(data_dir: Folder = None) -> Task:
             f"but test images of {test.x.shape[1:3]}"
         )
     brightest = np.float32(255 if train.x.dtype == np.uint8 else np.abs(train.x).max() or 1)
-    return Task(*(Examples((x / brightest).astype(np.float32), y) for x, y in (train, test)))
+    return Task(*(Examples(np.divide(x, brightest, dtype=np.float32), y) for x, y in (train, test)))
 
 
 def split_mnist(

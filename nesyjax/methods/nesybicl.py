@@ -41,6 +41,7 @@ from nesyjax.nets.mlp import MLP, checked_widths
 from nesyjax.nets.network import ModelState, Params, Variables, network_of, require_module
 from nesyjax.nets.reasoner import Reasoner
 from nesyjax.runtime.batching import capacity_for
+from nesyjax.runtime.compiling import once_jit
 from nesyjax.runtime.tracing import array_namespace
 from nesyjax.training.config import TrainingConfig
 from nesyjax.training.contexts import Batch, only_task
@@ -103,7 +104,7 @@ def nesybicl(config: NesybiclConfig) -> Learner:
     loss = functools.partial(reasoning_loss, integration_weight=config.integration_weight)
     trainer = Trainer(config, network, Strategy(loss=loss))
 
-    @functools.partial(jax.jit, static_argnums=(1, 2, 3))
+    @functools.partial(once_jit, static_argnums=(1, 2, 3))
     def random_reasoner(key: Key, shape: tuple[int, ...], outputs: int, counts: int) -> Any:
         reasoner = Reasoner(Classifier(network.body, outputs), counts)
         variables = reasoner.init(key, jnp.zeros((1, *shape)))

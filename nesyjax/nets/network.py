@@ -20,7 +20,7 @@ from nesyjax.core.records import Key
 from nesyjax.nets.classifier import Classifier
 from nesyjax.nets.mlp import INIT_SCHEMES, MLP, checked_widths
 from nesyjax.nets.nnx import as_linen, is_nnx
-from nesyjax.runtime.compiling import quick_jit
+from nesyjax.runtime.compiling import once_jit
 from nesyjax.storage.settings import BY_CHECKSUM
 
 Params = Any
@@ -185,7 +185,7 @@ class Network:
             flat = flatten_dict(self._random(key, shape, outputs))
             return {path: value for path, value in flat.items() if path not in given}
 
-        return quick_jit(drawn, optimise=False, static_argnums=(1, 2))
+        return once_jit(drawn, static_argnums=(1, 2))
 
 
 _ANY_KEY = jax.ShapeDtypeStruct((2,), np.uint32)

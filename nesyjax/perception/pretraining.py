@@ -24,7 +24,7 @@ from nesyjax.perception.detector import (
     init_params,
 )
 from nesyjax.perception.inference import CHUNK, Perception, pool
-from nesyjax.runtime.compiling import outer_jit
+from nesyjax.runtime.compiling import once_jit, outer_jit
 
 # A cell's target falls from 1 to 0 between these distances from a centre, in cells. The nearest
 # cell is never further than 0.71, so every object has a cell whose target is 1.
@@ -131,7 +131,7 @@ def _optimizer(schedule: Pretraining) -> optax.GradientTransformation:
     )
 
 
-@functools.partial(jax.jit, static_argnames="schedule")
+@functools.partial(once_jit, static_argnames="schedule")
 def _start(key: Array, config: DetectorConfig, schedule: Pretraining) -> tuple[Any, Any]:
     params = init_params(key, config)
     return params, _optimizer(schedule).init(params)

@@ -22,36 +22,46 @@ _LIGHT: Options = (
     ("xla_llvm_disable_expensive_passes", True),
     ("xla_cpu_parallel_codegen_split_count", 1),
 )
+# Without it, each step copies a whole replay buffer twice to write a few rows.
+_IN_PLACE: Options = (("xla_cpu_copy_insertion_use_region_analysis", True),)
 _OLDER_EMITTERS: Options = (("xla_cpu_use_fusion_emitters", False),)
 _UNOPTIMISED: Options = (("xla_backend_optimization_level", 0),)
+_WORTH_OPTIMISING = 2**21  # values; unoptimised loops over more take longer than optimising does
 
 
 def outer_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """For the steps of a long loop that only host code runs."""
     on_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    tuned = _lazy_jit(function, _LIGHT + (_X86_LOOPS if on_x86 else ()), options)
+    tuned = _lazy_jit(function, _LIGHT + _IN_PLACE + (_X86_LOOPS if on_x86 else ()), options)
     return lambda *arguments: tuned()(*arguments)
 
 
 def quick_jit(
-    function: Callable[..., Any], *, optimise: bool = True, **options: Any
+    function: Callable[..., Any], *, optimise_from: float = 0, **options: Any
 ) -> Callable[..., Any]:
     """Compiles in about half the time, for work that is mostly in matrix routines.
 
-    Without `optimise` it compiles faster still and loops run several times slower, which suits
-    what runs once for a task on small arrays.
+    With fewer values in its arguments than `optimise_from`, it compiles faster still and loops run
+    several times slower, which suits what runs once for a task.
     """
     plain = jax.jit(function, **options)
-    chosen = _LIGHT + _OLDER_EMITTERS + (() if optimise else _UNOPTIMISED)
-    tuned = _lazy_jit(function, chosen, options)
+    light = _lazy_jit(function, _LIGHT + _OLDER_EMITTERS, options)
+    lightest = _lazy_jit(function, _LIGHT + _OLDER_EMITTERS + _UNOPTIMISED, options)
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         # JAX refuses compiler options inside another `jit`, where even a constant is traced.
-        inside = is_traced(arguments, keywords, jax.device_put(False))
-        return (plain if inside else tuned())(*arguments, **keywords)
+        if is_traced(arguments, keywords, jax.device_put(False)):
+            return plain(*arguments, **keywords)
+        values = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(arguments))
+        return (light if values >= optimise_from else lightest)()(*arguments, **keywords)
 
     return call
+
+
+def once_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`quick_jit` for what runs once for a task, so that compiling takes longer than running."""
+    return quick_jit(function, optimise_from=_WORTH_OPTIMISING, **options)
 
 
 def _lazy_jit(

@@ -213,13 +213,16 @@ def _during(
     index: int, timed: dict[int, tuple[Examples, np.ndarray]]
 ) -> tuple[Examples, np.ndarray]:
     """The examples of one stretch in order, and the task that each came from."""
-    parts = [
-        take((examples, np.full(len(times), origin), times), times.astype(int) == index)
-        for origin, (examples, times) in timed.items()
-    ]
-    examples, origins, times = jax.tree.map(lambda *each: np.concatenate(each), *parts)
-    if not len(times):
+    parts = []
+    for origin, (examples, times) in timed.items():
+        rows = np.flatnonzero(times.astype(int) == index)
+        rows = rows[np.argsort(times[rows])]
+        parts.append(take((examples, np.full(len(times), origin), times), rows))
+    if not sum(len(part[-1]) for part in parts):
         raise InputError(f"stretch {index} has no examples: a task has too few for its visits")
+    if len(parts) == 1:  # which spares two copies
+        return parts[0][:2]
+    examples, origins, times = jax.tree.map(lambda *each: np.concatenate(each), *parts)
     return take((examples, origins), np.argsort(times))
 
 

@@ -10,12 +10,12 @@ from nesyjax.core.records import Key
 from nesyjax.nets.classifier import initial_rows
 from nesyjax.nets.network import Params
 from nesyjax.runtime.batching import resize
-from nesyjax.runtime.compiling import quick_jit
+from nesyjax.runtime.compiling import once_jit
 from nesyjax.runtime.tracing import array_namespace
 from nesyjax.training.heads import Heads
 from nesyjax.training.reservoir import is_reservoir
 
-_initial_rows = quick_jit(initial_rows, optimise=False, static_argnums=(1, 2, 3))
+_initial_rows = once_jit(initial_rows, static_argnums=(1, 2, 3))
 
 
 def resize_heads(tree: Any, outputs: int) -> Any:

@@ -16,9 +16,9 @@ from nesyjax.runtime.batching import gathered, resize
 from nesyjax.runtime.compiling import outer_jit
 from nesyjax.runtime.devices import on_cpu
 
-_STEPS_PER_CALL = (
-    25  # enough to hide the cost of a call, and few for a block of batches to be small
-)
+# A call gets enough steps to hide its cost, and few enough for its block of batches to be small.
+_FEWEST_STEPS_PER_CALL = 25
+_FEWEST_EXAMPLES_PER_CALL = 1000
 
 
 class TrainState(NamedTuple):
@@ -73,7 +73,7 @@ def make_loop(step: Callable[..., tuple[Any, Info]]) -> Callable[..., tuple[Any,
 
     @outer_jit
     def many_steps(key: Key, first: Any, count: Any, carry: Any, fixed: Any, blocks: Any) -> Any:
-        count = _STEPS_PER_CALL if count is None else count
+        count = len(jax.tree.leaves(blocks)[0]) if count is None else count
 
         def body(index: Any, so_far: Any) -> Any:
             carry, info = one_step(key, first + index, so_far[0], fixed, take(blocks, index))
@@ -89,25 +89,26 @@ def make_loop(step: Callable[..., tuple[Any, Info]]) -> Callable[..., tuple[Any,
     def loop(
         key: Key, carry: Any, fixed: Any, sources: Mapping[str, BatchSource], convolutional: bool
     ) -> tuple[Any, Info]:
-        steps = len(next(iter(sources.values())).rows)
+        steps, batch_size = next(iter(sources.values())).rows.shape
+        per_call = max(_FEWEST_STEPS_PER_CALL, _FEWEST_EXAMPLES_PER_CALL // batch_size)
         info: Info = {}
         carry, fixed = jax.device_put((carry, fixed))
         sources = jax.tree.map(np.ascontiguousarray, dict(sources))  # or each block would copy all
         # On a CPU, the gradient of a convolution is several times slower inside a compiled loop.
         one_by_one = convolutional and on_cpu()
-        for first in range(0, steps, 1 if one_by_one else _STEPS_PER_CALL):
+        for first in range(0, steps, 1 if one_by_one else per_call):
             earlier = info
             if one_by_one:
                 batches = {name: take(data, rows[first]) for name, (data, rows) in sources.items()}
                 carry, info = single_step(key, first, carry, fixed, batches)
             else:
                 blocks = {
-                    name: gathered(data, resize(rows[first:], _STEPS_PER_CALL))
+                    name: gathered(data, resize(rows[first:], per_call))
                     for name, (data, rows) in sources.items()
                 }
-                count: int | None = min(_STEPS_PER_CALL, steps - first)
+                count: int | None = min(per_call, steps - first)
                 # An accelerator waits for the host at each step unless the count is compiled in.
-                if not on_cpu() and first + _STEPS_PER_CALL < steps:
+                if not on_cpu() and first + per_call < steps:
                     count = None
                 carry, info = many_steps(key, first, count, carry, fixed, blocks)
             jax.block_until_ready(earlier)  # keeps the host only one block ahead

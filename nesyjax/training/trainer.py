@@ -15,7 +15,7 @@ from nesyjax.core.inputs import take
 from nesyjax.core.records import Info, Key
 from nesyjax.nets.network import ModelState, Network, Params, Variables
 from nesyjax.runtime.batching import host_rng
-from nesyjax.runtime.compiling import quick_jit
+from nesyjax.runtime.compiling import once_jit
 from nesyjax.runtime.tracing import is_traced
 from nesyjax.training.config import TrainingConfig, augment_of
 from nesyjax.training.contexts import Batch, ModelStateTracker, StepContext
@@ -71,7 +71,7 @@ class Trainer:
         self.optimiser = config.make_optimiser()
         self.init_optimiser = jax.jit(self.optimiser.init)
         self._compiled_step = jax.jit(self._step)
-        self._lone_step = quick_jit(self._step, optimise=False)  # for a size that comes once
+        self._lone_step = once_jit(self._step)  # for a size that comes once
         self._loop = make_loop(self._compiled_step)
 
     def begin(

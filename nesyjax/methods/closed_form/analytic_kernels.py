@@ -13,7 +13,7 @@ from nesyjax.core.readout import Readout, read_scores
 from nesyjax.core.records import Key, Outputs
 from nesyjax.encoders.feature_map import FeatureMap
 from nesyjax.runtime.batching import CHUNK, map_chunks, resize
-from nesyjax.runtime.compiling import quick_jit
+from nesyjax.runtime.compiling import once_jit, quick_jit
 from nesyjax.runtime.tracing import is_traced
 from nesyjax.statistics import held_out, ridge
 from nesyjax.statistics.held_out import Tallies
@@ -36,7 +36,7 @@ class AnalyticMemory(NamedTuple):
     tallies: Tallies
 
 
-@functools.partial(_of_feature_map, optimise=False)
+@functools.partial(once_jit, static_argnames="feature_map")
 def drawn(feature_map: FeatureMap, key: Key) -> Any:
     return feature_map.init(key)
 
@@ -86,7 +86,7 @@ def solved(feature_map: FeatureMap, sums: Sums) -> tuple[Posterior, ridge.Factor
     return ridge.solve(sums, prior, settled)
 
 
-@functools.partial(quick_jit, optimise=False)
+@once_jit
 def tallied(
     memory: AnalyticMemory, factor: ridge.Factor, features: Array, y: Array, half_life: Array | None
 ) -> Tallies:

@@ -33,7 +33,7 @@ from nesyjax.encoders.fixed import fixed_features
 from nesyjax.encoders.ranges import SHOWN, Ranges, no_ranges
 from nesyjax.encoders.scaling import Scaling, no_scaling
 from nesyjax.runtime.batching import CHUNK, capacity_for, map_chunks, resize
-from nesyjax.runtime.compiling import quick_jit
+from nesyjax.runtime.compiling import once_jit, quick_jit
 from nesyjax.statistics.bounds import Bounds, binding, log_chances, no_bounds
 from nesyjax.statistics.low_rank import Subspaces, measure, no_subspaces, typical_variance
 
@@ -283,7 +283,7 @@ def _assessor(
     return lambda x: _assessed(*rest, scaled_features(scaling, x, kind), bounded(x, columns))
 
 
-@functools.partial(quick_jit, optimise=False, static_argnames="features")
+@functools.partial(once_jit, static_argnames="features")
 def _calibration(
     counts: Array, traces: Array, limits: Array, first: Array, losses: Array, features: int
 ) -> Calibration:
