@@ -68,8 +68,10 @@ def run_on_ray(
 
     ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     # Retries are made here, not by Ray, to report them and to cover a killed experiment too.
-    remote = ray.remote(max_retries=0, num_cpus=cpus, num_gpus=gpus, scheduling_strategy="SPREAD")
-    task: Any = remote(run_cell)
+    remote: Any = ray.remote(
+        max_retries=0, num_cpus=cpus, num_gpus=gpus, scheduling_strategy="SPREAD"
+    )
+    task = remote(run_cell)
     sources = functools.cache(lambda method: ray.put(staged_files.source_files(method)))
 
     @functools.cache

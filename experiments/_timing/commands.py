@@ -87,7 +87,7 @@ def compare_predict(rows: int, earlier: str | None) -> Row:
             return _row("predict", ours, _EARLIER, None) | work
         theirs = _run(Path(earlier), *predict)
     labels = [[line.split(b",")[0] for line in u.printed.splitlines()] for u in (ours, theirs)]
-    same = np.mean(np.equal(*labels))
+    same = np.mean(np.equal(labels[0], labels[1]))
     check = {"check": f"{same:.3%} of the labels are equal"}
     return _row("predict", ours, _EARLIER, theirs, bool(same > 0.9999)) | work | check
 

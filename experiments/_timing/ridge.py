@@ -27,7 +27,8 @@ _NOTE = (
 def compare_ridge(examples: int, width: int, seed: int, data_dir: str | None) -> Row:
     train, test = (Examples(x.reshape(len(x), -1), y) for x, y in load_mnist(data_dir))
     classes = len(np.unique(train.y))
-    stream = stream_from_arrays(*take(train, slice(examples)), *test, tasks=classes)
+    x, y = take(train, slice(examples))
+    stream = stream_from_arrays(x, y, test.x, test.y, tasks=classes)
     tasks = [task.train for task in stream]
     work = {"work": f"{sum(len(y) for _, y in tasks):,} digits in {classes} tasks, width {width:,}"}
     learner = analytic(width=width, embedding=True)

@@ -72,7 +72,8 @@ def _places(shapes: Params) -> Params:
     leaves, structure = jax.tree.flatten(shapes)
     ends = np.cumsum([leaf.size for leaf in leaves])
     parts = np.split(np.arange(ends[-1]), ends[:-1])
-    return structure.unflatten(p.reshape(leaf.shape) for p, leaf in zip(parts, leaves, strict=True))
+    shaped = [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
+    return jax.tree.unflatten(structure, shaped)
 
 
 def _of_units(places: Params, name: str, later: str | None) -> Places:

@@ -127,7 +127,7 @@ def _beam_search(prototype: Prototype, seen: Detections, place_all: bool) -> Mat
         scene, log_weight = scene[parent], options[slot, parent]
         taken = np.vstack([taken.take(parent, axis=1), np.where(filled, slot, UNFILLED)])
         kept = slice(0 if place_all else own.stop, None)
-        dropped += kept.start
+        dropped += int(kept.start)
         pull = covariances[:, kept, own] @ precision
         positions = positions[kept].take(parent, axis=1)
         if slots and len(positions):

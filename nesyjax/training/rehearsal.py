@@ -56,7 +56,7 @@ def with_reservoir(capacity: int, logits: bool = False, **hooks: Any) -> Strateg
         fields = step.unaugmented._asdict() | ({"logits": aux["logits"]} if logits else {})
         return buffer.add(jax.random.fold_in(step.key, _WRITING), **fields)
 
-    usual = {
+    usual: dict[str, Any] = {
         "init": init,
         "before_task": lambda context, params, buffer: Plan(running=buffer),
         "after_loss": remember,

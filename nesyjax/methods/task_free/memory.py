@@ -47,7 +47,7 @@ class DetectionMemory:
 
     learnt: State
     homes: tuple[int, ...] = ()
-    key: np.ndarray
+    key: Any
     held: tuple[Examples, ...] = ()
     waiting: tuple[Examples, ...] = ()
     watched: int = 0
