@@ -78,7 +78,8 @@ def test_two_patterns_says_where_its_data_came_from(capsys):
 @pytest.mark.slow
 def test_the_merge_study_agrees_with_the_benchmark():
     rows = results_of(CBLN_MERGE, *QUICK_CBLN, "--tasks=1,3", "--widths=10")["runs"]
-    assert figures() == {"parameters_and_accuracy", "time", "weights", "uncertainty"}
+    uncertainties = {"uncertainty", "uncertainty_grids"}
+    assert figures() == {"parameters_and_accuracy", "time", "weights"} | uncertainties
     for merge in ("sequential", "parallel"):
         flags = [*QUICK_CBLN, "--tasks=3", "--methods=cbln", f"--set=cbln.merge={merge}"]
         runs = results_of(SPLIT_MNIST, *flags, "--scenarios=task,batch", out=merge)["runs"]

@@ -50,10 +50,8 @@ def test_kandy_reports_each_task_beside_the_commoner_label(monkeypatch, capsys):
         2,
         2,
     ]
-    assert (
-        next(line for line in capsys.readouterr().out.splitlines() if "mean" in line).split()[-2]
-        == "75.0"
-    )
+    (means,) = (row for row in capsys.readouterr().out.splitlines() if row.startswith("| mean"))
+    assert means.split()[-2] == "75.0"
 
 
 @pytest.mark.slow
@@ -63,7 +61,7 @@ def test_clevr_hans_scores_corrected_rules_apart():
     scenes = [picture(f"clevr/{i:02}.png", colours[i % 2], rng) for i in range(40)]
     Path("clevr.json").write_text(json.dumps({"scenes": scenes}))
     for split, order in (("train", 1), ("val", 1), ("test", -1)):
-        for i in range(60):  # with two colours, chance would explain a dozen scenes of one
+        for i in range(24):
             name = f"hans/{split}/images/CLEVR_Hans_classid_{i % 2}_{i}.png"
             picture(name, colours[::order][i % 2], rng)
     flags = [

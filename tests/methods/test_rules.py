@@ -87,6 +87,23 @@ def test_one_class_a_task_and_no_rule_changes(method):
     assert model.evaluate(*sample(RULES, 30, 1, alone=False))["accuracy"] >= 0.95
 
 
+def test_a_value_that_all_objects_have_is_learnt_alone():
+    rng = np.random.default_rng(0)
+
+    def scenes(value, count):
+        places = rng.uniform(0, 100, (count, 1, 2))
+        boxes = np.concatenate([places - 5, places + 5], axis=-1)
+        kinds = np.tile(np.eye(2)[value], (count, 1, 1))
+        names = {"material": ["metal", "rubber"]}
+        objects = nesyjax.NamedObjects(
+            np.ones((count, 1)), places, boxes, (kinds,), vocabulary=names, relations={}
+        )
+        return nesyjax.Percepts(np.zeros((count, 1)), objects), np.full(count, value)
+
+    model = quiet("symbolic_rules").learn(*scenes(0, 20)).learn(*scenes(1, 20))
+    assert [model.evaluate(*scenes(value, 20))["accuracy"] for value in (0, 1)] == [1, 1]
+
+
 def test_each_kind_of_class_gets_its_expert():
     rng = np.random.default_rng(0)
     y = np.arange(60) % 2

@@ -185,7 +185,10 @@ def _tabled(
     formulas, tables, costs, plain = [], [], [], []
     for formula, cost in sorted(tests, key=lambda test: test[1]):
         table = holds(formula, worlds, binding) & possible
-        if (content := table[..., real].tobytes()) in seen:
+        # A value that every real object has still says something against chance.
+        universal = isinstance(formula, Has) and np.array_equal(table[:, real], possible[:, real])
+        notable = universal and not np.array_equal(table, possible)
+        if (content := table[..., real].tobytes()) in seen and not notable:
             continue
         seen.add(content)
         *_, test = walk(formula)
