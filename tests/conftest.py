@@ -3,6 +3,7 @@ import os
 import jax
 import numpy as np
 import pytest
+from jax.extend.backend import get_backend
 
 from nesyjax.datasets.scenes import pretrained
 from nesyjax.perception import Perception
@@ -12,6 +13,8 @@ from nesyjax.perception.detector import init_params
 os.environ.setdefault(
     "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
 )
+# Each has about 50 memory mappings, and XLA crashes past the 65,530 that Linux allows a process.
+MOST_LIVE_PROGRAMS = 600
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -21,6 +24,12 @@ def compiled_once(tmp_path_factory):
     shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     jax.config.update("jax_compilation_cache_dir", str(shared / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
+
+
+@pytest.fixture(autouse=True)
+def few_live_programs():
+    if len(get_backend().live_executables()) > MOST_LIVE_PROGRAMS:
+        jax.clear_caches()
 
 
 @pytest.fixture
