@@ -25,6 +25,10 @@ def arrival_flags(options: Flags) -> None:
 def as_it_arrives(options: Flags, stream: Stream, seed: int, shuffle: bool = False) -> Stream:
     """A detector needs each task shuffled, since files are often sorted."""
     order = options.task_order
+    if options["online_batch"].present and not options.online:
+        raise InputError("--online_batch is for --online")
+    if options.online and options.boundaries == "given" and options["epochs"].present:
+        raise InputError("--online takes one pass, so it has no --epochs")
     if not (shuffle or options.online or order is not None or options.boundaries == "detected"):
         return stream
     if order is not None and not all(map(str.isdecimal, order)):

@@ -19,6 +19,7 @@ from nesyjax.evaluation.trial import (
     scoring_key,
 )
 from nesyjax.evaluation.trial_checkpoint import Saved, TrialCheckpoint, fingerprint_of
+from nesyjax.streams.online import tasks_recur
 from nesyjax.streams.stream import Labelling, Stream
 
 
@@ -34,7 +35,7 @@ def run_episode(
 ) -> list[tuple[TrialState, list[Run]]]:
     """Each trial's last `TrialState` and runs. `steps` counts the tasks, as a progress bar may."""
     limit = functools.cache(stream.bayes_limit)
-    protocol = Protocol(len(stream), evaluate, pool, pace_of(stream), callback)
+    protocol = Protocol(len(stream), evaluate, pool, pace_of(stream), callback, tasks_recur(stream))
     scoring = {"tasks": len(stream), "evaluate": evaluate, "pool": pool, "pace": protocol.pace}
     files = [TrialCheckpoint(checkpoints, trial, scoring) for trial in trials if checkpoints]
     saved = [file.read() for file in files] or [Saved()] * len(trials)

@@ -47,6 +47,7 @@ class Protocol(NamedTuple):
     pool: int
     pace: Pace | None = None
     callback: Callback | None = None
+    tasks_recur: bool = False
 
     def wants(self, newest: int, task: int) -> bool:
         """Whether to score `task` after learning `newest`."""
@@ -98,7 +99,7 @@ def advance(
     newest, learner = len(trial_state.scores), trial.learner
     state, curve, seconds = trial_state.state, list(trial_state.curve), 0.0
     head_starts, key = trial_state.head_starts, scoring_key(trial.seed)
-    if newest and protocol.evaluate == "all":
+    if newest and protocol.evaluate == "all" and not protocol.tasks_recur:
         head_starts += (_head_start(trial, state, train, tests[newest]),)
 
     def scores(state: State, task: int) -> dict[Scenario, Score]:
@@ -111,6 +112,10 @@ def advance(
     started = time.perf_counter()
     try:
         for state, info, due in moments:
+            scored = protocol.evaluate == "all" or (protocol.evaluate == "final" and not due)
+            if scored and learner.boundaries and learner.end_task:
+                # It keeps this provisional training, which would otherwise count as scoring.
+                jax.block_until_ready(learner.end_task(key, state, None))
             jax.block_until_ready(state)
             seconds += time.perf_counter() - started
             if due and protocol.evaluate == "all":

@@ -126,7 +126,7 @@ def found_boundaries(runs: Sequence[Run]) -> Figure:
         places.vlines(true, seed - 0.45, seed + 0.45, "grey", label="true boundary")
         places.plot(found, np.full(len(found), seed), "x", color="C3", label="found")
         late = found - np.append(0, true)[true.searchsorted(found, "right")]
-        delays.plot(late, np.full(len(found), seed), "x", color="C3")
+        delays.plot(late, np.full(len(found), seed), "x", color="C3", clip_on=False)
     places.set(xlabel="training examples", ylabel="seed", xlim=(0, None))
     places.xaxis.set_major_locator(MaxNLocator(5))
     places.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

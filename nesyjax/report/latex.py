@@ -19,15 +19,16 @@ _FIGURE = re.compile(r"-|(-?[\d,.]+%?)( (\+-|/) -?[\d,.]+)?")
 
 
 def latex_tables(markdown: str) -> str:
-    """Each table of `format_table` in the text, for booktabs, under the line above as a comment."""
-    tables, above = [], ""
+    """Each table of `format_table` in the text, for booktabs, with the text as comments."""
+    parts = []
     for is_table, group in itertools.groupby(markdown.splitlines(), lambda s: s.startswith("| ")):
         lines = [line for line in group if line]
         if is_table:
             header, _, *rows = (re.split(r" *(?<!\\)\| *", line)[1:-1] for line in lines)
-            tables.append((f"% {above}\n" if above else "") + _tabular(header, rows))
-        above = lines[-1] if lines and not is_table else ""
-    return "\n".join(tables)
+            parts.append(_tabular(header, rows))
+        else:
+            parts += [f"% {line.lstrip('# ')}" for line in lines]
+    return "" if all(part.startswith("%") for part in parts) else "\n".join(parts)
 
 
 def _tabular(header: list[str], rows: list[list[str]]) -> str:

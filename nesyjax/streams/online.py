@@ -39,6 +39,7 @@ class OnlineStream(Stream):
         source: the stream that it rearranges.
         rearrange: makes the same of another source.
         origins: `(index) -> ` the source's task of each training and each test example.
+        recurs: some task of the source is in more than one stretch.
     """
 
     batch_size: int | None
@@ -46,6 +47,7 @@ class OnlineStream(Stream):
     source: Stream
     rearrange: Callable[[Stream], "OnlineStream"]
     origins: Callable[[int], Sequence[np.ndarray]]
+    recurs: bool
 
     def validation(self) -> Stream:
         return self.rearrange(self.source.validation())
@@ -162,9 +164,15 @@ def online_stream(
             source=source,
             rearrange=rearrange,
             origins=lambda index: stretch(index)[1],
+            recurs=blurry or bool(share) or len(set(visits)) < len(visits),
         )
 
     return rearrange(stream)
+
+
+def tasks_recur(stream: Stream) -> bool:
+    """Whether a task may have been learnt in part before its turn."""
+    return isinstance(stream, OnlineStream) and (stream.recurs or tasks_recur(stream.source))
 
 
 def _checked_order(order: Any, tasks: int) -> list[int]:

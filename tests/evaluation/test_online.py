@@ -91,6 +91,14 @@ def test_transfer_is_as_lopez_paz_and_ranzato_define_it():
     assert dataclasses.replace(run, accuracy=[[0.9]]).backward_transfer is None
 
 
+@pytest.mark.parametrize(
+    "arrival", [{"transitions": "gradual"}, {"transitions": "si_blurry"}, {"order": [0, 1, 0]}]
+)
+def test_no_transfer_is_claimed_to_a_task_that_was_learnt_in_part(arrival):
+    (run,) = compare(shared_learner("ncm"), online_stream(noisy(), **arrival), scenarios="domain")
+    assert run.forward_transfer is None
+
+
 def test_the_callback_gets_plain_numbers_as_they_come():
     calls, stream = [], online_stream(noisy(), every=50)
     learner = shared_learner("derpp")

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import jax
@@ -7,6 +8,7 @@ import pytest
 import nesyjax
 from nesyjax import Examples, InputError, detect_tasks
 from nesyjax.core.inputs import features_of, take
+from nesyjax.evaluation.scoring import score_task
 from nesyjax.statistics.two_sample import Sample, p_value
 from tests.toys import KEY, as_percepts, assert_same, shared_learner, toy_stream
 
@@ -81,6 +83,21 @@ def test_the_size_of_the_calls_and_a_pause_in_a_file_change_nothing(width):
         assert_same(learner.pack(resumed), learner.pack(whole))
 
 
+@pytest.mark.parametrize("change", [{"classes": (2, 3)}, {"shift": 2.0}], ids=["classes", "shift"])
+@pytest.mark.parametrize("pauses", [(520,), (300, 520, 830), (500,), (30, 520, 521)])
+def test_a_stream_goes_on_after_end_task(change, pauses):
+    rng = np.random.default_rng(6)
+    stream = joined(draw(rng, 520), draw(rng, 500, **change))
+    learner, state = detect_tasks(shared_learner("ncm")), None
+    for start, end in itertools.pairwise([0, *pauses, 1020]):
+        _, state = watched(take(stream, slice(start, end)), learner, (), state)
+        state = learner.unpack(learner.pack(state))
+        state = learner.unpack(learner.pack(learner.end_task(KEY, state)))
+    found = learner.boundaries(state)
+    assert found["tasks"] == [0, 1]
+    assert abs(found["placed"][0] - 520) <= 2
+
+
 def test_named_scenes_are_held_and_unpacked_whole():
     x, y = draw(np.random.default_rng(0), 70)
     features, objects = as_percepts(x)
@@ -129,12 +146,32 @@ def test_it_goes_around_any_kind_of_learner(name):
     assert run.boundaries["tasks"] == [0, 1, 0, 2]
 
 
+def test_provisional_training_is_not_done_while_scoring(monkeypatch):
+    events, inner = [], shared_learner("ncm")
+
+    def learn(*arguments):
+        events.append("learn")
+        return inner.learn(*arguments)
+
+    def scoring(*arguments):
+        events.clear()
+        score = score_task(*arguments)
+        assert events == []
+        return score
+
+    monkeypatch.setattr("nesyjax.evaluation.trial.score_task", scoring)
+    stream = nesyjax.online_stream(toy_stream(per_class=400), every=500)
+    (run,) = nesyjax.compare(detect_tasks(dataclasses.replace(inner, learn=learn)), stream)
+    assert run.curve[-1][1] > 0.97
+
+
 def test_mistakes_name_their_cause():
     learner = detect_tasks(shared_learner("ncm"))
     state = learner.init(KEY, nesyjax.Spec(shape=(8,)))
     mistakes = {
         "needs a Learner": lambda: detect_tasks(nesyjax.ncm),
         "false_alarms must lie": lambda: detect_tasks(learner, false_alarms=0.05),
+        "finds its tasks already": lambda: detect_tasks(learner),
         "hold must be": lambda: detect_tasks(learner, hold=10),
         "no task has been learnt": lambda: learner.predict(KEY, state, np.zeros((1, 8)), 0),
         r"expected \(8,\)": lambda: learner.learn(KEY, state, (np.zeros((1, 3)), [0])),

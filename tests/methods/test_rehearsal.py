@@ -117,7 +117,7 @@ def test_icarl_keeps_the_first_exemplars_and_answers_with_their_nearest_mean():
     means = unit(unit(last["x"][:12]).reshape(6, 2, 8).mean(axis=1))
     nearest = np.linalg.norm(unit(x)[:, None] - means, axis=2).argmin(axis=1)
     np.testing.assert_array_equal(learner.apply(KEY, late, x).log_probs.argmax(axis=1), nearest)
-    with pytest.raises(InputError, match="buffer_total of 2"):
+    with pytest.raises(InputError, match=r"buffer_total of \d, for one of each class"):
         learn_all(small("icarl", hidden=(), steps=1, buffer_total=1), stream)
 
 

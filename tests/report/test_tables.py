@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from nesyjax import Run, summary
@@ -19,6 +21,7 @@ def test_tables_lead_with_the_fields_metrics_and_say_what_a_last_is():
     assert r"er & 75.00 & 87.50 & 75.00 & 100.00 & 50.00 & $-$50.00 \\" in summary(
         [run], latex=True
     )
+    assert re.search("^% .*`A_last` is not the final", summary([run], latex=True), re.MULTILINE)
 
 
 def test_latex_keeps_users_text_as_text():

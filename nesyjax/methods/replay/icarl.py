@@ -95,7 +95,13 @@ def icarl(config: RehearsalConfig) -> Learner:
         # Among means of unit length, the nearest has the largest product with the features.
         test_params=lambda params, kept: {**params, "head": kept["head"]},
     )
-    return gradient_learner("icarl", config, strategy)
+
+    def refusal(spec: Spec) -> str | None:
+        if spec.scenario != "task" and len(spec.labels) > config.buffer_total:
+            return f"it needs a buffer_total of {len(spec.labels)}, for one of each class"
+        return None
+
+    return gradient_learner("icarl", config, strategy, refusal=refusal)
 
 
 def herded(features: Float[np.ndarray, "examples width"], count: int) -> list[int]:

@@ -53,8 +53,8 @@ def detect_tasks(learner: Learner, *, false_alarms: float = 1e-8, hold: int = 10
 
     It holds back the open task's examples, which count toward its bytes, and learns them when the
     task ends. To answer before that, it learns them provisionally. `end_task(key, state)` learns
-    them for good, as at the end of a stream. A task that returns keeps its number, and is learnt
-    again only if that adds no parameters, so it adds no network to `cbln`.
+    them for good; any later examples are tested against them. A task that returns keeps its number,
+    and is learnt again only if that adds no parameters, so it adds no network to `cbln`.
 
     `boundaries(state)` gives the positions at which a change was `found`, those where it was
     `placed`, and the number of each stretch's task, as `tasks`. It has the host layer alone.
@@ -82,6 +82,8 @@ def detect_tasks(learner: Learner, *, false_alarms: float = 1e-8, hold: int = 10
     if not 0 < require_finite("false_alarms", false_alarms) < 1 / BLOCK:
         raise InputError(f"false_alarms must lie between 0 and {1 / BLOCK}; got {false_alarms}")
     require_count("hold", hold, minimum=2 * LONGEST_DOUBT)
+    if learner.boundaries:
+        raise InputError(f"{learner.name} finds its tasks already")
 
     def init(key: Key, spec: Spec) -> DetectionMemory:
         return DetectionMemory(learnt=learner.init(key, spec), key=jax.random.key_data(key))
@@ -111,7 +113,7 @@ def detect_tasks(learner: Learner, *, false_alarms: float = 1e-8, hold: int = 10
             kept = _learnt(
                 learner, syllabus, replace(memory, waiting=()), monitor.size - LONGEST_DOUBT
             )
-            return replace(kept, monitor=monitor._replace(blocks=kept.monitor.blocks))
+            return replace(kept, monitor=monitor._replace(blocks=kept.monitor.blocks, learnt=0))
         return memory
 
     def settled(state: State) -> DetectionMemory:
@@ -163,19 +165,22 @@ def detect_tasks(learner: Learner, *, false_alarms: float = 1e-8, hold: int = 10
 def _learnt(
     learner: Learner, syllabus: Syllabus, memory: DetectionMemory, count: int | None
 ) -> DetectionMemory:
-    """With the first `count` of the held examples learnt, or all of them."""
+    """With the examples of the monitor's first `count` sketches learnt, or all of them."""
     held, task, before = concatenated(memory.held), memory.tasks[-1], memory.learnt
-    x, y = take(held, slice(count))
-    key = jax.random.fold_in(jax.random.wrap_key_data(memory.key), memory.watched)
-    after, _ = learner.learn(key, before, Examples(x, label_array(syllabus.labels)[y]))
+    first = len(held.y) if count is None else count - memory.monitor.learnt
     if task not in memory.homes:
         reference = memory.monitor.reference(_rng(memory, _CLOSING), count)
         memory = replace(memory, references=(*memory.references, reference))
-    if task not in memory.homes or not _only_grew(learner, before, after):
-        memory = replace(memory, learnt=after, homes=(*memory.homes, task))
-    if count is None:
-        return replace(memory, held=(), monitor=Monitor())
-    rest = jax.tree.map(np.copy, (take(held, slice(count, None)), memory.monitor.since(count)))
+    if first:
+        x, y = take(held, slice(first))
+        key = jax.random.fold_in(jax.random.wrap_key_data(memory.key), memory.watched)
+        after, _ = learner.learn(key, before, Examples(x, label_array(syllabus.labels)[y]))
+        if task not in memory.homes or not _only_grew(learner, before, after):
+            memory = replace(memory, learnt=after, homes=(*memory.homes, task))
+    if count is None:  # the stream may go on, with this task or another
+        reference = memory.references[task]
+        return replace(memory, held=(), monitor=Monitor((reference,), learnt=len(reference.y)))
+    rest = jax.tree.map(np.copy, (take(held, slice(first, None)), memory.monitor.since(count)))
     return replace(memory, held=rest[:1], monitor=Monitor(rest[1:]))
 
 
@@ -208,9 +213,8 @@ def _all_watched(memory: DetectionMemory) -> DetectionMemory:
     """The waiting examples join the open task untested."""
     blocks = memory.monitor.blocks + tuple(sketched(features_of(x), y) for x, y in memory.waiting)
     watched = memory.watched + sum(len(part.y) for part in memory.waiting)
-    return replace(
-        memory, held=memory.unlearnt, waiting=(), watched=watched, monitor=Monitor(blocks)
-    )
+    monitor = memory.monitor._replace(blocks=blocks)
+    return replace(memory, held=memory.unlearnt, waiting=(), watched=watched, monitor=monitor)
 
 
 def _classes(syllabus: Syllabus, memory: DetectionMemory) -> dict[int, set[int]]:

@@ -72,7 +72,7 @@ def concatenated(parts: Sequence[Examples]) -> Examples:
 def pack_detection(learner: Learner, state: State) -> dict[str, np.ndarray]:
     memory, monitor = state.memory, state.memory.monitor
     plain = {name: getattr(memory, name) for name in _PLAIN}
-    plain |= {"evidence": monitor.evidence, "doubted": monitor.doubted}
+    plain |= {"evidence": monitor.evidence, "doubted": monitor.doubted, "learnt": monitor.learnt}
     held = concatenated(memory.unlearnt) if memory.unlearnt else None
     if held and isinstance(held.x, Percepts) and isinstance(held.x.objects, NamedObjects):
         plain |= {"vocabulary": held.x.objects.vocabulary, "relations": [*held.x.objects.relations]}
@@ -99,11 +99,12 @@ def unpack_detection(learner: Learner, arrays: Mapping[str, np.ndarray]) -> Stat
         raise InputError(f"these arrays were not packed by detect_tasks around {learner.name}")
     plain = json.loads(arrays["memory/plain"].tobytes())
     blocks = (Sample(*listed("sketches")),) if folder("sketches") else ()
-    monitor, references = Monitor(blocks, plain["evidence"], plain["doubted"]), listed("references")
-    examples = _examples_of(listed("held"), plain)
+    monitor = Monitor(blocks, plain["evidence"], plain["doubted"], plain["learnt"])
+    examples, references = _examples_of(listed("held"), plain), listed("references")
+    watched = monitor.size - monitor.learnt
     held, waiting = (
         tuple(part for each in examples if len((part := take(each, rows)).y))
-        for rows in (slice(monitor.size), slice(monitor.size, None))
+        for rows in (slice(watched), slice(watched, None))
     )
     fields: Any = {n: plain[n] if n == "watched" else tuple(plain[n]) for n in _PLAIN}
     memory = DetectionMemory(

@@ -30,11 +30,13 @@ class Monitor(NamedTuple):
         blocks: sketches of its examples.
         evidence: the log of the CUSUM statistic.
         doubted: the examples since that was last 0.
+        learnt: its first so many sketches stand for examples that are no longer held.
     """
 
     blocks: tuple[Sample, ...] = ()
     evidence: float = 0.0
     doubted: int = 0
+    learnt: int = 0
 
     @property
     def size(self) -> int:
@@ -46,7 +48,7 @@ class Monitor(NamedTuple):
         p = p_value(rng, self.reference(rng), block, _PERMUTATIONS)
         evidence = max(self.evidence + math.log(_BET * p ** (_BET - 1)), 0)
         doubted = self.doubted + len(block.y) if evidence else 0
-        return Monitor((*self.blocks, block), evidence, doubted)
+        return Monitor((*self.blocks, block), evidence, doubted, self.learnt)
 
     def is_alarmed(self, false_alarms: float) -> bool:
         return self.evidence >= -math.log(false_alarms * BLOCK)
@@ -64,7 +66,7 @@ class Monitor(NamedTuple):
     def boundary(self, rng: np.random.Generator) -> int:
         """After an alarm, the number of its examples that belong to the task that has ended."""
         # The change may lie in the block before the first doubt.
-        first = max(self.size - min(self.doubted + BLOCK, LONGEST_DOUBT), 1)
+        first = max(self.size - min(self.doubted + BLOCK, LONGEST_DOUBT), self.learnt, 1)
         return first + change_point(self.reference(rng, first), self.since(first))
 
     def since(self, first: int) -> Sample:
