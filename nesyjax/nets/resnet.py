@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -37,7 +38,7 @@ class ResNet(nn.Module):
         self, images: Float[Array, "batch height width ..."], train: bool = False
     ) -> Float[Array, "batch features"]:
         def convolve(x: Array, width: int, side: int, stride: int = 1) -> Array:
-            x = nn.Conv(width, (side, side), stride, side // 2, use_bias=False)(x)
+            x = _conv(width, side, stride)(x)
             return nn.BatchNorm(use_running_average=not train, momentum=_MOMENTUM)(x)
 
         x = nn.relu(convolve(images.reshape(*images.shape[:3], -1), self.widths[0], 3))
@@ -119,6 +120,29 @@ class _ConvNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
-        window = (self.side, self.side)
-        x = nn.Conv(self.width, window, self.stride, self.side // 2, use_bias=False, name="conv")(x)
+        x = _conv(self.width, self.side, self.stride, name="conv")(x)
         return nn.BatchNorm(use_running_average=not train, momentum=_MOMENTUM, name="norm")(x)
+
+
+def _conv(width: int, side: int, stride: int, name: str | None = None) -> nn.Conv:
+    window, margin = (side, side), side // 2
+    return nn.Conv(
+        width, window, stride, margin, use_bias=False, conv_general_dilated=_convolve, name=name
+    )
+
+
+def _convolve(
+    x: Array, kernel: Array, strides: Sequence[int], padding: Any, **options: Any
+) -> Array:
+    """XLA swaps a kernel with a map that is smaller, which takes a CPU many times as long."""
+    rows, columns = kernel.shape[:2]
+    if x.shape[1] * x.shape[2] >= rows * columns:
+        return jax.lax.conv_general_dilated(x, kernel, strides, padding, **options)
+    x = jnp.pad(x, ((0, 0), *padding, (0, 0)))
+    height, width = x.shape[1] - rows + 1, x.shape[2] - columns + 1
+    shifted = [
+        x[:, top : top + height : strides[0], left : left + width : strides[1]]
+        for top in range(rows)
+        for left in range(columns)
+    ]
+    return jnp.concatenate(shifted, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])

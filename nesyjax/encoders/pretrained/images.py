@@ -20,7 +20,8 @@ _WHITE = 255
 _CHANNELS = (1, 2, 3, 4)  # grey and RGB, each with and without alpha
 _ROUNDING = 0.5 / _WHITE  # floats may stray this far past 0 and 1
 _BYTES_ABOVE = 2.0  # well past what an augmentation makes of floats from 0 to 1
-_CPU_BATCH = 4  # more is no faster there, and one image pays for a whole batch
+_CPU_BATCH = 4  # at the usual side more is no faster there, and one image pays for a whole batch
+_USUAL_SIDE = 224
 _ACCELERATOR_BATCH = 32
 
 
@@ -86,7 +87,8 @@ class ImageInputs:
         return np.asarray(image.resize((self.side, self.side), resampling, box).convert("RGB"))
 
     def batch_size(self, length: int) -> int:
-        return _CPU_BATCH if on_cpu() else _ACCELERATOR_BATCH
+        as_many_pixels = _CPU_BATCH * max(1, _USUAL_SIDE // self.side) ** 2
+        return min(as_many_pixels, _ACCELERATOR_BATCH) if on_cpu() else _ACCELERATOR_BATCH
 
     def finish(self, pixels: Array) -> Float[Array, "batch side side 3"]:
         """The step on the device, from pixels of 0 to 255."""

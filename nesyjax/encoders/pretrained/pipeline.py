@@ -12,7 +12,9 @@ from jaxtyping import Array, Float
 
 from nesyjax.encoders.pretrained.images import ImageInputs
 from nesyjax.encoders.pretrained.texts import TextInputs
+from nesyjax.nets.resnet import ImageNetResNet
 from nesyjax.runtime.batching import resize
+from nesyjax.runtime.compiling import outer_jit
 from nesyjax.runtime.devices import map_over_devices, usable_devices
 
 
@@ -55,11 +57,12 @@ class Pipeline:
             size = self.inputs.batch_size(length)
             batches += [(indices[i : i + size], size) for i in range(0, len(indices), size)]
         features = np.empty((len(prepared), self.width), np.float32)
+        forward = _forward_resnet if isinstance(self.module, ImageNetResNet) else _forward
 
         def encode(batch: tuple[list[int], int], _: Callable[[], bool]) -> None:
             indices, size = batch
             x = resize(np.stack([prepared[index] for index in indices]), size)
-            found = _forward(self.module, self.inputs.finish, self._on_device(), x)
+            found = forward(self.module, self.inputs.finish, self._on_device(), x)
             features[indices] = np.asarray(found)[: len(indices)]
 
         map_over_devices(encode, batches)
@@ -79,6 +82,8 @@ def _apply(module: nn.Module, finish: Callable[[Array], Array], variables: Any, 
 
 
 _forward = jax.jit(_apply, static_argnums=(0, 1))
+# These options speed up a CPU's convolutions, and slow down its wide matrix products.
+_forward_resnet = outer_jit(_apply, static_argnums=(0, 1))
 
 
 def _require_like(expected: dict[str, Any], found: dict[str, Any]) -> None:
