@@ -20,6 +20,7 @@ _WHITE = 255
 _CHANNELS = (1, 2, 3, 4)  # grey and RGB, each with and without alpha
 _ROUNDING = 0.5 / _WHITE  # floats may stray this far past 0 and 1
 _BYTES_ABOVE = 2.0  # well past what an augmentation makes of floats from 0 to 1
+_LONGEST_WHOLE = 32  # sides; of a longer strip only the crop is resized, to bound the memory
 _CPU_BATCH = 4  # at the usual side more is no faster there, and one image pays for a whole batch
 _USUAL_SIDE = 224
 _ACCELERATOR_BATCH = 32
@@ -75,15 +76,18 @@ class ImageInputs:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
         (height, top), (width, left) = self._geometry(image.height, image.width)
+        resampling = Image.Resampling[self.interpolation.upper()]
+        if max(height, width) <= _LONGEST_WHOLE * self.side:
+            # Pillow orders its two passes by the sizes, so resizing only the crop rounds otherwise.
+            crop = left, top, left + self.side, top + self.side
+            return np.asarray(image.resize((width, height), resampling).crop(crop).convert("RGB"))
         across, down = image.width / width, image.height / height
-        # Only the crop is resized, so that a long strip takes no more memory than a square.
         box = (
             left * across,
             top * down,
             min((left + self.side) * across, image.width),
             min((top + self.side) * down, image.height),
         )
-        resampling = Image.Resampling[self.interpolation.upper()]
         return np.asarray(image.resize((self.side, self.side), resampling, box).convert("RGB"))
 
     def batch_size(self, length: int) -> int:
