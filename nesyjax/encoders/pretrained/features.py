@@ -20,7 +20,7 @@ from nesyjax.encoders.pretrained.encoder import (
 from nesyjax.runtime.progress import progress_bar
 from nesyjax.storage.cache import cached_arrays, entry_name
 
-_FORMAT = 1  # raise it when the same weights and examples give other features
+_FORMAT = 2  # raise it when the same weights and examples give other features
 _FEWEST = {"image": 64, "text": 512}  # fewer examples take seconds, and are not worth a file
 
 Deferred = Callable[[], np.ndarray]  # gives an example, prepared for the network
