@@ -28,7 +28,7 @@ class Backbone(nn.Module):
     ) -> Float[Array, "batch rows columns channels"]:
         # This padding centres each output's field of view on its cell, at any image size.
         x = images
-        convolutions = (None, _quick_to_train)
+        convolutions = (_two_at_once, _quick_to_train)
         for channels, before, convolve in zip(self.channels, (1, 2), convolutions, strict=True):
             padding = [(before, 3 + size % 2 - before) for size in x.shape[-3:-1]]
             layer = nn.Conv(channels, (5, 5), 2, padding, conv_general_dilated=convolve)
@@ -50,6 +50,29 @@ class ConvNet(nn.Module):
         return MLP(self.hidden)(nn.avg_pool(maps, window, window, "SAME"))
 
 
+def _two_at_once(
+    x: Array, kernel: Array, strides: object, padding: Sequence[tuple[int, int]], **options: object
+) -> Array:
+    """A 5×5 convolution of stride 2 that reads four pixels of a row as one, and gives two outputs.
+
+    An image's few colours fill no vector register, so a CPU runs this about twice as fast.
+    """
+    count, height, width, colours = x.shape
+    before, after = padding[1]
+    outputs = (before + width + after - 5) // 2 + 1
+    groups = -(-outputs // 2) + 1
+    x = jnp.pad(x, [(0, 0), (0, 0), (before, 4 * groups - before - width), (0, 0)])
+    shifted = [jnp.pad(kernel, [(0, 0), (at, 3 - at), (0, 0), (0, 0)]) for at in (0, 2)]
+    maps = jax.lax.conv_general_dilated(
+        x.reshape(count, height, groups, 4 * colours),
+        jnp.concatenate(shifted, axis=3).reshape(5, 2, 4 * colours, -1),
+        (2, 1),
+        [padding[0], (0, 0)],
+        dimension_numbers=_LAYOUT,
+    )
+    return maps.reshape(*maps.shape[:2], 2 * (groups - 1), kernel.shape[3])[:, :, :outputs]
+
+
 def _quick_to_train(
     x: Array, kernel: Array, strides: object, padding: Sequence[tuple[int, int]], **options: object
 ) -> Array:
@@ -59,7 +82,10 @@ def _quick_to_train(
     def convolve(x: Array, kernel: Array) -> Array:
         return jax.lax.conv_general_dilated(x, kernel, (2, 2), padding, dimension_numbers=_LAYOUT)
 
-    convolve.defjvp(functools.partial(jax.jvp, functools.partial(_folded, padding)))
+    @convolve.defjvp
+    def with_tangent(given: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
+        return convolve(*given), jax.jvp(functools.partial(_folded, padding), given, tangents)[1]
+
     return convolve(x, kernel)
 
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from types import MappingProxyType
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from nesyjax.core.errors import require_count
@@ -16,6 +18,10 @@ INIT_SCHEMES = MappingProxyType(
         "torch": (1 / 3, "fan_in", "uniform"),
     }
 )
+# Rows of a multiple of so many floats put a column's values in the same few lines of a cache.
+_CLASHING_WIDTH = 256
+_CACHE_WAYS = 16  # about how many such rows a cache can hold all the same
+_CACHE_LINE = 16  # floats
 
 
 class MLP(nn.Module):
@@ -32,9 +38,29 @@ class MLP(nn.Module):
         x = x.reshape(len(x), -1)
         kernel_init = nn.initializers.variance_scaling(*INIT_SCHEMES[self.init_scheme])  # type: ignore[arg-type]
         for width in self.hidden:
-            x = nn.relu(nn.Dense(width, kernel_init=kernel_init)(x))
+            clashing = x.shape[1] % _CLASHING_WIDTH == 0 and len(x) > _CACHE_WAYS
+            multiply = _quick_to_train if clashing else None
+            x = nn.relu(nn.Dense(width, kernel_init=kernel_init, dot_general=multiply)(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
         return x
+
+
+def _quick_to_train(x: Array, kernel: Array, dimensions: object, **options: object) -> Array:
+    return _product(x, kernel)
+
+
+@jax.custom_jvp
+def _product(x: Array, kernel: Array) -> Array:
+    return x @ kernel
+
+
+@_product.defjvp
+def _product_with_tangent(given: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
+    """The kernel's gradient reads `x` by columns, up to twice as fast once rows are padded."""
+    (x, kernel), (dx, dkernel) = given, tangents
+    # Past the barrier, XLA copies whole rows.
+    rows = jnp.hstack(jax.lax.optimization_barrier((x, jnp.zeros((len(x), _CACHE_LINE), x.dtype))))
+    return _product(x, kernel), dx @ kernel + rows @ jnp.pad(dkernel, [(0, _CACHE_LINE), (0, 0)])
 
 
 def init_scheme_of(body: nn.Module) -> str:

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -5,9 +7,9 @@ import pytest
 from nesyjax.nets.backbone import Backbone
 
 
-@pytest.mark.parametrize("size", [(12, 16), (13, 10)])
+@pytest.mark.parametrize("size", [(12, 16, 3), (13, 10, 3), (9, 11, 1), (8, 13, 4), (4, 1, 2)])
 def test_the_backbone_is_two_plain_strided_convolutions(size):
-    x = np.random.default_rng(0).random((2, *size, 3), np.float32)
+    x = np.random.default_rng(0).random((2, *size), np.float32)
     params = jax.jit(Backbone().init)(jax.random.key(0), x)
     found = jax.jit(Backbone().apply)(params, x)
     for layer, before in zip(params["params"].values(), (1, 2), strict=True):
@@ -31,9 +33,10 @@ def test_its_gradient_is_that_of_the_plain_convolution():
         return x
 
     ours, theirs = (
-        jax.jit(jax.grad(lambda x, f=f: f(params, x).sum()))(x) for f in (Backbone().apply, plain)
+        jax.jit(jax.grad(lambda *both, f=f: f(*both).sum(), (0, 1)))(params, x)
+        for f in (Backbone().apply, plain)
     )
-    np.testing.assert_allclose(ours, theirs, atol=5e-3)
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=5e-3, atol=5e-3), ours, theirs)
 
 
 @pytest.mark.parametrize("size", [(64, 64), (120, 160), (17, 18), (19, 21)])
