@@ -15,6 +15,7 @@ import numpy as np
 
 from experiments._timing.measure import Row, compared, skipped
 from nesyjax.core.errors import InputError
+from nesyjax.runtime.process import BLAS_TIMEOUT
 
 # The experiments, each with its flags.
 EXPERIMENTS = {
@@ -108,6 +109,7 @@ def _run(checkout: Path, *command: str) -> Usage:
     with tempfile.TemporaryDirectory() as folder:
         result, script = Path(folder, "phases.json"), Path(__file__).with_name("phases.py")
         environment = {**os.environ, "NESYJAX_CACHE": folder, "JAX_PLATFORMS": "cpu"}
+        environment.pop(BLAS_TIMEOUT, None)  # this program has set it; each side decides for itself
         before, started = os.times(), time.perf_counter()
         ended = subprocess.run(
             [sys.executable, script, result, *command],

@@ -20,6 +20,7 @@ from nesyjax.nets.classifier import count_parameters
 from nesyjax.nets.mlp import MLP
 from nesyjax.nets.network import ModelState, Network
 from nesyjax.runtime.batching import resize
+from nesyjax.runtime.compiling import quick_jit
 
 _DRAWS_AT_ONCE = 50  # bounds the memory of wide or convolutional layers
 _SMALLEST = 1e-30  # added to a mean probability, which may underflow, before its logarithm
@@ -55,7 +56,7 @@ def posterior_predictive(
     network = settings.classifier
     plain_mlp = type(network.body) is MLP
 
-    @functools.partial(jax.jit, static_argnums=(2, 3))
+    @functools.partial(quick_jit, static_argnums=(2, 3))
     def draw(key: Key, weights: Gaussians, shape: tuple[int, ...], outputs: int) -> Any:
         shapes = network.shapes(shape, outputs).params
         unflatten = ravel_pytree(jax.tree.map(jnp.zeros_like, shapes))[1]

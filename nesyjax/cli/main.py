@@ -11,12 +11,16 @@ from typing import Any
 
 from nesyjax.cli.output import printable
 from nesyjax.core.errors import InputError
+from nesyjax.runtime.process import import_for_good, let_blas_threads_sleep
 
 _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a mistake in flags or data."""
+    own_process = arguments is None
+    if own_process:
+        let_blas_threads_sleep()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     with _ending_at_an_interrupt():
@@ -24,6 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         options = make_parser().parse_args(arguments)
         try:
+            if own_process:
+                import_for_good("nesyjax.model.model")  # which every command needs
             options.run(options)
             sys.stdout.flush()
         except BrokenPipeError:  # such as from `| head`

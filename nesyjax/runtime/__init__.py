@@ -1,1 +1,1 @@
-"""Batching, compiling and devices."""
+"""Batching, compiling, devices and the process."""
