@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from nesyjax.nets.mlp import MLP
 
 STRIDE = 4
+_FEW_COLOURS = 4  # with more, `_two_at_once` loses more to padding than it gains
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
@@ -28,7 +29,7 @@ class Backbone(nn.Module):
     ) -> Float[Array, "batch rows columns channels"]:
         # This padding centres each output's field of view on its cell, at any image size.
         x = images
-        convolutions = (_two_at_once, _quick_to_train)
+        convolutions = (_two_at_once if x.shape[-1] <= _FEW_COLOURS else None, _quick_to_train)
         for channels, before, convolve in zip(self.channels, (1, 2), convolutions, strict=True):
             padding = [(before, 3 + size % 2 - before) for size in x.shape[-3:-1]]
             layer = nn.Conv(channels, (5, 5), 2, padding, conv_general_dilated=convolve)
@@ -55,7 +56,7 @@ def _two_at_once(
 ) -> Array:
     """A 5×5 convolution of stride 2 that reads four pixels of a row as one, and gives two outputs.
 
-    An image's few colours fill no vector register, so a CPU runs this about twice as fast.
+    An image's few colours fill no vector register, so a CPU runs this up to twice as fast.
     """
     count, height, width, colours = x.shape
     before, after = padding[1]

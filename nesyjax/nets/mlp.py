@@ -1,11 +1,13 @@
 """The default body of every network."""
 
+import functools
 from collections.abc import Sequence
 from types import MappingProxyType
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
 from nesyjax.core.errors import require_count
@@ -54,13 +56,16 @@ def _product(x: Array, kernel: Array) -> Array:
     return x @ kernel
 
 
-@_product.defjvp
+@functools.partial(_product.defjvp, symbolic_zeros=True)
 def _product_with_tangent(given: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
     """The kernel's gradient reads `x` by columns, up to twice as fast once rows are padded."""
     (x, kernel), (dx, dkernel) = given, tangents
-    # Past the barrier, XLA copies whole rows.
-    rows = jnp.hstack(jax.lax.optimization_barrier((x, jnp.zeros((len(x), _CACHE_LINE), x.dtype))))
-    return _product(x, kernel), dx @ kernel + rows @ jnp.pad(dkernel, [(0, _CACHE_LINE), (0, 0)])
+    terms = [] if isinstance(dx, SymbolicZero) else [dx @ kernel]
+    if not isinstance(dkernel, SymbolicZero):
+        # Past the barrier, XLA copies whole rows.
+        rows = jnp.hstack(jax.lax.optimization_barrier((x, jnp.zeros_like(x[:, :_CACHE_LINE]))))
+        terms.append(rows @ jnp.pad(dkernel, [(0, _CACHE_LINE), (0, 0)]))
+    return _product(x, kernel), functools.reduce(jnp.add, terms)
 
 
 def init_scheme_of(body: nn.Module) -> str:

@@ -7,7 +7,9 @@ import pytest
 from nesyjax.nets.backbone import Backbone
 
 
-@pytest.mark.parametrize("size", [(12, 16, 3), (13, 10, 3), (9, 11, 1), (8, 13, 4), (4, 1, 2)])
+@pytest.mark.parametrize(
+    "size", [(12, 16, 3), (13, 10, 3), (9, 11, 1), (8, 13, 4), (4, 1, 2), (8, 8, 6)]
+)
 def test_the_backbone_is_two_plain_strided_convolutions(size):
     x = np.random.default_rng(0).random((2, *size), np.float32)
     params = jax.jit(Backbone().init)(jax.random.key(0), x)
