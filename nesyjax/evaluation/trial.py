@@ -104,7 +104,10 @@ def advance(
 
     def scores(state: State, task: int) -> dict[Scenario, Score]:
         known = _known_as(learner, state, sizes, task)
-        return score_task(learner, key, state, tests[task], known, trial.scenarios, protocol.pool)
+        found = score_task(learner, key, state, tests[task], known, trial.scenarios, protocol.pool)
+        if protocol.tasks_recur:  # nothing in an example tells which stretch it was dealt to
+            return {each: score._replace(task_selection=None) for each, score in found.items()}
+        return found
 
     moments = taught(
         learner, learn_key(trial.seed, newest), state, train, protocol.pace, sum(sizes[:newest])

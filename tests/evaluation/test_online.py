@@ -116,3 +116,12 @@ def test_analytic_ends_one_pass_where_it_ends_offline(transitions):
     streams = source, online_stream(source, transitions=transitions, batch_size=32)
     runs = [compare(small("analytic"), s, scenarios="class", evaluate="final")[0] for s in streams]
     assert runs[1].final_accuracy == pytest.approx(runs[0].final_accuracy, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "arrival", [{"order": [0, 1, 0]}, {"transitions": "gradual"}, {"transitions": "si_blurry"}, {}]
+)
+def test_task_selection_is_reported_only_where_an_example_has_one_right_task(arrival):
+    stream = online_stream(nesyjax.stream_from_arrays(*blobs(range(6), 40)), **arrival)
+    runs = compare(shared_learner("ncm"), stream, scenarios=["batch", "class"], evaluate="final")
+    assert [run.task_selection for run in runs] == [None if arrival else 1] * 2
