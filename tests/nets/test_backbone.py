@@ -38,7 +38,9 @@ def test_its_gradient_is_that_of_the_plain_convolution():
         jax.jit(jax.grad(lambda *both, f=f: f(*both).sum(), (0, 1)))(params, x)
         for f in (Backbone().apply, plain)
     )
-    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=5e-3, atol=5e-3), ours, theirs)
+    np.testing.assert_allclose(ours[1], theirs[1], atol=5e-3)
+    close = functools.partial(np.testing.assert_allclose, rtol=5e-3, atol=5e-3)
+    jax.tree.map(close, ours[0], theirs[0])  # the weights' gradients are sums over all pixels
 
 
 @pytest.mark.parametrize("size", [(64, 64), (120, 160), (17, 18), (19, 21)])
