@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from experiments._timing.measure import Row, compared, skipped
+from experiments._timing.peer import neutral_environment
 from nesyjax.core.errors import InputError
-from nesyjax.runtime.process import BLAS_TIMEOUT
 
 # The experiments, each with its flags.
 EXPERIMENTS = {
@@ -108,8 +108,7 @@ def _row(name: str, ours: Usage, peer: str, theirs: Usage | None, agree: bool = 
 def _run(checkout: Path, *command: str) -> Usage:
     with tempfile.TemporaryDirectory() as folder:
         result, script = Path(folder, "phases.json"), Path(__file__).with_name("phases.py")
-        environment = {**os.environ, "NESYJAX_CACHE": folder, "JAX_PLATFORMS": "cpu"}
-        environment.pop(BLAS_TIMEOUT, None)  # this program has set it; each side decides for itself
+        environment = neutral_environment() | {"NESYJAX_CACHE": folder, "JAX_PLATFORMS": "cpu"}
         before, started = os.times(), time.perf_counter()
         ended = subprocess.run(
             [sys.executable, script, result, *command],

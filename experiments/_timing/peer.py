@@ -1,6 +1,7 @@
 """Runs one of the `*_peer.py` scripts in the peer's own environment."""
 
 import json
+import os
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -9,9 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from nesyjax.runtime.process import BLAS_TIMEOUT
+
 
 class PeerUnavailable(Exception):
     """The peer gave no result. The message says why, in one line."""
+
+
+def neutral_environment() -> dict[str, str]:
+    """Without what this program has set for itself, so that each side decides on its own."""
+    return {name: value for name, value in os.environ.items() if name != BLAS_TIMEOUT}
 
 
 def run_peer(
@@ -24,7 +32,12 @@ def run_peer(
         command = [python, *map(str, (Path(__file__).with_name(script), work, result))]
         try:
             ended = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+                command,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                env=neutral_environment(),
             )
         except OSError as error:
             raise PeerUnavailable(f"cannot run {python}: {error.strerror}") from None

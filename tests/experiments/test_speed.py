@@ -13,12 +13,14 @@ from experiments._launch.launcher import launch
 from experiments._timing import commands, encoders, scene_graphs, training
 from experiments._timing.bayesian import compare_merge, compare_selection, same_fits
 from experiments._timing.measure import in_fresh_process
+from experiments._timing.peer import run_peer
 from experiments._timing.ridge import compare_ridge
 from experiments._timing.step_rate import step_operations
 from experiments._timing.training import Training, compare_training, peer_work
 from nesyjax.bayes.em import Components
 from nesyjax.core.errors import InputError, require_count
 from nesyjax.evaluation.episode import final_state
+from nesyjax.runtime.process import BLAS_TIMEOUT
 from nesyjax.training.gradient_learner import gradient_learner
 from nesyjax.training.loop import BatchSource
 from nesyjax.training.strategy import Plan, Strategy
@@ -54,6 +56,14 @@ def peer_answering(**result):
 def results(*flags):
     assert launch(speed.SPEED, ["--data_dir=ten", "--steps=3", "--out=out", *flags]) == 0
     return json.loads(Path("out/results.json").read_text())
+
+
+def test_a_peer_gets_the_users_environment_without_our_own_tuning(monkeypatch):
+    monkeypatch.setenv(BLAS_TIMEOUT, "20")
+    monkeypatch.setenv("USERS_OWN", "7")
+    answer = f'{{\\"timeout\\": ${{{BLAS_TIMEOUT}:-0}}, \\"own\\": $USERS_OWN}}'
+    peer = peer_script(f'echo "{answer}" > "$3"')
+    assert run_peer(peer, "any_peer.py", {}, ["timeout", "own"]) == {"timeout": 0, "own": 7}
 
 
 @pytest.mark.slow
