@@ -29,12 +29,12 @@ from experiments._studies.cbln import (
     stream_for,
 )
 from nesyjax.core.inputs import take
+from nesyjax.core.progress import progress
 from nesyjax.core.records import Examples, Key, Learner, State
+from nesyjax.data.streams.stream import Stream
 from nesyjax.evaluation.episode import final_state
 from nesyjax.evaluation.trial import learn_key, packed_bytes, scoring_key
-from nesyjax.methods.cbln import merge_afterwards
-from nesyjax.runtime.progress import progress
-from nesyjax.streams.stream import Stream
+from nesyjax.methods.cbln.learner import merge_afterwards
 
 MODES = ("none", "sequential", "parallel")
 # Sequential merges that --align adds, with their settings.

@@ -21,13 +21,13 @@ from experiments._launch.findings import Findings
 from experiments._launch.folder import CHECKPOINTS
 from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._studies.cbln import make_consult, pooled_outcome, recipe_for, stream_for
-from nesyjax.bayes.uncertainty import MEASURES
-from nesyjax.core.errors import require_count
 from nesyjax.core.inputs import take
+from nesyjax.core.progress import progress
 from nesyjax.core.records import State
+from nesyjax.errors import require_count
 from nesyjax.evaluation.episode import final_state
 from nesyjax.evaluation.trial import scoring_key
-from nesyjax.runtime.progress import progress
+from nesyjax.methods.cbln.uncertainty import MEASURES
 
 _POOLS = (1, 2, 5, 10, 20, 50, 100)
 

@@ -24,19 +24,19 @@ from experiments._studies.rules import (
     rules_flag,
     within_its_limit,
 )
-from nesyjax.core.errors import InputError
 from nesyjax.core.inputs import take
+from nesyjax.core.progress import progress
 from nesyjax.core.records import Examples, Key, Learner, Spec, State, Task
 from nesyjax.core.routing import classify
-from nesyjax.datasets.clevr_hans import SPLITS, hans_images
-from nesyjax.graphs.names import Names
-from nesyjax.graphs.rules.parsing import parse
+from nesyjax.data.datasets.clevr_hans import SPLITS, hans_images
+from nesyjax.data.streams.splits import hold_out
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import InputError
+from nesyjax.evaluation.reports.tables import format_table, literal
 from nesyjax.methods.rules.editing import book_of, with_rule
 from nesyjax.model.annotated import ResizedImages
-from nesyjax.report.tables import format_table, literal
-from nesyjax.runtime.progress import progress
-from nesyjax.streams.splits import hold_out
-from nesyjax.streams.stream import Stream
+from nesyjax.scenes.graphs.names import Names
+from nesyjax.scenes.rules.parsing import parse
 
 _HELD_OUT = 0.25  # of the training images, with --validation
 _COLUMNS = {

@@ -4,7 +4,7 @@ import sys
 
 from experiments._launch.launcher import launch
 from experiments._studies.scenes import long_episode
-from nesyjax.datasets.scenes.clevr import CLEVR
+from nesyjax.data.datasets.scenes.clevr import CLEVR
 
 CLEVR_LONG = long_episode(__doc__, CLEVR, 5, ["nesybicl", "symbolic", "finetune", "symbolic_soft"])
 

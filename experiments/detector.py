@@ -14,15 +14,15 @@ from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._studies.scenes import domains_flag, domains_in, noise_flag, preset_flag, world_of
 from experiments._timing.measure import timed
-from nesyjax.core.errors import require_count
-from nesyjax.datasets.scenes.domain import Scenes, World, sample_scenes
-from nesyjax.datasets.scenes.layouts import PRETRAINING_CLASSES, Purpose, generator
-from nesyjax.datasets.scenes.perception_quality import exact_graph_rate
-from nesyjax.datasets.scenes.pretrained import pretrained_perception
-from nesyjax.perception import Perception, perceive
-from nesyjax.perception.scores import detection_scores
-from nesyjax.report.tables import format_table
-from nesyjax.runtime.progress import progress
+from nesyjax.core.progress import progress
+from nesyjax.data.datasets.scenes.domain import Scenes, World, sample_scenes
+from nesyjax.data.datasets.scenes.layouts import PRETRAINING_CLASSES, Purpose, generator
+from nesyjax.data.datasets.scenes.perception_quality import exact_graph_rate
+from nesyjax.data.datasets.scenes.pretrained import pretrained_perception
+from nesyjax.errors import require_count
+from nesyjax.evaluation.reports.tables import format_table
+from nesyjax.scenes.detectors import Perception, perceive
+from nesyjax.scenes.detectors.scores import detection_scores
 
 _SHOWN = 3  # images in a figure
 
@@ -39,7 +39,7 @@ def prepare(options: Flags) -> Job:
     split = "validation" if options.validation else "test"
 
     def run(folder: Path) -> Findings:
-        from nesyjax.report.scene_pictures import decomposition
+        from nesyjax.evaluation.reports.scene_pictures import decomposition
 
         rows = []
         figures = {}

@@ -11,7 +11,7 @@ from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch
 from experiments._studies.scenes import domains_flag, domains_in, noise_flag, preset_flag, world_of
 from nesyjax.core.inputs import take
-from nesyjax.datasets.scenes.domain import World, sample_scenes
+from nesyjax.data.datasets.scenes.domain import World, sample_scenes
 
 _TASKS = 3  # in a figure
 _CLASSES = 2  # of each task
@@ -27,7 +27,7 @@ def prepare(options: Flags) -> Job:
     worlds = [world_of(options, domain, options.seed) for domain in domains_in(options)]
 
     def run(folder: Path) -> Findings:
-        from nesyjax.report.scene_pictures import gallery
+        from nesyjax.evaluation.reports.scene_pictures import gallery
 
         figures: dict[str, object] = {}
         for world in worlds:

@@ -8,8 +8,8 @@ from absl import flags
 from experiments._corpora.corpus import Corpus
 from experiments._corpora.experiment import CorpusBenchmark
 from experiments._launch.launcher import Flags, launch, notifier
-from nesyjax.core.errors import InputError
-from nesyjax.datasets.image_folders import load_image_folder
+from nesyjax.data.datasets.image_folders import load_image_folder
+from nesyjax.errors import InputError
 
 CONTENTS = "folder with a folder of images for each class, or with train and test folders of those"
 

@@ -11,10 +11,10 @@ from experiments._corpora.experiment import CorpusBenchmark
 from experiments._corpora.texts import read_texts
 from experiments._folders.files import find_sets
 from experiments._launch.launcher import Flags, launch, notifier
-from nesyjax.core.errors import InputError
 from nesyjax.core.inputs import take
 from nesyjax.core.records import Examples
-from nesyjax.datasets import clinc
+from nesyjax.data.datasets import clinc
+from nesyjax.errors import InputError
 from nesyjax.storage.downloads import fetched
 
 

@@ -20,18 +20,18 @@ from experiments._studies.rules import (
     rules_flag,
     within_its_limit,
 )
-from nesyjax.core.errors import InputError
+from nesyjax.core.progress import progress
 from nesyjax.core.records import Examples, Spec, Task
-from nesyjax.datasets.image_folders import ImageFiles
-from nesyjax.datasets.kandy import SPLITS, kandy_samples
-from nesyjax.datasets.scenes.flat_shapes import VOCABULARY, flat_perception
-from nesyjax.encoders.pretrained.encoder import load_encoder
-from nesyjax.encoders.pretrained.features import cached_features
+from nesyjax.data.datasets.image_folders import ImageFiles
+from nesyjax.data.datasets.kandy import SPLITS, kandy_samples
+from nesyjax.data.datasets.scenes.flat_shapes import VOCABULARY, flat_perception
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import InputError
+from nesyjax.evaluation.reports.tables import format_table, literal
+from nesyjax.features.pretrained.encoder import load_encoder
+from nesyjax.features.pretrained.features import cached_features
 from nesyjax.model.annotated import ResizedImages
 from nesyjax.model.detector import TrainedDetector
-from nesyjax.report.tables import format_table, literal
-from nesyjax.runtime.progress import progress
-from nesyjax.streams.stream import Stream
 
 _SHAPE = (224, 224, 3)  # of KANDY's images
 _FEATURES = 2048  # of the detector's backbone at that size

@@ -20,19 +20,19 @@ from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._launch.learners import parse_assignments, recipes_for
 from experiments._studies.scenes import perception_flag, samples_flag
-from nesyjax.core.errors import InputError, require_choice, require_count
+from nesyjax.core.progress import progress
 from nesyjax.core.records import Learner
-from nesyjax.datasets.mnist import split_mnist
-from nesyjax.datasets.scenes.domain import World
-from nesyjax.datasets.scenes.layouts import TASKS_PER_GROUP, task_layouts
-from nesyjax.datasets.scenes.sketch import SKETCH
-from nesyjax.datasets.scenes.streams import perceived, scene_stream
+from nesyjax.data.datasets.mnist import split_mnist
+from nesyjax.data.datasets.scenes.domain import World
+from nesyjax.data.datasets.scenes.layouts import TASKS_PER_GROUP, task_layouts
+from nesyjax.data.datasets.scenes.sketch import SKETCH
+from nesyjax.data.datasets.scenes.streams import perceived, scene_stream
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import InputError, require_choice, require_count
 from nesyjax.evaluation.episode import final_state
+from nesyjax.evaluation.reports.tables import format_table, group_rows, mean_and_spread
 from nesyjax.evaluation.trial import scoring_key
-from nesyjax.report.tables import format_table, group_rows, mean_and_spread
-from nesyjax.runtime.progress import progress
 from nesyjax.statistics.calibration import auroc
-from nesyjax.streams.stream import Stream
 
 # The values of --cases, each with its line of the report's legend.
 CASES = {

@@ -12,12 +12,12 @@ from experiments._launch.common_flags import counts_in
 from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._studies import own_data as cases
-from nesyjax.core.errors import InputError, require_choice, require_count
-from nesyjax.datasets.mnist import split_mnist
-from nesyjax.datasets.two_patterns import two_patterns
+from nesyjax.core.progress import progress
+from nesyjax.data.datasets.mnist import split_mnist
+from nesyjax.data.datasets.two_patterns import two_patterns
+from nesyjax.errors import InputError, require_choice, require_count
 from nesyjax.evaluation.compare import checked_seeds
-from nesyjax.report.tables import format_table, group_rows, mean_and_spread
-from nesyjax.runtime.progress import progress
+from nesyjax.evaluation.reports.tables import format_table, group_rows, mean_and_spread
 
 # The values of --cases, each with its line of the report's legend.
 CASES = {

@@ -13,8 +13,8 @@ from experiments._launch.protocols import (
     strengths_flag,
 )
 from nesyjax.core.records import Scenario
-from nesyjax.datasets.mnist import permuted_mnist
-from nesyjax.streams.stream import Stream
+from nesyjax.data.datasets.mnist import permuted_mnist
+from nesyjax.data.streams.stream import Stream
 
 
 def stream(options: Flags, tasks: int, seed: int) -> Stream:

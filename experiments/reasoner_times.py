@@ -11,20 +11,20 @@ from absl import flags
 from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._timing.measure import timed
-from nesyjax.core.errors import require_count
+from nesyjax.core.progress import progress
 from nesyjax.core.records import Examples, Learner
 from nesyjax.core.routing import classify
-from nesyjax.datasets.scenes.domain import World, sample_scenes
-from nesyjax.datasets.scenes.pretrained import pretrained_perception
-from nesyjax.datasets.scenes.sketch import SKETCH
-from nesyjax.datasets.scenes.streams import sketch_stream
+from nesyjax.data.datasets.scenes.domain import World, sample_scenes
+from nesyjax.data.datasets.scenes.pretrained import pretrained_perception
+from nesyjax.data.datasets.scenes.sketch import SKETCH
+from nesyjax.data.datasets.scenes.streams import sketch_stream
+from nesyjax.errors import require_count
 from nesyjax.evaluation.compare import checked_seeds
+from nesyjax.evaluation.reports.tables import format_table
 from nesyjax.evaluation.trial import learn_key
-from nesyjax.methods.nesybicl import nesybicl
-from nesyjax.methods.symbolic import symbolic
-from nesyjax.perception import perceive
-from nesyjax.report.tables import format_table
-from nesyjax.runtime.progress import progress
+from nesyjax.methods.nesybicl.learner import nesybicl
+from nesyjax.methods.nesybicl.symbolic import symbolic
+from nesyjax.scenes.detectors import perceive
 
 _REPEATS = 3  # the fastest counts, which leaves compilation out
 

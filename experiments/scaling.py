@@ -14,12 +14,12 @@ from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._timing.growth import CBLN_EXAMPLES, MERGED_TASKS, Effort, measure_point
 from experiments._timing.measure import Row, in_fresh_process
-from nesyjax.core.errors import InputError, require_choice, require_count
-from nesyjax.datasets.mnist import load_mnist
-from nesyjax.datasets.scenes.streams import sketch_stream
+from nesyjax.core.progress import progress
+from nesyjax.data.datasets.mnist import load_mnist
+from nesyjax.data.datasets.scenes.streams import sketch_stream
+from nesyjax.errors import InputError, require_choice, require_count
 from nesyjax.evaluation.compare import checked_seeds
-from nesyjax.report.tables import format_table, mean_count
-from nesyjax.runtime.progress import progress
+from nesyjax.evaluation.reports.tables import format_table, mean_count
 
 
 class Curve(NamedTuple):
@@ -172,7 +172,7 @@ def _megabytes(point: Row) -> float | None:
 
 def _figure(curves: list[Row]) -> Any:
     # Not at the top, where every measured process would import matplotlib and count its memory.
-    from nesyjax.report.figures import legend_below, panels
+    from nesyjax.evaluation.reports.figures import legend_below, panels
 
     figure, grid = panels(2, len(curves), size=(3.4, 2.6), sharex="col")
     for curve, (time, memory) in zip(curves, grid.T, strict=True):

@@ -16,12 +16,12 @@ from experiments._studies.scenes import (
     with_perception,
     world_of,
 )
-from nesyjax.core.errors import InputError
 from nesyjax.core.records import Scenario
-from nesyjax.datasets.scenes.domain import World
-from nesyjax.datasets.scenes.streams import DOMAINS, as_pixels, scene_stream
+from nesyjax.data.datasets.scenes.domain import World
+from nesyjax.data.datasets.scenes.streams import DOMAINS, as_pixels, scene_stream
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import InputError
 from nesyjax.nets.backbone import ConvNet
-from nesyjax.streams.stream import Stream
 
 # A CNN's step is dear, so it gets smaller batches, and so do the passes over old examples.
 _SCRATCH: Defaults = {"ewc": {"fisher_examples": 64}, "gem": {"memories": 30}}

@@ -17,14 +17,14 @@ from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch
 from experiments._studies.reasoners import reasoner_recipes, study_rows, tasks_flag
 from experiments._studies.scenes import noise_flag, perception_flag
-from nesyjax.core.errors import require_count
 from nesyjax.core.inputs import take
+from nesyjax.core.progress import progress
 from nesyjax.core.records import Task
-from nesyjax.datasets.scenes.domain import World
-from nesyjax.datasets.scenes.sketch import SKETCH
-from nesyjax.datasets.scenes.streams import perceived, scene_stream
-from nesyjax.runtime.progress import progress
-from nesyjax.streams.stream import Stream
+from nesyjax.data.datasets.scenes.domain import World
+from nesyjax.data.datasets.scenes.sketch import SKETCH
+from nesyjax.data.datasets.scenes.streams import perceived, scene_stream
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import require_count
 
 # As many steps at every size. With a batch or less of scenes, they are the paper's 200 epochs.
 _SCHEDULE = {"epochs": None, "steps": 200}

@@ -4,7 +4,7 @@ import sys
 
 from experiments._launch.launcher import launch
 from experiments._studies.scenes import long_episode
-from nesyjax.datasets.scenes.sketch import SKETCH
+from nesyjax.data.datasets.scenes.sketch import SKETCH
 
 SKETCH_LONG = long_episode(
     __doc__, SKETCH, 10, ["nesybicl", "symbolic", "finetune", "symbolic_soft"]

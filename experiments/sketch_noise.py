@@ -10,10 +10,10 @@ from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch
 from experiments._studies.reasoners import reasoner_recipes, study_rows, tasks_flag
 from experiments._studies.scenes import perception_flag, preset_flag, samples_flag
-from nesyjax.core.errors import InputError
-from nesyjax.datasets.scenes.streams import sketch_stream
-from nesyjax.runtime.progress import progress
-from nesyjax.streams.stream import Stream
+from nesyjax.core.progress import progress
+from nesyjax.data.datasets.scenes.streams import sketch_stream
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import InputError
 
 
 def define_flags(options: Flags) -> None:

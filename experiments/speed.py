@@ -21,10 +21,10 @@ from experiments._timing.ridge import compare_ridge
 from experiments._timing.scene_graphs import compare_distance, largest_graphs
 from experiments._timing.step_rate import step_share
 from experiments._timing.training import NOTES, Training, compare_training
-from nesyjax.core.errors import InputError, require_choice, require_count
+from nesyjax.core.progress import progress
+from nesyjax.errors import InputError, require_choice, require_count
 from nesyjax.evaluation.compare import checked_seeds
-from nesyjax.report.tables import format_table, mean_count
-from nesyjax.runtime.progress import progress
+from nesyjax.evaluation.reports.tables import format_table, mean_count
 
 _COMMANDS = (*commands.EXPERIMENTS, "help", "learn", "predict")
 _KERNELS = ("merge", "edit_distance", "selection", "step", "encoders")

@@ -7,7 +7,7 @@ from absl import flags
 from experiments._corpora.corpus import Corpus
 from experiments._corpora.experiment import CorpusBenchmark
 from experiments._launch.launcher import Flags, launch, notifier
-from nesyjax.datasets.cifar import load_cifar100
+from nesyjax.data.datasets.cifar import load_cifar100
 
 
 def data_flag(options: Flags) -> None:

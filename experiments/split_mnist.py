@@ -12,10 +12,10 @@ from experiments._launch.common_flags import mnist_flags
 from experiments._launch.launcher import Flags, launch
 from experiments._launch.learners import Defaults
 from experiments._launch.protocols import protocol_flag, protocol_settings, standard_flags
-from nesyjax.core.errors import InputError, require_count
 from nesyjax.core.records import Scenario
-from nesyjax.datasets.mnist import split_mnist
-from nesyjax.streams.stream import Stream
+from nesyjax.data.datasets.mnist import split_mnist
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import InputError, require_count
 
 
 def buffer_flag(options: Flags) -> None:

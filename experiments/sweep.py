@@ -22,8 +22,8 @@ from experiments._sweeping.cluster import check_cluster, run_on_ray
 from experiments._sweeping.gather import gather, results_of
 from experiments._sweeping.grid import Cell, given_flags, plan_cells, spelled
 from experiments._sweeping.local import Endings, run_locally
-from nesyjax.core.errors import InputError, require_count, require_non_negative, require_positive
-from nesyjax.runtime.progress import progress
+from nesyjax.core.progress import progress
+from nesyjax.errors import InputError, require_count, require_non_negative, require_positive
 
 _MOST_WORKERS = 4  # by default; each is a JAX process with threads and memory of its own
 

@@ -9,9 +9,9 @@ from experiments._launch.benchmark import Benchmark
 from experiments._launch.common_flags import examples_flag, mnist_flags
 from experiments._launch.launcher import Flags, launch
 from experiments._launch.protocols import protocol_settings
-from nesyjax.core.errors import InputError
-from nesyjax.datasets.mnist import permuted_mnist, split_mnist
-from nesyjax.streams.stream import Stream
+from nesyjax.data.datasets.mnist import permuted_mnist, split_mnist
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import InputError
 
 
 def stream_flag(options: Flags) -> None:

@@ -9,8 +9,8 @@ from experiments._launch.benchmark import Benchmark
 from experiments._launch.findings import Findings
 from experiments._launch.launcher import Flags, launch
 from experiments._launch.learners import Defaults
-from nesyjax.datasets.two_patterns import FOLDS, two_patterns, ucr_files
-from nesyjax.report.tables import literal
+from nesyjax.data.datasets.two_patterns import FOLDS, two_patterns, ucr_files
+from nesyjax.evaluation.reports.tables import literal
 
 SETTINGS: Defaults = {
     "*": {"hidden": (800, 800), "dropout": 0.5, "steps": 1000},

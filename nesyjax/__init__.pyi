@@ -1,45 +1,41 @@
-from .bayes.em import Components, MergeSettings, fit_mixture, merge_weight
-from .bayes.gaussians import Gaussians, kl_divergence
-from .bayes.mixture import Mixture, merge_mixture
-from .bayes.uncertainty import mutual_information, predictive_entropy, predictive_variance
-from .bayes.variational import Variational, elbo_loss, elbo_step
 from .core.answers import Answers, answer
-from .core.errors import InputError
 from .core.factories import configured_by
 from .core.learner import make_learner
 from .core.percepts import Objects, Percepts
 from .core.records import Examples, Footprint, Learner, NamedObjects, Outputs, Spec, State, Task
 from .core.routing import classify
-from .datasets.mnist import load_mnist, permuted_mnist, split_mnist
-from .datasets.scenes.streams import clevr_stream, sketch_stream
-from .datasets.two_patterns import two_patterns
-from .encoders.pretrained.encoder import Encoder, load_encoder
-from .encoders.pretrained.features import cached_features
+from .data.datasets.mnist import load_mnist, permuted_mnist, split_mnist
+from .data.datasets.scenes.streams import clevr_stream, sketch_stream
+from .data.datasets.two_patterns import two_patterns
+from .data.streams.online import online_stream
+from .data.streams.splits import stream_from_arrays, stream_from_tasks
+from .data.streams.stream import Stream
+from .errors import InputError
 from .evaluation.compare import compare
+from .evaluation.reports.tables import summary
 from .evaluation.results import Run
 from .evaluation.search import search
-from .graphs import (
-    EditCosts,
-    SceneGraphs,
-    compass_relations,
-    edit_distance,
-    medoid,
-    scene_graphs,
-    take_graphs,
-    to_networkx,
-)
+from .features.pretrained.encoder import Encoder, load_encoder
+from .features.pretrained.features import cached_features
+from .methods.analytic.learner import analytic
 from .methods.bounds.bnn import bnn
 from .methods.bounds.finetune import finetune
 from .methods.bounds.joint import joint
 from .methods.bounds.separate import separate
-from .methods.cbln import cbln
-from .methods.closed_form.analytic import analytic
+from .methods.cbln.em import Components, MergeSettings, fit_mixture, merge_weight
+from .methods.cbln.gaussians import Gaussians, kl_divergence
+from .methods.cbln.learner import cbln
+from .methods.cbln.mixture import Mixture, merge_mixture
+from .methods.cbln.uncertainty import mutual_information, predictive_entropy, predictive_variance
+from .methods.cbln.variational import Variational, elbo_loss, elbo_step
 from .methods.closed_form.density import density
 from .methods.closed_form.fecam import fecam
 from .methods.closed_form.ncm import ncm
 from .methods.closed_form.ranpac import ranpac
 from .methods.closed_form.slda import slda
-from .methods.nesybicl import nesybicl
+from .methods.nesybicl.learner import nesybicl
+from .methods.nesybicl.reasoner import ReasonerBatch, reasoner_loss, reasoner_step
+from .methods.nesybicl.symbolic import knowledge_base, symbolic
 from .methods.regularisation.ewc import ewc
 from .methods.regularisation.imm import imm
 from .methods.regularisation.lwf import lwf
@@ -57,7 +53,6 @@ from .methods.routed.nesy_cbln import nesy_cbln
 from .methods.routed.symbolic_soft import symbolic_soft
 from .methods.rules.nesy_rules import nesy_rules
 from .methods.rules.symbolic_rules import symbolic_rules
-from .methods.symbolic import knowledge_base, symbolic
 from .methods.task_free.detect_tasks import detect_tasks
 from .model.detector import train_perception
 from .model.model import Model
@@ -66,15 +61,20 @@ from .nets.classifier import Classifier
 from .nets.mlp import MLP
 from .nets.reasoner import Reasoner
 from .nets.resnet import ResNet
-from .report.tables import summary
-from .streams.online import online_stream
-from .streams.splits import stream_from_arrays, stream_from_tasks
-from .streams.stream import Stream
+from .scenes.graphs import (
+    EditCosts,
+    SceneGraphs,
+    compass_relations,
+    edit_distance,
+    medoid,
+    scene_graphs,
+    take_graphs,
+    to_networkx,
+)
 from .training.augmentation import crop_and_flip, random_crop, random_flip
 from .training.config import GradientConfig
 from .training.gradient_learner import gradient_learner
 from .training.loop import Trainee, TrainState
-from .training.reasoner import ReasonerBatch, reasoner_loss, reasoner_step
 from .training.reservoir import Reservoir
 from .training.strategy import Plan, Rule, Strategy
 

@@ -9,10 +9,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nesyjax.core.errors import InputError, require_choice
 from nesyjax.core.labels import Label
 from nesyjax.core.records import Learner
 from nesyjax.core.routing import predict_alone
+from nesyjax.errors import InputError, require_choice
 from nesyjax.evaluation.trial import scoring_key
 from nesyjax.methods.catalog import METHODS
 from nesyjax.model.encoding import Encoding

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from jax.extend.backend import get_backend
 
-from nesyjax.datasets.scenes import pretrained
-from nesyjax.perception import Perception
-from nesyjax.perception.detector import init_params
+from nesyjax.data.datasets.scenes import pretrained
+from nesyjax.scenes.detectors import Perception
+from nesyjax.scenes.detectors.detector import init_params
 
 # The tests spend more time compiling than computing.
 os.environ.setdefault(
@@ -22,7 +22,8 @@ def compiled_once(tmp_path_factory):
     """Many tests make a learner of their own, and would each compile the same programs."""
     own = tmp_path_factory.getbasetemp()
     shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
-    jax.config.update("jax_compilation_cache_dir", str(shared / "compiled"))
+    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR", str(shared / "compiled"))
+    jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
 
 

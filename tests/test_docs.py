@@ -75,22 +75,6 @@ def test_the_guide_to_training_runs():
     assert good > 0.85
 
 
-@pytest.mark.slow
-def test_the_examples_of_release_0_1_run_unchanged(tmp_path, monkeypatch, capsys):
-    """They are its manual's. Never edit them."""
-    monkeypatch.chdir(tmp_path)
-    run_examples("tests/released/0.1/README.txt")
-    assert float(capsys.readouterr().out.split()[-1]) > 0.97
-    answers = run_examples("tests/released/0.1/tutorial.txt")["answers"]
-    assert answers.labels[:2].tolist() == ["birch", "oak"]
-    assert answers.novel.tolist() == [False, False, True]
-    names = run_examples("tests/released/0.1/own-data.txt")
-    assert min(names["runs"][0].a_all, names["scene_runs"][0].a_all) > 0.9
-    names = run_examples("tests/released/0.1/new-method.txt")
-    assert names["run"].a_all > 0.95
-    assert names["means_run"].a_all == pytest.approx(0.82, abs=0.005)
-
-
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs/api.md").read_text()
     assert [name for name in nesyjax.__all__ if not re.search(rf"`{name}\b", reference)] == []

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.labels import Label, label_array
+from nesyjax.core.progress import progress
 from nesyjax.core.records import Examples, Kind
-from nesyjax.encoders.pretrained.encoder import Encoder
-from nesyjax.encoders.pretrained.features import cached_features
+from nesyjax.errors import InputError
+from nesyjax.features.pretrained.encoder import Encoder
+from nesyjax.features.pretrained.features import cached_features
 from nesyjax.model.classes import class_numbers, with_new_labels
 from nesyjax.model.resampling import resampled_image, usual_image_shape
-from nesyjax.runtime.progress import progress
 
 PIXELS_SIDE = 64  # as a `Model` without an encoder has it
 _SHAPE_SAMPLE = 256  # images that decide the shape of all

@@ -20,14 +20,14 @@ from experiments._launch.launcher import Experiment, Flags, Job, once
 from experiments._launch.learners import Defaults
 from experiments._launch.references import probe_labels, reference_flag, require_sklearn
 from experiments._reports.corpora import PROBE, headline
-from nesyjax.core.errors import InputError, require_count
 from nesyjax.core.labels import Label, label_array, label_indices
+from nesyjax.core.progress import progress
 from nesyjax.core.records import Examples, Task
-from nesyjax.encoders.pretrained.encoder import MAX_SIDE, Encoder, load_encoder
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import InputError, require_count
+from nesyjax.evaluation.reports.tables import literal
 from nesyjax.evaluation.trial_checkpoint import fingerprint_of
-from nesyjax.report.tables import literal
-from nesyjax.runtime.progress import progress
-from nesyjax.streams.stream import Stream
+from nesyjax.features.pretrained.encoder import MAX_SIDE, Encoder, load_encoder
 
 _TASKS = 10
 _ON_FEATURES = "analytic,ranpac,fecam,ncm,cbln_routed,density,slda,er"

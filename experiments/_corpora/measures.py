@@ -9,8 +9,8 @@ from experiments._corpora.corpus import View
 from nesyjax.core.answers import answer
 from nesyjax.core.labels import Label, label_indices
 from nesyjax.core.records import Examples, Key, Learner, State
+from nesyjax.data.streams.stream import Measure
 from nesyjax.statistics.calibration import auroc
-from nesyjax.streams.stream import Measure
 
 Figures = dict[str, float | None]
 

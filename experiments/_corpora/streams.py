@@ -8,12 +8,12 @@ from experiments._corpora.corpus import View, rows_within
 from experiments._corpora.measures import measures_of
 from experiments._launch.class_splits import split_by_count
 from experiments._launch.launcher import Flags
-from nesyjax.core.errors import InputError
 from nesyjax.core.inputs import take
 from nesyjax.core.labels import Label, label_indices
 from nesyjax.core.records import Examples, Spec, Task
-from nesyjax.streams.splits import VALIDATION_FRACTION, hold_out
-from nesyjax.streams.stream import Stream
+from nesyjax.data.streams.splits import VALIDATION_FRACTION, hold_out
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import InputError
 
 RARE_EXAMPLES = 5
 

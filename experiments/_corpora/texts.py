@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.labels import Label, label_array
 from nesyjax.core.records import Examples
+from nesyjax.data.readers.any_data import source_of
+from nesyjax.data.readers.headers import LABEL_NAMES
+from nesyjax.data.readers.source import Tell
+from nesyjax.errors import InputError
 from nesyjax.model.classes import labelled, require_classes
 from nesyjax.model.embedding import text_layout, texts_in
-from nesyjax.readers.any_data import source_of
-from nesyjax.readers.headers import LABEL_NAMES
-from nesyjax.readers.source import Tell
 
 _LABEL_NAMES = (*LABEL_NAMES, "intent", "category")
 

@@ -27,12 +27,12 @@ from experiments._launch.learners import Defaults
 from experiments._launch.method_selection import Entry, select_methods, settings_of
 from experiments._launch.references import forest_accuracy, reference_flag, require_sklearn
 from experiments._reports.data_sets import FOREST, data_set_findings
-from nesyjax.core.errors import InputError, require_choice, require_count
+from nesyjax.core.progress import progress
 from nesyjax.core.records import Examples, Spec
+from nesyjax.errors import InputError, require_choice, require_count
 from nesyjax.model.classes import class_numbers
 from nesyjax.model.encoding import encoded, fit_encoding
 from nesyjax.model.model import Model
-from nesyjax.runtime.progress import progress
 from nesyjax.storage.checkpoint import file_name, remembered
 
 Row = dict[str, Any]

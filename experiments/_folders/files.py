@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from nesyjax.core.errors import InputError
+from nesyjax.errors import InputError
 
 _SPLIT = re.compile(r"(.+)_(train|test)", re.IGNORECASE)
 _ONE_CHANNEL = re.compile(r"(.+)Dimension\d+")  # the UEA archive also has each channel apart

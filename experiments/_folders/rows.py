@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from experiments._folders.files import Files
-from nesyjax.core.errors import InputError
 from nesyjax.core.labels import Label
 from nesyjax.core.records import Examples
+from nesyjax.data.readers.any_data import source_of
+from nesyjax.data.readers.numbers import as_text
+from nesyjax.data.readers.source import Chunk, Source, Tell
+from nesyjax.data.streams.splits import VALIDATION_FRACTION, hold_out
+from nesyjax.errors import InputError
 from nesyjax.model.classes import class_numbers, labelled, require_classes, with_new_labels
 from nesyjax.model.columns import layout_of
-from nesyjax.readers.any_data import source_of
-from nesyjax.readers.numbers import as_text
-from nesyjax.readers.source import Chunk, Source, Tell
-from nesyjax.streams.splits import VALIDATION_FRACTION, hold_out
 
 
 class Row(NamedTuple):

@@ -5,11 +5,11 @@ import dataclasses
 from absl import flags
 
 from experiments._launch.launcher import Flags
-from nesyjax.core.errors import InputError
 from nesyjax.core.records import Learner
+from nesyjax.data.streams.online import TRANSITIONS, online_stream
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import InputError
 from nesyjax.methods.task_free.detect_tasks import detect_tasks
-from nesyjax.streams.online import TRANSITIONS, online_stream
-from nesyjax.streams.stream import Stream
 
 
 def arrival_flags(options: Flags) -> None:

@@ -27,14 +27,14 @@ from experiments._launch.folder import CHECKPOINTS, stored_config
 from experiments._launch.launcher import Experiment, Flags, Job
 from experiments._launch.learners import Defaults, imported
 from experiments._launch.method_selection import Entry, select_methods, settings_of, tuned
-from nesyjax.core.errors import require_choice, require_count
+from nesyjax.core.progress import progress
 from nesyjax.core.records import HEADS, SCENARIOS, Learner, Scenario
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import require_choice, require_count
 from nesyjax.evaluation.compare import compare
+from nesyjax.evaluation.reports import tables
 from nesyjax.evaluation.results import Run
 from nesyjax.evaluation.teaching import pace_of, why_not_online
-from nesyjax.report import tables
-from nesyjax.runtime.progress import progress
-from nesyjax.streams.stream import Stream
 
 MakeStream = Callable[[Flags, int, int], Stream]
 
@@ -207,7 +207,7 @@ def _run_group(
 
 
 def _findings(heading: str, runs: Sequence[Any], tried: Sequence[Any]) -> Findings:
-    from nesyjax.report import figures  # matplotlib would slow down --help and errors
+    from nesyjax.evaluation.reports import figures  # matplotlib would slow down --help and errors
 
     by_length = {run.tasks: [each for each in runs if each.tasks == run.tasks] for run in runs}
     longest = by_length[max(by_length)]

@@ -6,8 +6,8 @@ import numpy as np
 from absl import flags
 
 from experiments._launch.launcher import Flags
-from nesyjax.core.errors import InputError, require_count
 from nesyjax.core.labels import Label
+from nesyjax.errors import InputError, require_count
 from nesyjax.evaluation.compare import checked_seeds
 from nesyjax.model.classes import class_numbers
 

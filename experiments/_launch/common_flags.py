@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from absl import flags
 
 from experiments._launch.launcher import Flags
-from nesyjax.core.errors import InputError, require_count
 from nesyjax.core.records import SCENARIOS
+from nesyjax.errors import InputError, require_count
 from nesyjax.evaluation.compare import checked_seeds
 from nesyjax.methods.catalog import METHODS
 

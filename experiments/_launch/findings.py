@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from nesyjax.report.latex import latex_tables
+from nesyjax.evaluation.reports.latex import latex_tables
 from nesyjax.storage.atomic import write_whole
 from nesyjax.storage.settings import describe, flattened
 

@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from experiments._launch.findings import FORMAT
-from nesyjax.core.errors import InputError
+from nesyjax.errors import InputError
 from nesyjax.storage.atomic import remove_drafts, write_whole
 from nesyjax.storage.settings import describe, first_difference
 

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from experiments._launch.compile_cache import enable_compile_cache
 from experiments._launch.findings import Findings, write_findings
 from experiments._launch.folder import CHECKPOINTS, claimed, stored_config
-from nesyjax.core.errors import InputError
+from nesyjax.errors import InputError
 from nesyjax.storage.checkpoint import file_name, remembered
 
 Flags = flags.FlagValues

@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.records import Learner, Scenario
+from nesyjax.errors import InputError
 from nesyjax.methods.catalog import METHODS
 
 Settings = dict[str, Any]

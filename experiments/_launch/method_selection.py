@@ -14,11 +14,11 @@ from experiments._launch.learners import (
     parse_values,
     recipes_for,
 )
-from nesyjax.core.errors import InputError
 from nesyjax.core.records import Learner, Scenario, Spec
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import InputError
 from nesyjax.evaluation.search import grid_points, search_scenarios
 from nesyjax.methods.catalog import GRIDS, METHODS
-from nesyjax.streams.stream import Stream
 
 Learners = dict[str, dict[Scenario, Learner]]
 

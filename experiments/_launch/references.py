@@ -7,9 +7,9 @@ import numpy as np
 from absl import flags
 
 from experiments._launch.launcher import Flags
-from nesyjax.core.errors import InputError
 from nesyjax.core.records import Examples
-from nesyjax.streams.splits import VALIDATION_FRACTION, hold_out
+from nesyjax.data.streams.splits import VALIDATION_FRACTION, hold_out
+from nesyjax.errors import InputError
 
 _PROBE_GRID = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 10.0)  # each starts from the last
 _PROBE_STEPS = 500  # of L-BFGS; only the weakest regularisation comes near it

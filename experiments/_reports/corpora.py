@@ -3,7 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nesyjax.report.tables import TOLD, format_table, group_rows, mean_and_spread, mean_count
+from nesyjax.evaluation.reports.tables import (
+    TOLD,
+    format_table,
+    group_rows,
+    mean_and_spread,
+    mean_count,
+)
 
 PROBE = "linear probe"
 

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from experiments._launch.findings import Findings
-from nesyjax.report.tables import (
+from nesyjax.evaluation.reports.tables import (
     TOLD,
     format_table,
     group_rows,

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from experiments._launch.findings import Findings
-from nesyjax.bayes.mixture import Mixture
-from nesyjax.report.figures import legend_below, panels, plot_seeds
-from nesyjax.report.tables import format_table, group_rows, mean_and_spread, mean_count
+from nesyjax.evaluation.reports.figures import legend_below, panels, plot_seeds
+from nesyjax.evaluation.reports.tables import format_table, group_rows, mean_and_spread, mean_count
+from nesyjax.methods.cbln.mixture import Mixture
 
 Rows = Sequence[Mapping[str, Any]]
 

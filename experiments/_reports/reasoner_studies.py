@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from experiments._launch.findings import Findings
-from nesyjax.report.figures import legend_below, panels
-from nesyjax.report.tables import format_table, group_rows, interval, percent_interval
+from nesyjax.evaluation.reports.figures import legend_below, panels
+from nesyjax.evaluation.reports.tables import format_table, group_rows, interval, percent_interval
 
 Rows = Sequence[Mapping[str, Any]]
 Interval = dict[str, float | None]

@@ -8,8 +8,8 @@ from jaxtyping import Float
 from matplotlib.figure import Figure
 
 from experiments._launch.findings import Findings
-from nesyjax.report.figures import legend_below, panels, plot_seeds
-from nesyjax.report.tables import format_table, group_rows, mean_and_spread
+from nesyjax.evaluation.reports.figures import legend_below, panels, plot_seeds
+from nesyjax.evaluation.reports.tables import format_table, group_rows, mean_and_spread
 
 Rows = Sequence[Mapping[str, Any]]
 # For each task's examples: every network's top probability, and its variance.

@@ -11,16 +11,16 @@ from experiments import two_patterns
 from experiments._launch.launcher import Flags
 from experiments._launch.learners import MethodRecipe, parse_assignments, recipes_for
 from experiments._launch.protocols import protocol_settings
-from nesyjax.bayes.predictive import posterior_predictive
-from nesyjax.bayes.uncertainty import MEASURES
+from nesyjax.core.batching import map_chunks
 from nesyjax.core.labels import label_indices
 from nesyjax.core.records import Examples, Key, State
-from nesyjax.datasets.mnist import permuted_mnist, split_mnist
-from nesyjax.datasets.two_patterns import two_patterns as two_patterns_stream
+from nesyjax.data.datasets.mnist import permuted_mnist, split_mnist
+from nesyjax.data.datasets.two_patterns import two_patterns as two_patterns_stream
+from nesyjax.data.streams.stream import Stream
 from nesyjax.evaluation.scoring import choose_by_pool
-from nesyjax.methods.cbln import CblnConfig, task_predictive
-from nesyjax.runtime.batching import map_chunks
-from nesyjax.streams.stream import Stream
+from nesyjax.methods.cbln.learner import CblnConfig, task_predictive
+from nesyjax.methods.cbln.predictive import posterior_predictive
+from nesyjax.methods.cbln.uncertainty import MEASURES
 
 _BENCHMARKS: dict[str, tuple[Callable[..., Stream], Any]] = {
     "split_mnist": (split_mnist, protocol_settings("split", "paper", "batch")),

@@ -10,15 +10,15 @@ import numpy as np
 from absl import flags
 
 from experiments._launch.launcher import Flags, notifier
-from nesyjax.core.errors import InputError, require_count
-from nesyjax.encoders.pretrained.encoder import load_encoder
-from nesyjax.encoders.pretrained.maps import whole_width
+from nesyjax.core.progress import progress
+from nesyjax.errors import InputError, require_count
+from nesyjax.evaluation.reports.tables import literal
+from nesyjax.features.pretrained.encoder import load_encoder
+from nesyjax.features.pretrained.maps import whole_width
 from nesyjax.model.annotated import read_annotated
 from nesyjax.model.detector import STEPS, TrainedDetector, fitted_detector, rows_of, scores_of
 from nesyjax.model.encoder_perception import head_from_arrays
 from nesyjax.model.storage import load_perception
-from nesyjax.report.tables import literal
-from nesyjax.runtime.progress import progress
 from nesyjax.storage.cache import cached_arrays, entry_name
 
 _SEED = 0  # fixed, so that one detector serves every run

@@ -17,8 +17,8 @@ import nesyjax
 from experiments._timing.measure import in_fresh_process, peak_bytes
 from nesyjax import Examples, Stream
 from nesyjax.cli.main import main
-from nesyjax.core.errors import InputError
-from nesyjax.streams.splits import hold_out
+from nesyjax.data.streams.splits import hold_out
+from nesyjax.errors import InputError
 
 TABLES = ("iris", "wine", "breast_cancer", "digits")  # they come with scikit-learn
 _COMMAND = (sys.executable, "-m", "nesyjax")  # works without the script on the PATH

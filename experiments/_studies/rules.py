@@ -11,17 +11,17 @@ from absl import flags
 from experiments._launch.launcher import Flags
 from experiments._launch.learners import Defaults, parse_assignments
 from experiments._studies.scenes import BASELINES, MERGED
-from nesyjax.core.errors import InputError
 from nesyjax.core.inputs import take
 from nesyjax.core.records import Examples, Learner
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import InputError
 from nesyjax.evaluation.episode import final_state
-from nesyjax.graphs.distance import MAX_OBJECTS as MOST_EDITED
-from nesyjax.graphs.rules.printing import as_text
-from nesyjax.graphs.soft_prototypes import MAX_OBJECTS as MOST_MATCHED
+from nesyjax.evaluation.reports.tables import format_table, literal
 from nesyjax.methods.rules.editing import entries
 from nesyjax.methods.rules.symbolic_rules import symbolic_rules
-from nesyjax.report.tables import format_table, literal
-from nesyjax.streams.stream import Stream
+from nesyjax.scenes.graphs.distance import MAX_OBJECTS as MOST_EDITED
+from nesyjax.scenes.graphs.soft_prototypes import MAX_OBJECTS as MOST_MATCHED
+from nesyjax.scenes.rules.printing import as_text
 
 # Tasks have tens of scenes, so training is counted in steps and not in epochs.
 SETTINGS: Defaults = {

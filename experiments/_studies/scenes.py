@@ -11,15 +11,15 @@ from experiments._launch.benchmark import Benchmark
 from experiments._launch.findings import Findings
 from experiments._launch.launcher import Flags
 from experiments._launch.learners import Defaults
-from nesyjax.core.errors import InputError, require_choice, require_count
-from nesyjax.datasets.scenes.domain import Domain, World, sample_scenes
-from nesyjax.datasets.scenes.layouts import PRESETS
-from nesyjax.datasets.scenes.perception_quality import exact_graph_rate
-from nesyjax.datasets.scenes.pretrained import pretrained_perception
-from nesyjax.datasets.scenes.streams import DOMAINS, perceived, scene_stream
-from nesyjax.datasets.scenes.views import percepts_of
-from nesyjax.runtime.progress import progress
-from nesyjax.streams.stream import Stream
+from nesyjax.core.progress import progress
+from nesyjax.data.datasets.scenes.domain import Domain, World, sample_scenes
+from nesyjax.data.datasets.scenes.layouts import PRESETS
+from nesyjax.data.datasets.scenes.perception_quality import exact_graph_rate
+from nesyjax.data.datasets.scenes.pretrained import pretrained_perception
+from nesyjax.data.datasets.scenes.streams import DOMAINS, perceived, scene_stream
+from nesyjax.data.datasets.scenes.views import percepts_of
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import InputError, require_choice, require_count
 
 # The same for every method, so that they compare.
 NETWORK: dict[str, Any] = {"hidden": (128, 128), "epochs": 10}

@@ -23,7 +23,7 @@ from experiments.split_mnist import SPLIT_MNIST
 from experiments.tables import TABLES
 from experiments.task_free import TASK_FREE
 from experiments.two_patterns import TWO_PATTERNS
-from nesyjax.core.errors import InputError, require_choice
+from nesyjax.errors import InputError, require_choice
 
 _ALL = (
     SPLIT_MNIST.experiment,

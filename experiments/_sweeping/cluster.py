@@ -20,7 +20,7 @@ from experiments._sweeping.grid import Cell
 from experiments._sweeping.local import Endings
 from experiments._sweeping.process import cause_of
 from experiments._sweeping.ray_task import Returned, run_cell
-from nesyjax.core.errors import InputError
+from nesyjax.errors import InputError
 from nesyjax.storage.atomic import write_whole
 
 ATTEMPTS = 3  # outlasts a lost worker or node, yet gives up on a cell that always dies

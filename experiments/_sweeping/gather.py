@@ -9,7 +9,7 @@ from typing import Any
 
 from experiments._launch.findings import FORMAT, Findings
 from experiments._sweeping.grid import Cell
-from nesyjax.report.tables import (
+from nesyjax.evaluation.reports.tables import (
     LEGEND,
     TOLD,
     format_table,

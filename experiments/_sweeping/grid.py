@@ -16,7 +16,7 @@ from absl import flags
 from experiments._launch.launcher import Experiment, Flags
 from experiments._launch.learners import parse_value, parse_values
 from experiments._sweeping.catalog import STUDIED, every_flag, find_experiment, flags_of
-from nesyjax.core.errors import InputError, require_count
+from nesyjax.errors import InputError, require_count
 from nesyjax.storage.cache import entry_name
 from nesyjax.storage.settings import describe
 

@@ -5,7 +5,7 @@ import sysconfig
 from pathlib import Path
 
 from experiments._sweeping.ray_task import Files
-from nesyjax.core.errors import InputError
+from nesyjax.errors import InputError
 
 DATA_DIR = "sweep-data"  # where a node puts the data; no module can have this name
 MOST_BYTES = 2**30  # the data travels in memory, through Ray's object store

@@ -11,14 +11,14 @@ from jax.flatten_util import ravel_pytree
 
 from experiments._timing.measure import Row, compared, skipped, timed
 from experiments._timing.training import Training
-from nesyjax.bayes.em import VARIANCE_FLOOR, Components, fit_mixture
-from nesyjax.bayes.gaussians import Gaussians, sample
-from nesyjax.bayes.uncertainty import predictive_variance
+from nesyjax.core.batching import map_chunks
 from nesyjax.core.routing import score_tasks
 from nesyjax.evaluation.episode import final_state
 from nesyjax.evaluation.trial import scoring_key
-from nesyjax.methods.cbln import cbln
-from nesyjax.runtime.batching import map_chunks
+from nesyjax.methods.cbln.em import VARIANCE_FLOOR, Components, fit_mixture
+from nesyjax.methods.cbln.gaussians import Gaussians, sample
+from nesyjax.methods.cbln.learner import cbln
+from nesyjax.methods.cbln.uncertainty import predictive_variance
 
 _SAME_FIT = 0.01  # in shares, and in deviations of a component
 

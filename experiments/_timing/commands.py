@@ -15,7 +15,7 @@ import numpy as np
 
 from experiments._timing.measure import Row, compared, skipped
 from experiments._timing.peer import neutral_environment
-from nesyjax.core.errors import InputError
+from nesyjax.errors import InputError
 
 # The experiments, each with its flags.
 EXPERIMENTS = {

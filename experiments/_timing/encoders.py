@@ -10,9 +10,9 @@ import numpy as np
 
 from experiments._timing.measure import Row, compared, in_fresh_process, skipped
 from experiments._timing.peer import PeerUnavailable, run_peer
-from nesyjax.core.errors import InputError
-from nesyjax.encoders.pretrained.encoder import load_encoder
-from nesyjax.readers.images import ENDINGS, read_image
+from nesyjax.data.readers.images import ENDINGS, read_image
+from nesyjax.errors import InputError
+from nesyjax.features.pretrained.encoder import load_encoder
 
 MODELS = (
     "timm/resnet18.a1_in1k",

@@ -6,17 +6,17 @@ import jax
 import numpy as np
 
 from experiments._timing.measure import Row, peak_bytes, timed
-from nesyjax.bayes.mixture import Mixture, merge_mixture
 from nesyjax.core.inputs import take
 from nesyjax.core.records import Examples, Learner, Task
-from nesyjax.datasets.mnist import permuted_mnist
-from nesyjax.datasets.scenes.pretrained import feature_count
-from nesyjax.datasets.scenes.sketch import SKETCH
-from nesyjax.datasets.scenes.streams import sketch_stream
+from nesyjax.data.datasets.mnist import permuted_mnist
+from nesyjax.data.datasets.scenes.pretrained import feature_count
+from nesyjax.data.datasets.scenes.sketch import SKETCH
+from nesyjax.data.datasets.scenes.streams import sketch_stream
+from nesyjax.data.streams.stream import Stream
 from nesyjax.evaluation.compare import compare
 from nesyjax.methods.catalog import METHODS
-from nesyjax.methods.cbln import cbln
-from nesyjax.streams.stream import Stream
+from nesyjax.methods.cbln.learner import cbln
+from nesyjax.methods.cbln.mixture import Mixture, merge_mixture
 
 MERGED_TASKS = 5
 CBLN_EXAMPLES = 2000  # of each task, to train on and to test on

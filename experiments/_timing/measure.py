@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from nesyjax.core.errors import InputError
+from nesyjax.errors import InputError
 
 Result = TypeVar("Result")
 Row = dict[str, Any]

@@ -11,9 +11,9 @@ from experiments._launch.online_protocol import online_settings
 from experiments._timing.measure import Row, compared, in_fresh_process, skipped, timed
 from experiments._timing.peer import PeerUnavailable, run_peer
 from nesyjax.core.records import Learner
-from nesyjax.datasets.mnist import split_mnist
+from nesyjax.data.datasets.mnist import split_mnist
+from nesyjax.data.streams.online import online_stream
 from nesyjax.evaluation.compare import compare
-from nesyjax.streams.online import online_stream
 
 # Each row's method, and whether the peer has our lean plugin in place of its own strategy.
 ROWS = {

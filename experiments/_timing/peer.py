@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nesyjax.runtime.process import BLAS_TIMEOUT
+from nesyjax.core.process import BLAS_TIMEOUT
 
 
 class PeerUnavailable(Exception):

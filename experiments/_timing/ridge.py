@@ -5,16 +5,16 @@ import importlib.util
 import numpy as np
 
 from experiments._timing.measure import Row, compared, skipped, timed
+from nesyjax.core.batching import map_chunks
 from nesyjax.core.inputs import take
 from nesyjax.core.records import Examples
-from nesyjax.datasets.mnist import load_mnist
-from nesyjax.encoders.kinds import feature_map_for
+from nesyjax.data.datasets.mnist import load_mnist
+from nesyjax.data.streams.splits import stream_from_arrays
 from nesyjax.evaluation.episode import final_state
-from nesyjax.methods.closed_form import analytic_kernels as kernels
-from nesyjax.methods.closed_form.analytic import analytic
-from nesyjax.runtime.batching import map_chunks
+from nesyjax.features.kinds import feature_map_for
+from nesyjax.methods.analytic import kernels
+from nesyjax.methods.analytic.learner import analytic
 from nesyjax.statistics.ridge import predict
-from nesyjax.streams.splits import stream_from_arrays
 
 _AGREEMENT = 0.995  # of the labels; float32 rounds the two solves differently
 _NOTE = (

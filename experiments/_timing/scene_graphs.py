@@ -7,10 +7,16 @@ import networkx
 import numpy as np
 
 from experiments._timing.measure import Row, compared, timed
-from nesyjax.datasets.scenes.sketch import COLOURS, IMAGE_SIZE, SHAPES
-from nesyjax.graphs import SceneGraphs, compass_relations, edit_distance, take_graphs, to_networkx
-from nesyjax.graphs.costs import DEFAULT_COSTS
-from nesyjax.graphs.distance import MAX_OBJECTS
+from nesyjax.data.datasets.scenes.sketch import COLOURS, IMAGE_SIZE, SHAPES
+from nesyjax.scenes.graphs import (
+    SceneGraphs,
+    compass_relations,
+    edit_distance,
+    take_graphs,
+    to_networkx,
+)
+from nesyjax.scenes.graphs.costs import DEFAULT_COSTS
+from nesyjax.scenes.graphs.distance import MAX_OBJECTS
 
 
 def random_scenes(rng: np.random.Generator, count: int, objects: int) -> SceneGraphs:

@@ -13,15 +13,15 @@ from experiments._launch.learners import recipes_for
 from experiments._launch.protocols import protocol_settings
 from experiments._timing.measure import Row, compared, in_fresh_process, skipped, timed
 from experiments._timing.peer import PeerUnavailable, run_peer
+from nesyjax.core.batching import host_rng
 from nesyjax.core.labels import label_indices
 from nesyjax.core.records import Learner, Task
 from nesyjax.core.routing import classify
-from nesyjax.datasets.mnist import split_mnist
+from nesyjax.data.datasets.mnist import split_mnist
+from nesyjax.data.streams.stream import Stream
 from nesyjax.evaluation.episode import final_state
 from nesyjax.evaluation.trial import Trial, begin, learn_key, scoring_key
 from nesyjax.nets.classifier import initial_rows
-from nesyjax.runtime.batching import host_rng
-from nesyjax.streams.stream import Stream
 from nesyjax.training.loop import shuffled_batches
 
 TASKS = 5

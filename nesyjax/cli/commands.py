@@ -7,18 +7,18 @@ from typing import Any
 
 import jax
 
-from nesyjax.bayes.mixture import Mixture
 from nesyjax.cli.model_files import alone, opened, reading
 from nesyjax.cli.output import in_markdown, printable, tell
 from nesyjax.cli.predictions import print_predictions
-from nesyjax.core.errors import InputError, require_count
+from nesyjax.errors import InputError, require_count
+from nesyjax.evaluation.reports.tables import format_table
 from nesyjax.evaluation.trial import packed_bytes
+from nesyjax.methods.cbln.mixture import Mixture
 from nesyjax.model.columns import listed
 from nesyjax.model.detector import is_same
 from nesyjax.model.learnt import with_half_life
 from nesyjax.model.model import Model
 from nesyjax.model.storage import load_perception, load_to_inspect, save
-from nesyjax.report.tables import format_table
 
 
 def learn(options: Namespace) -> None:

@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from nesyjax.cli.output import printable
+from nesyjax.evaluation.reports.figures import panels
+from nesyjax.evaluation.reports.scene_pictures import draw_graph
 from nesyjax.model.explanation import Explanation
-from nesyjax.report.figures import panels
-from nesyjax.report.scene_pictures import draw_graph
 
 _SHOWN_EDITS = 4  # as many as fit under a prototype
 _PLAIN = {"parse_math": False}  # a label with two dollar signs is no formula

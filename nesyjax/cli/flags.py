@@ -4,8 +4,8 @@ import argparse
 import importlib
 from pathlib import Path
 
+from nesyjax.data.readers.source import KINDS
 from nesyjax.methods.catalog import METHODS
-from nesyjax.readers.source import KINDS
 
 # The commands of each module of this package, with their help.
 _COMMANDS = {

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nesyjax.cli.output import printable
-from nesyjax.core.errors import InputError
-from nesyjax.runtime.process import import_for_good, let_blas_threads_sleep
+from nesyjax.core.process import import_for_good, let_blas_threads_sleep
+from nesyjax.errors import InputError
 
 _INTERRUPTED = 130
 

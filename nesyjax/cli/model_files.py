@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from nesyjax.cli.output import tell
-from nesyjax.core.errors import InputError
+from nesyjax.errors import InputError
 from nesyjax.model.model import Model
 from nesyjax.model.options import ReadOptions
 from nesyjax.model.storage import load

@@ -22,6 +22,8 @@ def is_formula(cell: str) -> bool:
     starts = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(tuple("=+-@＝＋－＠"))
     if not starts:
         return False
-    from nesyjax.readers.numbers import looks_numeric  # `main` imports this before all that is slow
+    from nesyjax.data.readers.numbers import (
+        looks_numeric,  # `main` imports this before all that is slow
+    )
 
     return not (looks_numeric(cell) and cell[-1].isdigit())

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from nesyjax.cli.output import is_formula, tell
 from nesyjax.core.answers import Answers
 from nesyjax.core.records import Probabilities
+from nesyjax.data.readers.source import Chunk
 from nesyjax.model.model import Model
-from nesyjax.readers.source import Chunk
 
 _STEPS = 10_000  # of a confidence, which has four decimals
 

@@ -7,15 +7,15 @@ from argparse import Namespace
 
 from nesyjax.cli.model_files import alone, opened, reading, require_folder
 from nesyjax.cli.output import printable, tell
-from nesyjax.core.errors import InputError, require_count
-from nesyjax.graphs.rules.printing import as_text
+from nesyjax.core.progress import progress
+from nesyjax.data.readers.images import read_image
+from nesyjax.errors import InputError, require_count
 from nesyjax.methods.rules.editing import entries, task_weights
 from nesyjax.model.detector import train_perception
 from nesyjax.model.explanation import Explanation, weights_text
 from nesyjax.model.model import Model
 from nesyjax.model.storage import load_to_inspect, require_perception, save, save_perception
-from nesyjax.readers.images import read_image
-from nesyjax.runtime.progress import progress
+from nesyjax.scenes.rules.printing import as_text
 from nesyjax.storage.atomic import write_whole
 
 _SCORES = {

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from nesyjax.core.batching import CHUNK
 from nesyjax.core.inputs import as_inputs, count_of, require_host, take
 from nesyjax.core.records import Inputs, Key, Learner, Probabilities, State
 from nesyjax.core.routing import Inference, best_labels, infer, named_task
-from nesyjax.runtime.batching import CHUNK
 
 _SCORES_AT_ONCE = 2**22  # bounds memory where there are thousands of classes
 

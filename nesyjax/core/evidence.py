@@ -12,9 +12,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from scipy.special import log_softmax, logsumexp, softmax
 
+from nesyjax.core.batching import capacity_for, host_rng, resize
 from nesyjax.core.readout import label_capacity, masked_log_softmax, task_capacity
 from nesyjax.core.records import EXCLUDED, Inputs, Key, Outputs, State, Syllabus
-from nesyjax.runtime.batching import capacity_for, host_rng, resize
 
 LogWeights = Float[np.ndarray, "examples entries"]
 # (key, state, x, a task or None) -> log p(x, entry), for that task's entries or for all

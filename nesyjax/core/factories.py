@@ -7,8 +7,8 @@ import textwrap
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.records import Learner
+from nesyjax.errors import InputError
 
 Settings = ParamSpec("Settings")
 Config = TypeVar("Config")

@@ -5,11 +5,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.labels import as_labels
 from nesyjax.core.percepts import NamedObjects, Objects, Percepts
 from nesyjax.core.records import Examples, Inputs, Learner, Spec
-from nesyjax.runtime.tracing import is_traced
+from nesyjax.core.tracing import is_traced
+from nesyjax.errors import InputError
 
 
 def features_of(x: Inputs) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nesyjax.core.errors import InputError
+from nesyjax.errors import InputError
 
 Label = int | float | str
 

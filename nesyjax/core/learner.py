@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.inputs import as_examples, as_inputs, count_of, require_host, require_key
 from nesyjax.core.labels import label_indices
 from nesyjax.core.packing import pack_state, unpack_memory, unpack_syllabus
@@ -24,6 +23,7 @@ from nesyjax.core.records import (
     Syllabus,
 )
 from nesyjax.core.traceable import Traceable, in_chunks, traceable_layer
+from nesyjax.errors import InputError
 
 Arrays = Mapping[str, np.ndarray]
 HostOutputs = Callable[[Key, State, Any, int | None], Outputs]

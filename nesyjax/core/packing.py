@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.records import Spec, Syllabus
+from nesyjax.errors import InputError
 
 
 def pack_state(syllabus: Syllabus, memory: Any) -> dict[str, np.ndarray]:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from nesyjax.core.batching import capacity_for
 from nesyjax.core.records import EXCLUDED, Outputs, Syllabus
-from nesyjax.runtime.batching import capacity_for
 
 
 class Readout(NamedTuple):

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
-from nesyjax.core.errors import InputError, require_choice, require_count
 from nesyjax.core.labels import Label, as_labels, distinct_labels, label_indices, sorted_labels
 from nesyjax.core.percepts import NamedObjects, Percepts
+from nesyjax.errors import InputError, require_choice, require_count
 
 Scenario = Literal["task", "domain", "batch", "class"]
 Head = Literal["per_task", "shared"]

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.inputs import as_inputs, require_host, take
 from nesyjax.core.labels import label_array
 from nesyjax.core.learner import task_scores_of
 from nesyjax.core.records import Inputs, Key, Learner, Probabilities, State, TaskScores
+from nesyjax.errors import InputError
 
 
 class Inference(NamedTuple):

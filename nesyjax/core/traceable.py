@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nesyjax.core.errors import InputError, require_count
+from nesyjax.core.batching import chunks_of
 from nesyjax.core.inputs import as_batch, as_examples, features_of, require_key, require_shape, take
 from nesyjax.core.labels import as_labels, label_indices
 from nesyjax.core.records import Examples, Info, Key, Learner, ManySteps, Outputs, State, Syllabus
-from nesyjax.runtime.batching import chunks_of
-from nesyjax.runtime.tracing import NEEDS_VALUES, is_traced
+from nesyjax.core.tracing import NEEDS_VALUES, is_traced
+from nesyjax.errors import InputError, require_count
 
 Forward = Callable[[Key, State, int | None], Callable[[Any], Outputs]]
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from nesyjax.core.errors import InputError, require_choice, require_count
+from nesyjax.core.devices import map_over_devices
 from nesyjax.core.records import Head, Learner, Progress, Scenario
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import InputError, require_choice, require_count
 from nesyjax.evaluation.episode import run_episode
 from nesyjax.evaluation.results import Run
 from nesyjax.evaluation.teaching import pace_of, why_not_online
 from nesyjax.evaluation.trial import Callback, Trial
-from nesyjax.runtime.devices import map_over_devices
-from nesyjax.streams.stream import Stream
 
 ByScenario = Mapping[Scenario, Learner]
 Learners = Learner | Sequence[Learner] | Mapping[str, Learner | ByScenario]

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from nesyjax.core.records import Examples, Learner, State
+from nesyjax.data.streams.online import tasks_recur
+from nesyjax.data.streams.stream import Labelling, Stream
 from nesyjax.evaluation.results import Run, overall_accuracies
 from nesyjax.evaluation.teaching import pace_of
 from nesyjax.evaluation.trial import (
@@ -19,8 +21,6 @@ from nesyjax.evaluation.trial import (
     scoring_key,
 )
 from nesyjax.evaluation.trial_checkpoint import Saved, TrialCheckpoint, fingerprint_of
-from nesyjax.streams.online import tasks_recur
-from nesyjax.streams.stream import Labelling, Stream
 
 
 def run_episode(

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
+from nesyjax.core.batching import host_rng
 from nesyjax.core.labels import label_indices
 from nesyjax.core.records import Examples, Key, Learner, Scenario, State, TaskScores
 from nesyjax.core.routing import infer, predict_routed, score_tasks
-from nesyjax.runtime.batching import host_rng
 from nesyjax.statistics.calibration import calibration_gaps
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from nesyjax.core.errors import Diverged, InputError
 from nesyjax.core.records import Learner, Progress, Scenario
+from nesyjax.data.streams.stream import Stream
+from nesyjax.errors import Diverged, InputError
 from nesyjax.evaluation.compare import checked_seeds, compare
 from nesyjax.evaluation.trial_checkpoint import fingerprint_of
 from nesyjax.storage.checkpoint import file_name, remembered
-from nesyjax.streams.stream import Stream
 
 Grid = Mapping[str, Iterable[Any]]
 

@@ -9,8 +9,8 @@ import jax
 from nesyjax.core.inputs import as_examples, take
 from nesyjax.core.records import Examples, Info, Key, Learner, State
 from nesyjax.core.traceable import one_pass_over
-from nesyjax.streams.online import OnlineStream
-from nesyjax.streams.stream import Stream
+from nesyjax.data.streams.online import OnlineStream
+from nesyjax.data.streams.stream import Stream
 
 
 class Pace(NamedTuple):

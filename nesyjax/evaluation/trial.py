@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from nesyjax.core.errors import Diverged, InputError
 from nesyjax.core.records import Examples, Info, Key, Learner, Scenario, Spec, State
+from nesyjax.data.streams.stream import Labelling
+from nesyjax.errors import Diverged, InputError
 from nesyjax.evaluation.results import Run
 from nesyjax.evaluation.scoring import Score, score_task
 from nesyjax.evaluation.teaching import Pace, taught
 from nesyjax.statistics.calibration import calibration_error
-from nesyjax.streams.stream import Labelling
 
 Callback = Callable[[dict[str, float], int], Any]
 ByScenario = dict[Scenario, float]

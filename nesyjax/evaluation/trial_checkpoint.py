@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.records import Scenario, Task
+from nesyjax.errors import InputError
 from nesyjax.evaluation.results import Run
 from nesyjax.evaluation.scoring import Score
 from nesyjax.evaluation.trial import Trial, TrialState

@@ -8,36 +8,29 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nesyjax.core.records import Learner
 
-# Each method is the function that has its module's name.
-_MODULES = """
-    cbln nesybicl symbolic
-    bounds.finetune bounds.joint bounds.separate bounds.bnn
-    regularisation.ewc regularisation.si regularisation.lwf replay.er replay.gem
-    regularisation.imm regularisation.vcl closed_form.slda closed_form.density
-    routed.cbln_routed routed.symbolic_soft routed.nesy_cbln
-    closed_form.analytic closed_form.ncm closed_form.fecam closed_form.ranpac
-    rules.symbolic_rules rules.nesy_rules
-    replay.derpp replay.er_ace replay.agem replay.icarl regularisation.online_ewc
+_NAMES = """
+    cbln nesybicl symbolic finetune joint separate bnn ewc si lwf er gem imm vcl slda density
+    cbln_routed symbolic_soft nesy_cbln analytic ncm fecam ranpac symbolic_rules nesy_rules
+    derpp er_ace agem icarl online_ewc
 """
 
 
 class _Catalog(Mapping[str, Callable[..., "Learner"]]):
     """It imports a method when it is asked for, so that a command loads only its own."""
 
-    def __init__(self, modules: Sequence[str]) -> None:
-        self._modules = {module.rpartition(".")[2]: module for module in modules}
-
     def __getitem__(self, name: str) -> Callable[..., "Learner"]:
-        return getattr(importlib.import_module(f"{__package__}.{self._modules[name]}"), name)
+        if name not in _NAMES.split():
+            raise KeyError(name)
+        return getattr(importlib.import_module("nesyjax"), name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._modules)
+        return iter(_NAMES.split())
 
     def __len__(self) -> int:
-        return len(self._modules)
+        return len(_NAMES.split())
 
 
-METHODS = _Catalog(_MODULES.split())
+METHODS = _Catalog()
 
 # Sizes of networks and buffers are budgets, not settings, so they are not searched.
 GRIDS: Mapping[str, Mapping[str, Sequence[Any]]] = MappingProxyType(

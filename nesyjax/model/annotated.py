@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.percepts import NamedObjects, Vocabulary
+from nesyjax.data.readers.images import read_image
+from nesyjax.data.readers.scenes.files import read_annotations, with_objects
+from nesyjax.data.readers.scenes.objects import as_objects, vocabulary_of
+from nesyjax.data.readers.scenes.pictures import with_images
+from nesyjax.data.readers.scenes.records import CATEGORY, Scene
+from nesyjax.data.readers.source import Tell
+from nesyjax.errors import InputError
 from nesyjax.model.resampling import resampled_image
-from nesyjax.readers.images import read_image
-from nesyjax.readers.scenes.files import read_annotations, with_objects
-from nesyjax.readers.scenes.objects import as_objects, vocabulary_of
-from nesyjax.readers.scenes.pictures import with_images
-from nesyjax.readers.scenes.records import CATEGORY, Scene
-from nesyjax.readers.source import Tell
 
 _SURE = 0.5  # the score from which another detector's result is taken for an object
 _FRACTIONS = 1.5  # pixels; boxes that all end before this are shares of the image's sides

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from nesyjax.core.labels import Label
-from nesyjax.readers.source import Chunk
+from nesyjax.data.readers.source import Chunk
 
 # Each block ends with a solve, which should take far less time than adding the block up.
 _BLOCK_ROWS = 2**17

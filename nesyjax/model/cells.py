@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nesyjax.core.errors import InputError
+from nesyjax.data.readers.numbers import as_text, is_missing, looks_numeric, missing_in, numbers_in
+from nesyjax.data.readers.source import Chunk, Source
+from nesyjax.errors import InputError
 from nesyjax.model.columns import ColumnLayout, folded
-from nesyjax.readers.numbers import as_text, is_missing, looks_numeric, missing_in, numbers_in
-from nesyjax.readers.source import Chunk, Source
 
 SPARE_CATEGORIES = 8
 TRUTHS = {"true": "1", "false": "0"}

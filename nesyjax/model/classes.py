@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.inputs import take
 from nesyjax.core.labels import Label
-from nesyjax.readers.source import Chunk, Source
+from nesyjax.data.readers.source import Chunk, Source
+from nesyjax.errors import InputError
 
 MAX_CLASSES = 2000  # in one task
 _MISSING_LABELS = frozenset(("", *"? NA N/A n/a #N/A <NA> NaN nan NULL null inf".split()))  # noqa: SIM905

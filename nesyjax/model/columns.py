@@ -6,9 +6,9 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from nesyjax.core.errors import InputError
-from nesyjax.readers.headers import LABEL_NAMES
-from nesyjax.readers.source import Source
+from nesyjax.data.readers.headers import LABEL_NAMES
+from nesyjax.data.readers.source import Source
+from nesyjax.errors import InputError
 
 INDEX_NAMES = ("id", "index", "level_0")
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+(\.\d+)?")  # what pandas and R call the index

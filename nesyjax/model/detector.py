@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from nesyjax.core.errors import InputError, require_count, require_flag
 from nesyjax.core.inputs import take
 from nesyjax.core.percepts import NamedObjects, Percepts
 from nesyjax.core.records import Progress
-from nesyjax.encoders.pretrained.encoder import Encoder, load_encoder
-from nesyjax.encoders.pretrained.maps import stride_of
+from nesyjax.data.readers.scenes.records import MAX_OBJECTS
+from nesyjax.data.readers.source import Tell
+from nesyjax.errors import InputError, require_count, require_flag
 from nesyjax.evaluation.compare import checked_seeds
-from nesyjax.graphs.names import Names, in_names
+from nesyjax.features.pretrained.encoder import Encoder, load_encoder
+from nesyjax.features.pretrained.maps import stride_of
 from nesyjax.model.annotated import Annotated, ResizedImages, read_annotated
 from nesyjax.model.encoder_perception import (
     CHANNELS,
@@ -29,7 +30,7 @@ from nesyjax.model.encoder_perception import (
 from nesyjax.model.messages import naming_arguments, telling_of_arguments
 from nesyjax.model.resampling import usual_image_shape
 from nesyjax.nets.backbone import STRIDE
-from nesyjax.perception import (
+from nesyjax.scenes.detectors import (
     DetectorConfig,
     Perception,
     Pretraining,
@@ -37,10 +38,9 @@ from nesyjax.perception import (
     perception_to_arrays,
     pretrain,
 )
-from nesyjax.perception.head import HeadConfig
-from nesyjax.perception.scores import centre_scores, detection_scores
-from nesyjax.readers.scenes.records import MAX_OBJECTS
-from nesyjax.readers.source import Tell
+from nesyjax.scenes.detectors.head import HeadConfig
+from nesyjax.scenes.detectors.scores import centre_scores, detection_scores
+from nesyjax.scenes.graphs.names import Names, in_names
 
 MAX_SIDE = 640  # pixels, of an image as the small detector gets it by default
 MAX_PATCHES = 96  # along an image, for an encoder; attention grows as their fourth power

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from nesyjax.core.errors import InputError
-from nesyjax.encoders.pretrained.encoder import Encoder
-from nesyjax.encoders.pretrained.features import feature_parts
+from nesyjax.data.readers.headers import LABEL_NAMES
+from nesyjax.data.readers.images import in_bytes
+from nesyjax.data.readers.numbers import as_text, looks_numeric
+from nesyjax.data.readers.source import Chunk, Source
+from nesyjax.errors import InputError
+from nesyjax.features.pretrained.encoder import Encoder
+from nesyjax.features.pretrained.features import feature_parts
 from nesyjax.model.classes import labelled
 from nesyjax.model.columns import INDEX_NAMES, ColumnLayout, index_of, layout_of
 from nesyjax.model.encoding import Encoding
-from nesyjax.readers.headers import LABEL_NAMES
-from nesyjax.readers.images import in_bytes
-from nesyjax.readers.numbers import as_text, looks_numeric
-from nesyjax.readers.source import Chunk, Source
 
 _LOOKED_AT = 1000  # rows, to tell which column holds the texts
 

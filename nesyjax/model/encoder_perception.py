@@ -12,16 +12,16 @@ import jax
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.percepts import Objects, Percepts
 from nesyjax.core.records import Key, Progress
-from nesyjax.encoders.pretrained.encoder import Encoder
-from nesyjax.encoders.pretrained.maps import map_encoder
-from nesyjax.perception.head import HeadConfig, Maps, blank_maps, init_head
-from nesyjax.perception.head_training import train_head
-from nesyjax.perception.pretraining import Pretraining
-from nesyjax.perception.storage import named_arrays, stored_like
-from nesyjax.perception.voting import detect
+from nesyjax.errors import InputError
+from nesyjax.features.pretrained.encoder import Encoder
+from nesyjax.features.pretrained.maps import map_encoder
+from nesyjax.scenes.detectors.head import HeadConfig, Maps, blank_maps, init_head
+from nesyjax.scenes.detectors.head_training import train_head
+from nesyjax.scenes.detectors.pretraining import Pretraining
+from nesyjax.scenes.detectors.storage import named_arrays, stored_like
+from nesyjax.scenes.detectors.voting import detect
 from nesyjax.storage.cache import cached_arrays, entry_name
 
 CHANNELS = 384  # principal components of a map; more only slow the head's training

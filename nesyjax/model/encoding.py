@@ -6,17 +6,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.percepts import UNSTATED, NamedObjects, Vocabulary
-from nesyjax.graphs.names import Names, in_names, names_with
+from nesyjax.data.readers.images import FLOAT_WHITE
+from nesyjax.data.readers.numbers import missing_in, numbers_in
+from nesyjax.data.readers.source import Chunk, Source
+from nesyjax.errors import InputError
 from nesyjax.model.cells import Column, encode_columns, input_columns, numbers_of
 from nesyjax.model.classes import labelled
 from nesyjax.model.columns import INDEX_NAMES, ColumnLayout, layout_of, listed, positions_of
 from nesyjax.model.resampling import resampled_image, resampled_series, trimmed, usual_image_shape
 from nesyjax.model.roles import TEXT_ADVICE, fill_columns, fit_columns, roles
-from nesyjax.readers.images import FLOAT_WHITE
-from nesyjax.readers.numbers import missing_in, numbers_in
-from nesyjax.readers.source import Chunk, Source
+from nesyjax.scenes.graphs.names import Names, in_names, names_with
 
 MAX_LENGTH = 2**14  # longer series are resampled to it
 _SHORTEST_SERIES = 32  # columns; a narrower table is not taken for series

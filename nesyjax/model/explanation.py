@@ -4,20 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.labels import Label
 from nesyjax.core.percepts import NamedObjects, Percepts
-from nesyjax.graphs import compass_relations
-from nesyjax.graphs.names import in_names
-from nesyjax.graphs.rules.formulas import Otherwise
-from nesyjax.graphs.rules.matching import probabilities
-from nesyjax.graphs.rules.printing import as_text
-from nesyjax.graphs.rules.reasons import Reasons
-from nesyjax.graphs.rules.words import in_words
-from nesyjax.graphs.rules.worlds import Worlds, compacted_objects, likeliest, slot_order
+from nesyjax.errors import InputError
 from nesyjax.methods.rules.editing import Entry, book_of, entries, task_weights
 from nesyjax.model.learnt import Learnt
 from nesyjax.model.prototype_edits import Rival, has_prototypes, nearest_prototypes, object_names
+from nesyjax.scenes.graphs import compass_relations
+from nesyjax.scenes.graphs.names import in_names
+from nesyjax.scenes.rules.formulas import Otherwise
+from nesyjax.scenes.rules.matching import probabilities
+from nesyjax.scenes.rules.printing import as_text
+from nesyjax.scenes.rules.reasons import Reasons
+from nesyjax.scenes.rules.words import in_words
+from nesyjax.scenes.rules.worlds import Worlds, compacted_objects, likeliest, slot_order
 
 _DOUBTFUL = 0.95  # a rule that is less sure than this either way says so
 

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.inputs import features_of
 from nesyjax.core.labels import Label
 from nesyjax.core.percepts import Percepts
 from nesyjax.core.records import Examples, Inputs, Learner, Spec, State
-from nesyjax.encoders.scaling import Scaling, fit_offset, fit_scaling, no_scaling
+from nesyjax.errors import InputError
 from nesyjax.evaluation.trial import Trial, begin, learn_key
+from nesyjax.features.scaling import Scaling, fit_offset, fit_scaling, no_scaling
+from nesyjax.methods.analytic.learner import analytic
 from nesyjax.methods.catalog import METHODS
-from nesyjax.methods.closed_form.analytic import analytic
 from nesyjax.model.classes import class_numbers
 from nesyjax.model.encoding import Encoding
 

@@ -4,8 +4,8 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from nesyjax.core.errors import InputError
-from nesyjax.readers.source import Tell
+from nesyjax.data.readers.source import Tell
+from nesyjax.errors import InputError
 
 _FLAG = re.compile(
     r"(?<= )--(label|decimal|encoding|encoder|kind|sheet|drop|keep|images|name|"

@@ -14,14 +14,15 @@ import numpy as np
 from PIL.Image import Image
 
 from nesyjax.core.answers import Answers, answers_in_parts
-from nesyjax.core.errors import InputError, require_choice, require_count
 from nesyjax.core.inputs import as_inputs, take
 from nesyjax.core.labels import Label, label_array
 from nesyjax.core.records import Examples, Learner, Probabilities
 from nesyjax.core.routing import score_tasks
-from nesyjax.encoders.pretrained.encoder import Encoder, load_encoder
+from nesyjax.data.readers.source import KINDS, Chunk, Source, Tell
+from nesyjax.errors import InputError, require_choice, require_count
 from nesyjax.evaluation.compare import checked_seeds
 from nesyjax.evaluation.trial import scoring_key
+from nesyjax.features.pretrained.encoder import Encoder, load_encoder
 from nesyjax.methods.catalog import METHODS
 from nesyjax.methods.rules.editing import rule_texts, with_rule
 from nesyjax.model.blocks import blocks_of
@@ -49,7 +50,6 @@ from nesyjax.model.learnt import (
 from nesyjax.model.messages import naming_arguments
 from nesyjax.model.options import ReadOptions
 from nesyjax.model.reading import Reading, one_scene
-from nesyjax.readers.source import KINDS, Chunk, Source, Tell
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
-from nesyjax.core.errors import require_choice, require_flag
+from nesyjax.errors import require_choice, require_flag
 
 
 class ReadOptions(TypedDict, total=False):

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from nesyjax.core.records import Kind
-from nesyjax.encoders.columns import extremes
-from nesyjax.encoders.outliers import HANDFUL, WILD_GAP, strays, wild_rows
-from nesyjax.readers.source import Chunk, Source
+from nesyjax.data.readers.source import Chunk, Source
+from nesyjax.features.columns import extremes
+from nesyjax.features.outliers import HANDFUL, WILD_GAP, strays, wild_rows
 
 _MOST_SUSPECTS = 100  # bounds memory; the farthest are kept
 _NAMED = 5  # places; more would not fit a line

@@ -10,14 +10,14 @@ from nesyjax.core.evidence import entries_of
 from nesyjax.core.inputs import take
 from nesyjax.core.labels import Label
 from nesyjax.core.percepts import UNSTATED, Percepts, Vocabulary
-from nesyjax.graphs import SceneGraphs, compass_relations, scene_graphs, take_graphs
-from nesyjax.graphs.arrays import compacted
-from nesyjax.graphs.rules.words import description
-from nesyjax.graphs.search import best_matching
-from nesyjax.graphs.soft_matching import UNFILLED, detections_of, match
+from nesyjax.methods.nesybicl.symbolic import reason
 from nesyjax.methods.routed.symbolic_soft import SoftMemory, soft_evidence, widened
-from nesyjax.methods.symbolic import reason
 from nesyjax.model.learnt import Learnt
+from nesyjax.scenes.graphs import SceneGraphs, compass_relations, scene_graphs, take_graphs
+from nesyjax.scenes.graphs.arrays import compacted
+from nesyjax.scenes.graphs.search import best_matching
+from nesyjax.scenes.graphs.soft_matching import UNFILLED, detections_of, match
+from nesyjax.scenes.rules.words import description
 
 # In the order of `compass_relations`.
 COMPASS = ("north", "north-east", "east", "south-east", "south", "south-west", "west", "north-west")

@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.inputs import as_inputs, features_of, take
 from nesyjax.core.percepts import Percepts
+from nesyjax.core.progress import progress_bar
 from nesyjax.core.records import Inputs
-from nesyjax.encoders.pretrained.encoder import Encoder
+from nesyjax.data.readers.any_data import source_of
+from nesyjax.data.readers.scenes.pictures import stem_of
+from nesyjax.data.readers.source import Chunk, Source, Tell
+from nesyjax.errors import InputError
+from nesyjax.features.pretrained.encoder import Encoder
 from nesyjax.model.detector import TrainedDetector
 from nesyjax.model.embedding import embedded, encoding_for
 from nesyjax.model.encoding import Encoding, encoded, fit_encoding
 from nesyjax.model.messages import telling_of_arguments
 from nesyjax.model.options import ReadOptions, checked_options
 from nesyjax.model.outliers import telling_of_wild_rows
-from nesyjax.readers.any_data import source_of
-from nesyjax.readers.scenes.pictures import stem_of
-from nesyjax.readers.source import Chunk, Source, Tell
-from nesyjax.runtime.progress import progress_bar
 
 _FEATURE_BATCH = 64  # examples in one call of a user's encoder, which bounds its memory
 _ENCODER_SIDE = 224  # what networks pretrained on ImageNet take

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image
 
-from nesyjax.core.errors import InputError
+from nesyjax.errors import InputError
 
 _GREY = np.array([0.299, 0.587, 0.114], np.float32)  # the luma weights of ITU-R BT.601
 

@@ -9,8 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from nesyjax.core.errors import InputError
-from nesyjax.encoders.outliers import wild_rows, without
+from nesyjax.data.readers.numbers import (
+    DATE,
+    as_text,
+    is_missing,
+    looks_numeric,
+    matching,
+    numbers_in,
+)
+from nesyjax.data.readers.source import Source
+from nesyjax.errors import InputError
+from nesyjax.features.outliers import wild_rows, without
 from nesyjax.model.cells import (
     SPARE_CATEGORIES,
     TRUTHS,
@@ -20,8 +29,6 @@ from nesyjax.model.cells import (
     numbers_of,
 )
 from nesyjax.model.columns import ColumnLayout, folded, listed, names_rows, positions_of
-from nesyjax.readers.numbers import DATE, as_text, is_missing, looks_numeric, matching, numbers_in
-from nesyjax.readers.source import Source
 
 MAX_CATEGORIES = 64
 TEXT_ADVICE = "to learn texts, pass --encoder=sentence-transformers/all-MiniLM-L6-v2"

@@ -12,11 +12,10 @@ import jax
 import numpy as np
 
 from nesyjax.core.answers import answer
-from nesyjax.core.errors import InputError
 from nesyjax.core.records import Learner
-from nesyjax.encoders.pretrained.encoder import Encoder, load_encoder
-from nesyjax.encoders.scaling import Scaling
-from nesyjax.graphs.names import Names
+from nesyjax.errors import InputError
+from nesyjax.features.pretrained.encoder import Encoder, load_encoder
+from nesyjax.features.scaling import Scaling
 from nesyjax.methods.catalog import METHODS
 from nesyjax.model.cells import Column
 from nesyjax.model.columns import ColumnLayout
@@ -26,7 +25,8 @@ from nesyjax.model.encoding import Encoding
 from nesyjax.model.learnt import Learnt, scaled
 from nesyjax.model.messages import naming_arguments
 from nesyjax.model.model import Model
-from nesyjax.perception import perception_from_arrays
+from nesyjax.scenes.detectors import perception_from_arrays
+from nesyjax.scenes.graphs.names import Names
 from nesyjax.storage.atomic import require_bounded_archive, require_writable
 from nesyjax.storage.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
 from nesyjax.storage.settings import describe, first_difference

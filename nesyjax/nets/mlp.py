@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
-from nesyjax.core.errors import require_count
+from nesyjax.errors import require_count
 
 # The arguments of `variance_scaling`.
 INIT_SCHEMES = MappingProxyType(

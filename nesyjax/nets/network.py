@@ -14,13 +14,13 @@ from flax.errors import FlaxError, ModifyScopeVariableError
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float
 
-from nesyjax.core.errors import InputError, require_choice, require_fraction
+from nesyjax.core.compiling import once_jit
 from nesyjax.core.factories import library_setting
 from nesyjax.core.records import Key
+from nesyjax.errors import InputError, require_choice, require_fraction
 from nesyjax.nets.classifier import Classifier
 from nesyjax.nets.mlp import INIT_SCHEMES, MLP, checked_widths
 from nesyjax.nets.nnx import as_linen, is_nnx
-from nesyjax.runtime.compiling import once_jit
 from nesyjax.storage.settings import BY_CHECKSUM
 
 Params = Any

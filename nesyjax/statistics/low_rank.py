@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from nesyjax.runtime.batching import CHUNK, capacity_for, chunks_of, resize
-from nesyjax.runtime.compiling import quick_jit
-from nesyjax.runtime.tracing import array_namespace
+from nesyjax.core.batching import CHUNK, capacity_for, chunks_of, resize
+from nesyjax.core.compiling import quick_jit
+from nesyjax.core.tracing import array_namespace
 from nesyjax.statistics.moments import (
     ClassMeans,
     RunningSum,

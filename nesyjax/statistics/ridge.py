@@ -14,7 +14,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, Int
 
-from nesyjax.runtime.compiling import once_jit
+from nesyjax.core.compiling import once_jit
 from nesyjax.statistics.sums import Sums, upper_gram
 
 PROBES = 128  # random vectors, which give a predictive variance to within an eighth

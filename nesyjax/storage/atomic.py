@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from nesyjax.core.errors import InputError
+from nesyjax.errors import InputError
 
 MAX_UNPACKED = 2**33  # bytes of one archive
 # Tables seldom pack to less than a fiftieth. A file may always unpack to `_SMALL` bytes.

@@ -15,7 +15,7 @@ import numpy as np
 import platformdirs
 from filelock import FileLock
 
-from nesyjax.core.errors import InputError
+from nesyjax.errors import InputError
 from nesyjax.storage.atomic import atomic_writer
 
 Arrays = dict[str, np.ndarray]

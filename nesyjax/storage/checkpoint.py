@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nesyjax.core.errors import InputError
+from nesyjax.errors import InputError
 from nesyjax.storage.atomic import atomic_writer
 from nesyjax.storage.settings import describe, first_difference
 

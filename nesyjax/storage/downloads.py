@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import NamedTuple
 
-from nesyjax.core.errors import InputError
+from nesyjax.errors import InputError
 from nesyjax.storage.cache import cache_dir
 
 _TIMEOUT = 30  # seconds without an answer

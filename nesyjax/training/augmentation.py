@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Shaped
 
-from nesyjax.core.errors import InputError, require_count
 from nesyjax.core.records import Key
+from nesyjax.errors import InputError, require_count
 
 Images = Shaped[Array, "batch height width ..."]
 

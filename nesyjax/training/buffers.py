@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from nesyjax.core.batching import capacity_for, resize
 from nesyjax.core.inputs import take
 from nesyjax.core.records import Key, Spec
 from nesyjax.nets.network import Params
-from nesyjax.runtime.batching import capacity_for, resize
 from nesyjax.training.config import TrainingConfig
 from nesyjax.training.contexts import Batch, StepContext, TaskContext
 from nesyjax.training.loop import shuffled_batches

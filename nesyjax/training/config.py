@@ -8,15 +8,15 @@ from typing import Any
 import optax
 from jaxtyping import Array
 
-from nesyjax.core.errors import (
+from nesyjax.core.factories import library_setting
+from nesyjax.core.records import Key
+from nesyjax.errors import (
     InputError,
     require_choice,
     require_count,
     require_flag,
     require_positive,
 )
-from nesyjax.core.factories import library_setting
-from nesyjax.core.records import Key
 from nesyjax.nets.network import Architecture
 from nesyjax.storage.settings import BY_VALUES
 

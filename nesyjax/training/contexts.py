@@ -12,12 +12,12 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 from jaxtyping import Array, Bool, Float, Int
 
-from nesyjax.core.errors import InputError
+from nesyjax.core.batching import host_rng, map_chunks
 from nesyjax.core.inputs import features_of
 from nesyjax.core.records import Key
+from nesyjax.errors import InputError
 from nesyjax.nets.classifier import cross_entropy
 from nesyjax.nets.network import Activations, ModelState, Network, Params
-from nesyjax.runtime.batching import host_rng, map_chunks
 from nesyjax.training.config import Augment
 from nesyjax.training.heads import Heads
 

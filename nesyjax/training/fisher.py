@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from nesyjax.core.batching import resize
 from nesyjax.core.readout import masked_log_softmax
 from nesyjax.nets.mlp import MLP
 from nesyjax.nets.network import ModelState, Network, Params
-from nesyjax.runtime.batching import resize
 from nesyjax.training.contexts import TaskContext
 from nesyjax.training.penalties import zeros_like
 

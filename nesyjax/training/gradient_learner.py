@@ -9,12 +9,12 @@ import jax
 import numpy as np
 import optax
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.inputs import extras_of, features_of
 from nesyjax.core.learner import make_learner
 from nesyjax.core.readout import read_scores, readout_of
 from nesyjax.core.records import Examples, Footprint, Head, Info, Key, Learner, Outputs, Spec, State
 from nesyjax.core.traceable import Traceable
+from nesyjax.errors import InputError
 from nesyjax.nets.classifier import count_parameters
 from nesyjax.nets.mlp import init_scheme_of
 from nesyjax.nets.network import ModelState, Params, Variables

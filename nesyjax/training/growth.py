@@ -6,12 +6,12 @@ import jax
 import numpy as np
 import optax
 
+from nesyjax.core.batching import resize
+from nesyjax.core.compiling import once_jit
 from nesyjax.core.records import Key
+from nesyjax.core.tracing import array_namespace
 from nesyjax.nets.classifier import initial_rows
 from nesyjax.nets.network import Params
-from nesyjax.runtime.batching import resize
-from nesyjax.runtime.compiling import once_jit
-from nesyjax.runtime.tracing import array_namespace
 from nesyjax.training.heads import Heads
 from nesyjax.training.reservoir import is_reservoir
 

@@ -6,9 +6,9 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Bool, Int
 
+from nesyjax.core.batching import capacity_for
 from nesyjax.core.records import HEADS, Spec, Syllabus
 from nesyjax.core.traceable import looked_up
-from nesyjax.runtime.batching import capacity_for
 
 HeadLayout = Literal["per_task", "shared", "per_class", "per_label"]
 

@@ -10,11 +10,11 @@ import numpy as np
 import optax
 from jaxtyping import Int
 
+from nesyjax.core.batching import gathered, resize
+from nesyjax.core.compiling import outer_jit
+from nesyjax.core.devices import on_cpu
 from nesyjax.core.inputs import take
 from nesyjax.core.records import Info, Key
-from nesyjax.runtime.batching import gathered, resize
-from nesyjax.runtime.compiling import outer_jit
-from nesyjax.runtime.devices import on_cpu
 
 # A call gets enough steps to hide its cost, and few enough for its block of batches to be small.
 _FEWEST_STEPS_PER_CALL = 25

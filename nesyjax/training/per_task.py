@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from nesyjax.runtime.tracing import array_namespace
+from nesyjax.core.tracing import array_namespace
 
 
 def no_tasks_like(tree: Any) -> Any:

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from nesyjax.core.errors import require_count
 from nesyjax.core.records import Spec
+from nesyjax.errors import require_count
 from nesyjax.nets.network import Params
 from nesyjax.training.config import GradientConfig
 from nesyjax.training.contexts import Batch, StepContext

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from nesyjax.core.errors import InputError, require_count
+from nesyjax.core.batching import resize
 from nesyjax.core.inputs import take
 from nesyjax.core.records import Key
-from nesyjax.runtime.batching import resize
+from nesyjax.errors import InputError, require_count
 
 
 class Reservoir(NamedTuple):

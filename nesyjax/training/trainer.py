@@ -10,13 +10,13 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from nesyjax.core.errors import Diverged, InputError
+from nesyjax.core.batching import host_rng
+from nesyjax.core.compiling import once_jit
 from nesyjax.core.inputs import take
 from nesyjax.core.records import Info, Key
+from nesyjax.core.tracing import is_traced
+from nesyjax.errors import Diverged, InputError
 from nesyjax.nets.network import ModelState, Network, Params, Variables
-from nesyjax.runtime.batching import host_rng
-from nesyjax.runtime.compiling import once_jit
-from nesyjax.runtime.tracing import is_traced
 from nesyjax.training.config import TrainingConfig, augment_of
 from nesyjax.training.contexts import Batch, ModelStateTracker, StepContext
 from nesyjax.training.loop import (

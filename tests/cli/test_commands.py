@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from nesyjax import load
-from nesyjax.readers import text
+from nesyjax.data.readers import text
 from tests.toys import blobs
 
 ROOT = Path(__file__).parents[2]

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image, ImageDraw
 
 from nesyjax.cli.main import main
-from tests.encoders.pretrained.tiny import write_model
-from tests.graphs.rules.rule_samples import random_scenes
+from tests.features.pretrained.tiny import write_model
+from tests.scenes.rules.rule_samples import random_scenes
 
 
 def draw(path, rng, things):

@@ -12,7 +12,7 @@ from experiments.permuted_mnist import PERMUTED_MNIST
 from experiments.split_mnist import SPLIT_MNIST
 from experiments.sweep import SWEEP
 from experiments.two_patterns import TWO_PATTERNS
-from nesyjax.datasets.two_patterns import generate_two_patterns
+from nesyjax.data.datasets.two_patterns import generate_two_patterns
 
 QUICK_CBLN = ["--data_dir=digits", "--set=cbln.steps=300", "--set=cbln.draws=10"]
 

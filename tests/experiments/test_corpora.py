@@ -15,8 +15,8 @@ from experiments._launch.launcher import launch
 from experiments.image_folder import IMAGE_FOLDER
 from experiments.intents import INTENTS
 from experiments.split_cifar100 import SPLIT_CIFAR100
-from nesyjax.report import figures
-from tests.encoders.pretrained.tiny import write_model
+from nesyjax.evaluation.reports import figures
+from tests.features.pretrained.tiny import write_model
 
 COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255), "grey": (99, 99, 99)}
 

@@ -10,9 +10,9 @@ from PIL import Image
 from experiments._launch.launcher import launch
 from experiments.clevr_hans import CLEVR_HANS
 from experiments.kandy import KANDY
-from nesyjax.datasets.scenes import flat_shapes
-from nesyjax.perception import Pretraining
-from tests.encoders.pretrained.tiny import write_model
+from nesyjax.data.datasets.scenes import flat_shapes
+from nesyjax.scenes.detectors import Pretraining
+from tests.features.pretrained.tiny import write_model
 
 
 def picture(path, colour, rng):

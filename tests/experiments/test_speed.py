@@ -17,14 +17,14 @@ from experiments._timing.peer import run_peer
 from experiments._timing.ridge import compare_ridge
 from experiments._timing.step_rate import step_operations
 from experiments._timing.training import Training, compare_training, peer_work
-from nesyjax.bayes.em import Components
-from nesyjax.core.errors import InputError, require_count
+from nesyjax.core.process import BLAS_TIMEOUT
+from nesyjax.errors import InputError, require_count
 from nesyjax.evaluation.episode import final_state
-from nesyjax.runtime.process import BLAS_TIMEOUT
+from nesyjax.methods.cbln.em import Components
 from nesyjax.training.gradient_learner import gradient_learner
 from nesyjax.training.loop import BatchSource
 from nesyjax.training.strategy import Plan, Strategy
-from tests.encoders.pretrained.tiny import write_model
+from tests.features.pretrained.tiny import write_model
 from tests.toys import write_digits
 
 RUN = Training("finetune", steps=3, seed=1, data_dir="ten")

@@ -9,8 +9,8 @@ from sklearn.neighbors import NearestCentroid
 
 import nesyjax
 from nesyjax import InputError
-from nesyjax.encoders.kinds import feature_map_for
-from nesyjax.methods.closed_form import analytic_kernels as kernels
+from nesyjax.features.kinds import feature_map_for
+from nesyjax.methods.analytic import kernels
 from nesyjax.statistics import ridge
 from tests.toys import KEY, blobs, shared_learner
 

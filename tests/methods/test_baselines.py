@@ -13,8 +13,8 @@ from scipy.special import log_softmax, softmax
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import nesyjax
-from nesyjax.bayes.trainer import as_variational
-from nesyjax.bayes.variational import posterior_of
+from nesyjax.methods.cbln.trainer import as_variational
+from nesyjax.methods.cbln.variational import posterior_of
 from nesyjax.methods.regularisation.imm import drop_transfer
 from nesyjax.methods.regularisation.lwf import distillation
 from nesyjax.methods.replay.gem import project

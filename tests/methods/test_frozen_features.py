@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestCentroid
 from sklearn.preprocessing import normalize
 
 import nesyjax
-from nesyjax.runtime.batching import host_rng
+from nesyjax.core.batching import host_rng
 from tests.toys import KEY
 
 CLASSES = 4

@@ -10,7 +10,7 @@ from scipy.special import log_softmax, softmax
 import nesyjax
 from nesyjax import InputError, classify, knowledge_base
 from nesyjax.core.inputs import take
-from nesyjax.methods.nesybicl import attribute_counts
+from nesyjax.methods.nesybicl.learner import attribute_counts
 from tests.toys import KEY, learn_all, small, toy_stream
 
 

@@ -9,9 +9,9 @@ from sklearn.preprocessing import StandardScaler
 
 import nesyjax
 from nesyjax import Mixture, compare
-from nesyjax.bayes.experts import capped
 from nesyjax.core.evidence import fit_inverse_temperatures
-from nesyjax.streams.splits import hold_out
+from nesyjax.data.streams.splits import hold_out
+from nesyjax.methods.routed.experts import capped
 from tests.toys import KEY, as_percepts, blobs, learn_all, shared_learner, toy_stream
 
 NEW = ["density", "cbln_routed", "symbolic_soft", "nesy_cbln"]

@@ -6,8 +6,8 @@ import pytest
 import nesyjax
 from nesyjax import InputError
 from nesyjax.core.inputs import take
-from nesyjax.graphs.rules.parsing import parse
-from tests.graphs.rules.rule_samples import as_percepts, brute_force, random_scenes
+from nesyjax.scenes.rules.parsing import parse
+from tests.scenes.rules.rule_samples import as_percepts, brute_force, random_scenes
 from tests.toys import KEY
 
 

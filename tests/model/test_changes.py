@@ -5,8 +5,8 @@ import pytest
 
 import nesyjax
 from nesyjax import InputError, Model
+from nesyjax.data.readers import arrays
 from nesyjax.model import blocks
-from nesyjax.readers import arrays
 from tests.toys import blobs, shared_learner
 
 X, Y = blobs(["ash", "elm", "oak", "yew"])

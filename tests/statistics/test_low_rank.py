@@ -4,8 +4,8 @@ import pytest
 from scipy.stats import multivariate_normal
 from sklearn.decomposition import PCA
 
-from nesyjax.encoders.fixed import fixed_features
-from nesyjax.encoders.scaling import fit_scaling
+from nesyjax.features.fixed import fixed_features
+from nesyjax.features.scaling import fit_scaling
 from nesyjax.statistics.low_rank import (
     fit_subspaces,
     measure,

@@ -6,7 +6,7 @@ import numpy as np
 import platformdirs
 import pytest
 
-from nesyjax.core.errors import InputError
+from nesyjax.errors import InputError
 from nesyjax.storage.cache import cache_dir, cached_arrays, entry_name
 
 VALUES = np.arange(1000.0).reshape(10, 100)

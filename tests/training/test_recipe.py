@@ -14,7 +14,7 @@ from flax import nnx
 
 import nesyjax
 from nesyjax import InputError
-from nesyjax.bayes.trainer import as_variational
+from nesyjax.methods.cbln.trainer import as_variational
 from nesyjax.training import loop
 from tests.toys import KEY, SMALL, assert_same, blobs, compilations, learn_all, small, toy_stream
 

@@ -2,11 +2,11 @@
 
 import dataclasses
 
-from nesyjax.bayes.config import VariationalConfig
-from nesyjax.bayes.gaussians import zero_mean
-from nesyjax.bayes.trainer import elbo_plan, variational_strategy
 from nesyjax.core.factories import configured_by
 from nesyjax.core.records import Learner
+from nesyjax.methods.cbln.config import VariationalConfig
+from nesyjax.methods.cbln.gaussians import zero_mean
+from nesyjax.methods.cbln.trainer import elbo_plan, variational_strategy
 from nesyjax.nets.network import Params
 from nesyjax.training.buffers import (
     count_examples,

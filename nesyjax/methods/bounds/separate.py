@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import jax
 
+from nesyjax.core.batching import capacity_for, resize
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of, take
 from nesyjax.core.learner import make_learner
 from nesyjax.core.readout import read_scores, readout_of
 from nesyjax.core.records import Examples, Footprint, Info, Key, Learner, Outputs, Spec, State
 from nesyjax.core.traceable import Traceable
+from nesyjax.core.tracing import array_namespace
 from nesyjax.nets.classifier import count_parameters
 from nesyjax.nets.network import ModelState, Params
-from nesyjax.runtime.batching import capacity_for, resize
-from nesyjax.runtime.tracing import array_namespace
 from nesyjax.training.config import GradientConfig
 from nesyjax.training.gradient_learner import GradientMemory, GradientMethod, MemoryInTask
 from nesyjax.training.penalties import zeros_like

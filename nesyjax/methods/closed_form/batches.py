@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 
+from nesyjax.core.batching import chunks_of
 from nesyjax.core.inputs import features_of
 from nesyjax.core.records import Examples, Info, Key, State
-from nesyjax.runtime.batching import chunks_of
 
 
 def in_order(key: Key, examples: Examples, size: int) -> Iterator[tuple[Key, Examples]]:

@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from nesyjax.core.errors import require_choice, require_count
+from nesyjax.core.batching import CHUNK, capacity_for, map_chunks, resize
+from nesyjax.core.compiling import once_jit, quick_jit
 from nesyjax.core.evidence import (
     UNSEEN,
     LogWeights,
@@ -28,12 +29,11 @@ from nesyjax.core.inputs import features_of, take
 from nesyjax.core.packing import unpack_syllabus
 from nesyjax.core.readout import class_capacity
 from nesyjax.core.records import Inputs, Kind, Outputs, Spec, State, Syllabus
-from nesyjax.encoders.columns import is_table
-from nesyjax.encoders.fixed import fixed_features
-from nesyjax.encoders.ranges import SHOWN, Ranges, no_ranges
-from nesyjax.encoders.scaling import Scaling, no_scaling
-from nesyjax.runtime.batching import CHUNK, capacity_for, map_chunks, resize
-from nesyjax.runtime.compiling import once_jit, quick_jit
+from nesyjax.errors import require_choice, require_count
+from nesyjax.features.columns import is_table
+from nesyjax.features.fixed import fixed_features
+from nesyjax.features.ranges import SHOWN, Ranges, no_ranges
+from nesyjax.features.scaling import Scaling, no_scaling
 from nesyjax.statistics.bounds import Bounds, binding, log_chances, no_bounds
 from nesyjax.statistics.low_rank import Subspaces, measure, no_subspaces, typical_variance
 

@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from nesyjax.core.batching import resize
 from nesyjax.core.readout import Readout, class_capacity, label_capacity, readout_of
 from nesyjax.core.records import Syllabus
 from nesyjax.core.traceable import looked_up
-from nesyjax.runtime.batching import resize
 
 
 def with_room(rows: Any, syllabus: Syllabus) -> Any:

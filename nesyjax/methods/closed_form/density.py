@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nesyjax.core.batching import CHUNK
 from nesyjax.core.evidence import held_out, read_evidence
 from nesyjax.core.factories import configured_by
 from nesyjax.core.learner import make_learner
@@ -24,7 +25,6 @@ from nesyjax.methods.closed_form.class_densities import (
 )
 from nesyjax.methods.closed_form.density_fit import fit_density
 from nesyjax.methods.closed_form.density_running import begin_running, keep_running, update_running
-from nesyjax.runtime.batching import CHUNK
 
 
 @configured_by(DensityConfig)

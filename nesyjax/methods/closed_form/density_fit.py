@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from nesyjax.core.batching import map_chunks, resize
 from nesyjax.core.evidence import LogWeights
 from nesyjax.core.inputs import features_of, take
 from nesyjax.core.records import Examples, State, Syllabus
-from nesyjax.encoders.columns import is_table
-from nesyjax.encoders.outliers import HANDFUL, WILD_GAP, strays, wild_rows
-from nesyjax.encoders.ranges import widened
-from nesyjax.encoders.scaling import Scaling, open_scaling
+from nesyjax.features.columns import is_table
+from nesyjax.features.outliers import HANDFUL, WILD_GAP, strays, wild_rows
+from nesyjax.features.ranges import widened
+from nesyjax.features.scaling import Scaling, open_scaling
 from nesyjax.methods.closed_form.class_densities import (
     INVERSE_TEMPERATURES,
     KEPT_DISTANCES,
@@ -34,7 +35,6 @@ from nesyjax.methods.closed_form.class_densities import (
     scaled_features,
     tempered,
 )
-from nesyjax.runtime.batching import map_chunks, resize
 from nesyjax.statistics.bounds import binding, bounds_of, log_chances
 from nesyjax.statistics.low_rank import (
     Subspaces,

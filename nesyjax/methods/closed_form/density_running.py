@@ -12,10 +12,11 @@ from nesyjax.core.inputs import features_of
 from nesyjax.core.readout import class_capacity
 from nesyjax.core.records import Examples, Kind, State
 from nesyjax.core.traceable import class_positions
-from nesyjax.encoders.columns import is_table, scaled_columns
-from nesyjax.encoders.fixed import feature_count, is_flattened
-from nesyjax.encoders.ranges import SHOWN, Ranges
-from nesyjax.encoders.scaling import Scaling, lasting_scaling, no_scaling
+from nesyjax.core.tracing import array_namespace
+from nesyjax.features.columns import is_table, scaled_columns
+from nesyjax.features.fixed import feature_count, is_flattened
+from nesyjax.features.ranges import SHOWN, Ranges
+from nesyjax.features.scaling import Scaling, lasting_scaling, no_scaling
 from nesyjax.methods.closed_form.class_densities import (
     ENOUGH_EXAMPLES,
     KEPT_DISTANCES,
@@ -28,7 +29,6 @@ from nesyjax.methods.closed_form.class_densities import (
     scaled_features,
 )
 from nesyjax.methods.closed_form.density_fit import blind_limit
-from nesyjax.runtime.tracing import array_namespace
 from nesyjax.statistics.bounds import no_bounds
 from nesyjax.statistics.low_rank import (
     Sketches,

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from nesyjax.core.errors import require_choice
 from nesyjax.core.evidence import UNSEEN
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of
@@ -19,7 +18,8 @@ from nesyjax.core.learner import make_learner
 from nesyjax.core.readout import Readout, read_scores
 from nesyjax.core.records import Examples, Footprint, Info, Key, Learner, Outputs, Spec, State
 from nesyjax.core.traceable import Traceable
-from nesyjax.encoders.vectors import flat, unit_length
+from nesyjax.errors import require_choice
+from nesyjax.features.vectors import flat, unit_length
 from nesyjax.methods.closed_form import class_rows
 from nesyjax.methods.closed_form.batches import in_order
 from nesyjax.statistics.moments import ClassMeans, sum_from, update_means

@@ -8,17 +8,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from nesyjax.core.errors import InputError, require_count, require_positive
+from nesyjax.core.batching import capacity_for, host_rng, resize
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of
 from nesyjax.core.learner import make_learner
 from nesyjax.core.records import Examples, Footprint, Info, Key, Learner, Outputs, Spec, State
 from nesyjax.core.traceable import Traceable
+from nesyjax.errors import InputError, require_count, require_positive
 from nesyjax.methods.closed_form import class_rows
 from nesyjax.methods.closed_form import ranpac_kernels as kernels
 from nesyjax.methods.closed_form.batches import after_steps, in_order
 from nesyjax.methods.closed_form.ranpac_kernels import ClassRows, RanpacMemory
-from nesyjax.runtime.batching import capacity_for, host_rng, resize
 
 MAX_WIDTH = 16_384  # the Gram matrix of more would take gigabytes
 MAX_FEATURES = 16_384  # and so would the projection

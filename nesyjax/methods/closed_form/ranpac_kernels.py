@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from nesyjax.core.evidence import UNSEEN
 from nesyjax.core.readout import Readout, read_scores
 from nesyjax.core.records import Outputs
-from nesyjax.encoders.vectors import flat
+from nesyjax.features.vectors import flat
 
 RIDGES = 10.0 ** np.arange(-8, 9, dtype=np.float32)  # the paper's
 _BANDS = 8  # HᵀH is symmetric; in this many bands, 9/16 of it is computed and kept

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from nesyjax.core.errors import require_fraction, require_positive
+from nesyjax.core.batching import resize
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of
 from nesyjax.core.learner import make_learner
@@ -28,8 +28,8 @@ from nesyjax.core.records import (
     Syllabus,
 )
 from nesyjax.core.traceable import Traceable, looked_up
+from nesyjax.errors import require_fraction, require_positive
 from nesyjax.methods.closed_form.batches import in_order
-from nesyjax.runtime.batching import resize
 from nesyjax.statistics.discriminant import discriminant_scores, discriminant_weights
 from nesyjax.statistics.moments import ClassMeans, RunningSum, gram, sum_from, update_means
 from nesyjax.training.heads import heads_of

@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from nesyjax.core.errors import require_count, require_non_negative
 from nesyjax.core.factories import configured_by
 from nesyjax.core.records import Learner
+from nesyjax.errors import require_count, require_non_negative
 from nesyjax.nets.network import Params
 from nesyjax.training.config import GradientConfig
 from nesyjax.training.contexts import TaskContext

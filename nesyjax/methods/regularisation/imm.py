@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from nesyjax.core.errors import require_choice, require_flag, require_fraction, require_non_negative
 from nesyjax.core.factories import configured_by
 from nesyjax.core.records import Key, Learner
+from nesyjax.errors import require_choice, require_flag, require_fraction, require_non_negative
 from nesyjax.nets.network import Params
 from nesyjax.training.config import GradientConfig
 from nesyjax.training.contexts import Scalar, StepContext, TaskContext

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from nesyjax.core.errors import require_non_negative, require_positive
 from nesyjax.core.factories import configured_by
 from nesyjax.core.readout import masked_log_softmax
 from nesyjax.core.records import Learner
+from nesyjax.errors import require_non_negative, require_positive
 from nesyjax.nets.network import Params, Variables
 from nesyjax.training.config import GradientConfig
 from nesyjax.training.contexts import Scalar, StepContext, TaskContext

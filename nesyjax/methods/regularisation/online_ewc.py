@@ -4,9 +4,9 @@ import dataclasses
 
 import jax
 
-from nesyjax.core.errors import InputError, require_finite, require_flag
 from nesyjax.core.factories import configured_by
 from nesyjax.core.records import Learner
+from nesyjax.errors import InputError, require_finite, require_flag
 from nesyjax.methods.regularisation.ewc import EwcConfig
 from nesyjax.nets.network import Params
 from nesyjax.training.contexts import TaskContext

@@ -5,11 +5,11 @@ import dataclasses
 import jax
 import numpy as np
 
-from nesyjax.core.errors import require_non_negative, require_positive
 from nesyjax.core.factories import configured_by
 from nesyjax.core.records import Learner
+from nesyjax.core.tracing import array_namespace
+from nesyjax.errors import require_non_negative, require_positive
 from nesyjax.nets.network import Params
-from nesyjax.runtime.tracing import array_namespace
 from nesyjax.training.config import GradientConfig
 from nesyjax.training.contexts import TaskContext
 from nesyjax.training.gradient_learner import gradient_learner

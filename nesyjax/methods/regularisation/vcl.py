@@ -4,13 +4,13 @@ import dataclasses
 
 import numpy as np
 
-from nesyjax.bayes.config import VariationalConfig
-from nesyjax.bayes.gaussians import Gaussians
-from nesyjax.bayes.trainer import compiled_posterior, elbo_plan, variational_strategy
 from nesyjax.core.factories import configured_by
 from nesyjax.core.records import Learner
+from nesyjax.core.tracing import array_namespace
+from nesyjax.methods.cbln.config import VariationalConfig
+from nesyjax.methods.cbln.gaussians import Gaussians
+from nesyjax.methods.cbln.trainer import compiled_posterior, elbo_plan, variational_strategy
 from nesyjax.nets.network import Params
-from nesyjax.runtime.tracing import array_namespace
 from nesyjax.training.contexts import TaskContext
 from nesyjax.training.gradient_learner import gradient_learner
 from nesyjax.training.strategy import Plan

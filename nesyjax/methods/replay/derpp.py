@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
-from nesyjax.core.errors import require_non_negative
 from nesyjax.core.factories import configured_by
 from nesyjax.core.records import Learner
+from nesyjax.errors import require_non_negative
 from nesyjax.nets.network import Params
 from nesyjax.training.contexts import Scalar, StepContext
 from nesyjax.training.gradient_learner import gradient_learner

@@ -5,9 +5,9 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from nesyjax.core.errors import InputError, require_count, require_flag
 from nesyjax.core.factories import configured_by
 from nesyjax.core.records import Learner
+from nesyjax.errors import InputError, require_count, require_flag
 from nesyjax.nets.network import Params
 from nesyjax.training.buffers import balanced, count_examples, joined, no_examples, on_device
 from nesyjax.training.config import GradientConfig

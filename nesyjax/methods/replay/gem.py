@@ -10,14 +10,14 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from nesyjax.core.errors import require_count, require_non_negative
+from nesyjax.core.batching import resize
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import take
 from nesyjax.core.readout import masked_log_softmax
 from nesyjax.core.records import Learner
+from nesyjax.core.tracing import array_namespace
+from nesyjax.errors import require_count, require_non_negative
 from nesyjax.nets.network import Params
-from nesyjax.runtime.batching import resize
-from nesyjax.runtime.tracing import array_namespace
 from nesyjax.training.buffers import balanced, count_examples, joined, no_examples
 from nesyjax.training.config import GradientConfig
 from nesyjax.training.contexts import Batch, Scalar, StepContext, TaskContext

@@ -8,12 +8,12 @@ import numpy as np
 import optax
 from jaxtyping import Float
 
-from nesyjax.core.errors import InputError
+from nesyjax.core.batching import resize
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import take
 from nesyjax.core.records import Learner, Spec
+from nesyjax.errors import InputError
 from nesyjax.nets.network import Params
-from nesyjax.runtime.batching import resize
 from nesyjax.training.contexts import Scalar, StepContext, TaskContext
 from nesyjax.training.gradient_learner import gradient_learner
 from nesyjax.training.loop import TrainState

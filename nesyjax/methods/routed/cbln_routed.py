@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nesyjax.bayes.experts import ExpertSettings, make_experts
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import count_of, features_of, take
 from nesyjax.core.packing import unpack_syllabus
 from nesyjax.core.records import Examples, Key, Learner, State
-from nesyjax.encoders.columns import is_table
-from nesyjax.encoders.ranges import ranges_of
-from nesyjax.encoders.scaling import Scaling
+from nesyjax.features.columns import is_table
+from nesyjax.features.ranges import ranges_of
+from nesyjax.features.scaling import Scaling
 from nesyjax.methods.closed_form.class_densities import (
     DensityConfig,
     DensityMemory,
@@ -26,6 +25,7 @@ from nesyjax.methods.closed_form.class_densities import (
     no_density,
 )
 from nesyjax.methods.closed_form.density_fit import adds_little, extend_density
+from nesyjax.methods.routed.experts import ExpertSettings, make_experts
 from nesyjax.methods.routed.hybrid import Generative, hybrid_learner
 
 _UNREAD = np.finfo(np.float32).max  # a unit that makes any value 0

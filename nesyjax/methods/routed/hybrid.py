@@ -8,8 +8,6 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from nesyjax.bayes.experts import Experts, ExpertSettings, MergedNetworks
-from nesyjax.bayes.mixture import pack_mixture, unpack_mixture
 from nesyjax.core.evidence import (
     LogWeights,
     fit_inverse_temperatures,
@@ -31,7 +29,9 @@ from nesyjax.core.records import (
     State,
     Syllabus,
 )
-from nesyjax.training.reasoner import ReasonerBatch
+from nesyjax.methods.cbln.mixture import pack_mixture, unpack_mixture
+from nesyjax.methods.nesybicl.reasoner import ReasonerBatch
+from nesyjax.methods.routed.experts import Experts, ExpertSettings, MergedNetworks
 
 _NETWORK_ALONE = np.array([0, 1])  # the inverse temperatures that ignore the generative model
 _GENERATIVE_ALONE = np.array([1, 0])

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from nesyjax.bayes.experts import ExpertSettings, make_experts
-from nesyjax.core.errors import require_non_negative
 from nesyjax.core.evidence import LogWeights
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of
 from nesyjax.core.records import Examples, Key, Learner, State
-from nesyjax.methods.nesybicl import attribute_counts
+from nesyjax.errors import require_non_negative
+from nesyjax.methods.nesybicl.learner import attribute_counts
+from nesyjax.methods.nesybicl.symbolic import needs_percepts
+from nesyjax.methods.routed.experts import ExpertSettings, make_experts
 from nesyjax.methods.routed.hybrid import Generative, hybrid_learner
 from nesyjax.methods.routed.symbolic_soft import (
     SoftMemory,
@@ -22,7 +23,6 @@ from nesyjax.methods.routed.symbolic_soft import (
     soft_evidence,
     soft_parameters,
 )
-from nesyjax.methods.symbolic import needs_percepts
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

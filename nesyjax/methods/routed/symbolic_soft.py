@@ -6,22 +6,27 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from nesyjax.core.errors import InputError, require_positive
 from nesyjax.core.evidence import LogWeights, entries_of, read_assessment, read_evidence
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import take
 from nesyjax.core.learner import make_learner
 from nesyjax.core.percepts import NamedObjects, Objects
 from nesyjax.core.records import Examples, Footprint, Info, Key, Learner, State
-from nesyjax.graphs.soft_matching import (
+from nesyjax.errors import InputError, require_positive
+from nesyjax.methods.nesybicl.symbolic import needs_percepts
+from nesyjax.scenes.graphs.soft_matching import (
     DETECTED,
     Detections,
     Prototype,
     detections_of,
     log_likelihood,
 )
-from nesyjax.graphs.soft_prototypes import fit_prototype, log_likelihoods, stacked, with_values
-from nesyjax.methods.symbolic import needs_percepts
+from nesyjax.scenes.graphs.soft_prototypes import (
+    fit_prototype,
+    log_likelihoods,
+    stacked,
+    with_values,
+)
 
 _NOVEL_SHARE = 0.01  # of a class's own scenes are less likely than its limit
 # The fewer its scenes, the better a prototype fits them than new ones. A limit is lowered by this

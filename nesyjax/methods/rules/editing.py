@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.labels import Label
 from nesyjax.core.records import State
-from nesyjax.graphs.rules.formulas import Formula, any_of
-from nesyjax.graphs.rules.parsing import parse
-from nesyjax.graphs.rules.printing import as_text
+from nesyjax.errors import InputError
 from nesyjax.methods.rules.nesy_rules import Panel, trusting_rules
 from nesyjax.methods.rules.rule_book import RuleBook, with_given_rule
 from nesyjax.methods.rules.weighing import EXPERTS
+from nesyjax.scenes.rules.formulas import Formula, any_of
+from nesyjax.scenes.rules.parsing import parse
+from nesyjax.scenes.rules.printing import as_text
 
 
 class Entry(NamedTuple):

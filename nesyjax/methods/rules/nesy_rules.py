@@ -8,17 +8,15 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from nesyjax.bayes.experts import make_experts
+from nesyjax.core.batching import host_rng
 from nesyjax.core.evidence import LogWeights, entries_of, two_level
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of, take
 from nesyjax.core.percepts import Objects, Percepts
 from nesyjax.core.records import Examples, Key, Learner, Spec, State
-from nesyjax.graphs.names import in_names
-from nesyjax.graphs.rules.worlds import compacted_objects
-from nesyjax.graphs.soft_matching import DETECTED, detections_of, log_likelihood
-from nesyjax.graphs.soft_prototypes import MAX_OBJECTS, fit_prototype
-from nesyjax.methods.nesybicl import attribute_counts
+from nesyjax.methods.nesybicl.learner import attribute_counts
+from nesyjax.methods.nesybicl.symbolic import needs_percepts
+from nesyjax.methods.routed.experts import make_experts
 from nesyjax.methods.routed.hybrid import Generative, HybridMemory, hybrid_learner, without_networks
 from nesyjax.methods.routed.nesy_cbln import NesyCblnConfig
 from nesyjax.methods.routed.symbolic_soft import (
@@ -38,8 +36,10 @@ from nesyjax.methods.rules.appearance import (
 )
 from nesyjax.methods.rules.rule_book import RuleBook, empty_book, rule_scores, with_task
 from nesyjax.methods.rules.symbolic_rules import SymbolicRulesConfig
-from nesyjax.methods.symbolic import needs_percepts
-from nesyjax.runtime.batching import host_rng
+from nesyjax.scenes.graphs.names import in_names
+from nesyjax.scenes.graphs.soft_matching import DETECTED, detections_of, log_likelihood
+from nesyjax.scenes.graphs.soft_prototypes import MAX_OBJECTS, fit_prototype
+from nesyjax.scenes.rules.worlds import compacted_objects
 
 _PAIRS_FITTED = (
     4000  # of objects, in the scenes that one prototype is fitted on; it bounds the time

@@ -9,18 +9,18 @@ import numpy as np
 from jaxtyping import Float, UInt8
 from scipy.special import logit
 
+from nesyjax.core.batching import host_rng
 from nesyjax.core.evidence import LogWeights, entries_of
 from nesyjax.core.percepts import NamedObjects, Objects
 from nesyjax.core.records import Examples, Key, Syllabus
-from nesyjax.graphs.names import Names, in_names
-from nesyjax.graphs.rules.evidence import by_chance
-from nesyjax.graphs.rules.formulas import Formula, Otherwise, walk
-from nesyjax.graphs.rules.induction import Search, learn_rules
-from nesyjax.graphs.rules.matching import probabilities, resolved
-from nesyjax.graphs.rules.parsing import parse
-from nesyjax.graphs.rules.printing import as_text
-from nesyjax.graphs.rules.worlds import compacted_objects, scenes_of, sharpened
-from nesyjax.runtime.batching import host_rng
+from nesyjax.scenes.graphs.names import Names, in_names
+from nesyjax.scenes.rules.evidence import by_chance
+from nesyjax.scenes.rules.formulas import Formula, Otherwise, walk
+from nesyjax.scenes.rules.induction import Search, learn_rules
+from nesyjax.scenes.rules.matching import probabilities, resolved
+from nesyjax.scenes.rules.parsing import parse
+from nesyjax.scenes.rules.printing import as_text
+from nesyjax.scenes.rules.worlds import compacted_objects, scenes_of, sharpened
 
 _PSEUDO_SCENES = 0.5  # for and against each rate, so that no rule is certain
 _CHANCE_SCENES = 128  # layouts on which a rule's chance is measured, in 64 worlds each

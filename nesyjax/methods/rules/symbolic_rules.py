@@ -4,14 +4,14 @@ import dataclasses
 
 import numpy as np
 
-from nesyjax.core.errors import require_count, require_positive
 from nesyjax.core.evidence import LogWeights, read_assessment, read_evidence, two_level
 from nesyjax.core.factories import configured_by
 from nesyjax.core.learner import make_learner
 from nesyjax.core.records import Examples, Footprint, Info, Inputs, Key, Learner, Spec, State
-from nesyjax.graphs.rules.induction import Search
+from nesyjax.errors import require_count, require_positive
+from nesyjax.methods.nesybicl.symbolic import needs_percepts
 from nesyjax.methods.rules.rule_book import RuleBook, empty_book, rule_scores, with_task
-from nesyjax.methods.symbolic import needs_percepts
+from nesyjax.scenes.rules.induction import Search
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from nesyjax.core.errors import InputError, require_count, require_finite
 from nesyjax.core.inputs import as_examples, features_of, require_host, require_key, take
 from nesyjax.core.labels import label_array, label_indices
 from nesyjax.core.learner import make_learner
@@ -26,6 +25,7 @@ from nesyjax.core.records import (
     Syllabus,
 )
 from nesyjax.core.routing import infer
+from nesyjax.errors import InputError, require_count, require_finite
 from nesyjax.methods.task_free.memory import (
     DetectionMemory,
     concatenated,

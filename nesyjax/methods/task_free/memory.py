@@ -9,11 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from nesyjax.core.errors import InputError
 from nesyjax.core.inputs import take
 from nesyjax.core.packing import pack_state, unpack_syllabus
 from nesyjax.core.percepts import NamedObjects, Objects, Percepts
 from nesyjax.core.records import Examples, Learner, State
+from nesyjax.errors import InputError
 from nesyjax.methods.task_free.monitor import Monitor
 from nesyjax.statistics.two_sample import Sample, joined
 

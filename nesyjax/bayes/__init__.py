@@ -1,1 +1,0 @@
-"""Variational layers, the ELBO, the EM merge and uncertainty measures."""

@@ -1,0 +1,1 @@
+"""Readers of files, streams of tasks, and the benchmarks' data sets."""

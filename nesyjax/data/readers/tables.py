@@ -1,0 +1,153 @@
+"""Reads delimited text as a table: its title, its header, its decimal mark and its rows."""
+
+import collections
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from nesyjax.data.readers.delimited import MAX_COLUMNS, Rows, rows_in, separator_of
+from nesyjax.data.readers.headers import find_header
+from nesyjax.data.readers.numbers import as_text, matching, numbers_in
+from nesyjax.data.readers.source import Chunk, Options, Source, Tell
+from nesyjax.errors import InputError
+
+_SAMPLE_ROWS = 2000
+_SAMPLE_CELLS = 2**15
+_FEWEST_SAMPLED = 20  # rows, however wide
+_NO_SEPARATOR = "\x1f"
+_RAGGED = 0.6  # with fewer rows of one length than this, the UCR archive's series vary in length
+
+Sample = list[tuple[int, list[str]]]  # each row's line, and its cells
+
+
+def read_table(
+    path: Path,
+    blocks: Iterable[str],
+    options: Options,
+    tell: Tell,
+    separator: str | None = None,
+    quote: str = '"',
+    header: list[str] | None = None,
+) -> Source:
+    """Looks at the first rows; the rest are checked as they are read."""
+    name, prose = str(path), options.kind == "text"
+    block = next(iter(blocks), "")
+    lines = block.strip().split("\n", _FEWEST_SAMPLED)
+    if (
+        lines[0].strip('" ').casefold() in map(str.casefold, options.columns[:-1])
+        and len(options.columns) == 2
+    ):
+        separator = separator or _NO_SEPARATOR  # it has the model's only column
+    separator = separator or separator_of(block, prose)
+    usual = lines[-2:][0].count(separator) + 1  # only a guess, which saves time
+    sample = sampled(name, rows_in(name, blocks, separator, min(usual, MAX_COLUMNS), quote))
+    widths = collections.Counter(len(cells) for _, cells in sample)
+    width = max(widths, key=lambda each: (widths[each], each))
+    if header is None:
+        start, header = find_header([cells for _, cells in sample], width, options.known_names)
+        if start:
+            tell(f"{name}: skipped the title above line {sample[start][0]}")
+        if not (sample := sample[start + (header is not None) :]):
+            raise InputError(f"{name} has no examples below its header")
+    ucr = header is None and bool(re.match(r"[^.]*_(TRAIN|TEST)(\.|$)", path.name))
+    varied = ucr and widths[width] < _RAGGED * widths.total()
+    ragged = header is None and (varied or (options.kind == "series" and not options.columns))
+    width = len(header) if header else width
+    # A separator at the end of every line makes no column.
+    while width > 1 and not (ragged or ucr or (header and header[width - 1])):
+        if any(len(cells) < width or cells[width - 1] for _, cells in sample):
+            break
+        width -= 1
+
+    def chunks() -> Iterator[Chunk]:
+        empty: list[int] = []  # rows that are data only if more follow
+        for rows in rows_in(name, blocks, separator, width, quote):
+            # A line with no separator at all is no row, unless the table has one column.
+            bare = (rows.filled == 0) & (rows.counts < width)
+            rows = rows.where((rows.lines >= sample[0][0]) & ~bare)
+            _check(
+                name,
+                rows,
+                0 if ragged else width,
+                ucr,
+                None if prose and separator != "\t" else separator,
+            )
+            end = np.flatnonzero(rows.filled).max(initial=-1) + 1
+            if end and empty:
+                yield Chunk([as_text([""] * len(empty))] * width, None, empty)
+                empty = []
+            if end:
+                own = rows.where(slice(end))
+                yield Chunk(own.columns(own.counts.max() if ragged else width), None, own.lines)
+            empty = empty + rows.lines[end:].tolist()
+
+    decimal = (
+        "."
+        if prose
+        else options.decimal
+        or decimal_of(name, sample, options.earlier_decimal == "," or separator == ";")
+    )
+    return Source(
+        name=name,
+        form="table",
+        chunks=chunks,
+        place="line",
+        header=tuple(header[:width]) if header else None,
+        width=0 if ragged else width,
+        decimal=decimal,
+        is_series=ucr or ragged,
+    )
+
+
+def sampled(name: str, blocks: Iterable[Rows]) -> Sample:
+    """The first rows that are not empty."""
+    sample: Sample = []
+    cells = 0
+    for rows in blocks:
+        for index in np.flatnonzero(rows.filled).tolist():
+            sample.append((int(rows.lines[index]), rows.row(index)))
+            cells += rows.counts[index]
+            if len(sample) == _SAMPLE_ROWS or (
+                cells > _SAMPLE_CELLS and len(sample) >= _FEWEST_SAMPLED
+            ):
+                return sample
+    if not sample:
+        raise InputError(f"{name} is empty, and holds no series or rows")
+    return sample
+
+
+def decimal_of(name: str, sample: Sample, points_ambiguous: bool) -> str:
+    """As `Source.decimal` has it."""
+    cells = as_text([cell for _, row in sample for cell in row])
+    point, comma = (np.isfinite(numbers_in(cells, mark)[0]) for mark in ".,")
+
+    def example(shown: np.ndarray) -> str:
+        cell = cells[shown.argmax()].as_py()
+        return f"line {next(line for line, row in sample if cell in row)} has {cell}"
+
+    fix = "pass --decimal=. or --decimal=, to say which is the decimal mark"
+    if (point & ~comma).any() and (comma & ~point).any():
+        raise InputError(f"{name}: {example(point & ~comma)}, but {example(comma & ~point)}; {fix}")
+    if (point != comma).any():
+        return "." if (point & ~comma).any() else ","
+    if (either := point & matching(cells, "[,.]" if points_ambiguous else ",")).any():
+        raise InputError(f"{name}: {example(either)}, which may be thousands or decimals; {fix}")
+    return "?" if points_ambiguous else ""
+
+
+def _check(name: str, rows: Rows, width: int, series: bool, separator: str | None) -> None:
+    """A cell may have line breaks, but not if each of its lines could be a row."""
+    for index in np.flatnonzero(rows.breaks).tolist() if separator else ():
+        cells: Sequence[str] = rows.row(index)
+        lines = filter(str.strip, separator.join(cells).split("\n"))  # type: ignore[union-attr]
+        if all(line.count(separator) >= len(cells) - 1 for line in lines):  # type: ignore[arg-type]
+            first, last = rows.lines[index], rows.lines[index] + rows.breaks[index]
+            raise InputError(f"{name}, line {first}: a quote joins the rows up to line {last}")
+    if width and (wrong := (rows.filled > 0) & (rows.counts < width) | (rows.filled > width)).any():
+        hint = "; if lengths may differ, pass --kind=series with the first task" if series else ""
+        row = wrong.argmax()
+        raise InputError(
+            f"{name}, line {rows.lines[row]} has {rows.counts[row]} cells; expected {width}{hint}"
+        )

@@ -1,0 +1,161 @@
+"""Kernel features of a table's rows: random Fourier features (Rahimi and Recht) of many kernels.
+
+Beside the columns themselves there are Gaussian kernels on all columns at several bandwidths, on a
+few columns at a time, and on each alone. The evidence finds out which of them a table needs.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtri
+from jaxtyping import Array, Bool, Float
+
+from nesyjax.core.records import Key
+from nesyjax.features.feature_map import FeatureMap, masked_quantile, uniform_draws
+
+_FREQUENCIES = (0.4, 1.0, 1.5, 2.1, 2.8)  # of kernels on all columns, over a row's usual length
+_CONCENTRATED = 16  # columns; with more, all rows lie about as far apart, and kernels must widen
+_WIDENING = 0.25  # the power of the columns by which they do
+_SUBSETS = (3, 6)  # columns of a kernel on a few, as along the path to a tree's leaf
+_SUBSET_FREQUENCY = 2.0
+_SINGLE_FREQUENCIES = (0.3, 12.0)  # of a column alone: from a trend to nearly a threshold
+_SUBSET_SHARE = 1 / 4  # of the features
+_SINGLE_SHARE = 1 / 8
+_LINEAR_SHARE = 1 / 2  # at most; more columns than that are projected
+_SPREAD_QUANTILE = 0.75  # a quarter of the rows may be wild, and a skewed column keeps its bulk
+_LINEAR_WITHIN = 2.0  # units; further out, values grow as their logarithm
+_LINEAR_BOUND = 8.0  # units; as a feature of its own, a wild value would otherwise bend the fit
+_FARTHEST = 1e15  # units, whose square is still finite
+_LEAST_ACTIVE = 1 / 16  # of the columns count as varying, since more may come to
+
+
+class FourierParameters(NamedTuple):
+    """Random directions and phases, and the scale of the columns.
+
+    Attributes:
+        origins: the values that add nothing to any feature; NaN until there has been a row.
+        centres: around which a column is resolved best.
+        units: 0 until a column has varied. Till then it lay at its origin, so its centre and its
+            unit could wait.
+        radius: the usual length of a scaled row; 0 until two rows have differed.
+    """
+
+    directions: Float[Array, "columns projections"]
+    phases: Float[Array, " waves"]
+    origins: Float[Array, " columns"]
+    centres: Float[Array, " columns"]
+    units: Float[Array, " columns"]
+    radius: Float[Array, ""]
+
+
+@functools.cache
+def table_features(shape: tuple[int, ...], size: int) -> FeatureMap:
+    """For examples of any shape, as flat rows. A column's unit and offset change no feature."""
+    columns = math.prod(shape)
+    linear = min(columns, int(_LINEAR_SHARE * size))
+    projected = linear if linear < columns else 0
+    singles = int(_SINGLE_SHARE * size) if columns <= _SINGLE_SHARE * size else 0
+    subsets = np.arange(int(_SUBSET_SHARE * (size - linear))) % len(_SUBSETS)
+    dense = np.arange(size - linear - len(subsets) - singles) % len(_FREQUENCIES)
+    single_columns = np.arange(singles) % columns
+    first_single = 1 + len(_FREQUENCIES) + len(_SUBSETS)
+    groups = np.concatenate(
+        [
+            np.zeros(linear, int),
+            1 + dense,
+            1 + len(_FREQUENCIES) + subsets,
+            first_single + single_columns,
+        ]
+    )
+    widening = min(_CONCENTRATED / columns, 1) ** _WIDENING
+    frequencies = np.append(np.ones(projected), widening * np.take(_FREQUENCIES, dense))
+
+    def init(key: Key) -> FourierParameters:
+        few = (max(_SUBSETS), len(subsets))
+        shapes = (columns, len(frequencies)), few, few, (singles,), (size - linear,)
+        dense, weights, picks, pitches, phases = uniform_draws(key, shapes)
+        on_all = ndtri(dense) * frequencies
+        on_few = _sparse_directions(ndtri(weights), picks, columns, np.take(_SUBSETS, subsets))
+        low, high = _SINGLE_FREQUENCIES
+        on_one = jax.nn.one_hot(single_columns, columns, axis=0) * low * (high / low) ** pitches
+        return FourierParameters(
+            jnp.hstack([on_all, on_few, on_one]).astype(jnp.float16),  # random, so half will do
+            2 * np.pi * phases,
+            jnp.full(columns, jnp.nan, jnp.float32),
+            jnp.zeros(columns, jnp.float32),
+            jnp.zeros(columns, jnp.float32),
+            jnp.zeros((), jnp.float32),
+        )
+
+    def apply(parameters: FourierParameters, x: Array) -> Array:
+        scaled = _scaled(parameters, x)
+        directions = parameters.directions.astype(jnp.float32)
+        angles = jnp.matmul(scaled, directions, precision="highest")
+        radius = jnp.where(parameters.radius > 0, parameters.radius, 1)
+        angles /= jnp.where(np.arange(angles.shape[1]) < len(frequencies), radius, 1)
+        waves = _cosine(angles[:, projected:] + parameters.phases)
+        straight = angles[:, :projected] if projected else _scaled(parameters, x, bounded=True)
+        return jnp.hstack([straight, waves])
+
+    families = np.minimum(groups, first_single)
+    return FeatureMap(
+        groups=groups, families=families, watched=True, init=init, adapt=_adapt, apply=apply
+    )
+
+
+def _sparse_directions(weights: Array, picks: Array, columns: int, counts: np.ndarray) -> Array:
+    """Each has its first `counts` weights, on columns that uniform `picks` choose."""
+    weights *= (np.arange(len(weights))[:, None] < counts) * _SUBSET_FREQUENCY / np.sqrt(counts)
+    places = (picks * columns).astype(jnp.int32), np.arange(len(counts))
+    return jnp.zeros((columns, len(counts)), weights.dtype).at[places].add(weights)
+
+
+def _cosine(angles: Array) -> Array:
+    """To within 0.02, by a cubic of a triangle wave. On a CPU `cos` is far slower."""
+    turns = angles / (2 * np.pi)
+    triangle = 1 - 4 * jnp.abs(turns - jnp.floor(turns + 0.5))
+    return triangle * (3 - triangle**2) / 2
+
+
+def _scaled(
+    parameters: FourierParameters, x: Array, bounded: bool = False
+) -> Float[Array, "n columns"]:
+    """The logarithm keeps a wild value, or a unit that proves too small, from drowning the rest."""
+    settled = parameters.units > 0
+    units = _LINEAR_WITHIN * jnp.where(settled, parameters.units, 1)
+
+    def squeezed(values: Array) -> Array:
+        ratios = jnp.clip((values - parameters.centres) / units, -_FARTHEST, _FARTHEST)
+        found = _LINEAR_WITHIN * jnp.arcsinh(ratios)
+        return _LINEAR_BOUND * jnp.tanh(found / _LINEAR_BOUND) if bounded else found
+
+    rows = x.reshape(len(x), -1).astype(jnp.float32)
+    return jnp.where(settled, squeezed(rows) - squeezed(jnp.nan_to_num(parameters.origins)), 0)
+
+
+def _adapt(parameters: FourierParameters, x: Array, real: Bool[Array, " n"]) -> FourierParameters:
+    rows = x.reshape(len(x), -1).astype(jnp.float32)
+    news = (parameters.units == 0) & (rows != parameters.origins) & real[:, None]
+    return jax.lax.cond(news.any(), _settled, lambda old, *_: old, parameters, rows, real)
+
+
+def _settled(old: FourierParameters, rows: Array, real: Array) -> FourierParameters:
+    """A unit comes from the values that differ from the centre, so a rare 1 among 0s stays 1."""
+    real = jnp.broadcast_to(real[:, None], rows.shape)
+    centres = masked_quantile(rows, real, 0.5)
+    origins = jnp.where(jnp.isnan(old.origins), centres, old.origins)
+    deviations = jnp.abs(rows - centres)
+    units = masked_quantile(deviations, real & (deviations > 0), _SPREAD_QUANTILE)
+    units = jnp.where(units > 0, units, jnp.abs(centres - origins))
+    centres, units = jnp.where(
+        old.units > 0, jnp.stack([old.centres, old.units]), jnp.stack([centres, units])
+    )
+    new = old._replace(origins=origins, centres=centres, units=units)
+    squares = (_scaled(new, rows) ** 2).sum(axis=1, keepdims=True)
+    usual = masked_quantile(squares, real[:, :1] & (squares > 0), 0.5)[0]
+    radius = jnp.sqrt(jnp.maximum(usual, _LEAST_ACTIVE * rows.shape[1])) * (usual > 0)
+    return new._replace(radius=jnp.where(old.radius > 0, old.radius, radius))

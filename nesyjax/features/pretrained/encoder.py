@@ -1,0 +1,171 @@
+"""`load_encoder`, and the frozen encoder that it returns."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from nesyjax.errors import InputError, require_count
+from nesyjax.features.pretrained.extra import import_extra
+from nesyjax.features.pretrained.hub import first_line
+from nesyjax.features.pretrained.images import ImageInputs, Preprocessed
+from nesyjax.features.pretrained.pipeline import Pipeline
+from nesyjax.features.pretrained.repository import Repository
+from nesyjax.features.pretrained.sentence_bert import read_bert
+from nesyjax.features.pretrained.timm_resnet import RESNETS, read_resnet
+from nesyjax.features.pretrained.vit import read_vit
+from nesyjax.nets.network import Pretrained
+
+MAX_SIDE = 1024  # pixels; attention's memory grows with the fourth power of the side
+# Examples that are prepared at a time: seconds of a processor's work, and tens of megabytes.
+PART = {"image": 256, "text": 4096}
+
+_READERS: dict[str, Callable[[Repository, int | None], Pipeline]] = {
+    "bert": read_bert,
+    "dinov2": read_vit,
+    "vit": read_vit,
+    **dict.fromkeys(RESNETS, read_resnet),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoder(Pretrained):
+    """A frozen, pretrained network with its preprocessing. `load_encoder` makes one.
+
+    Call it on a batch for the features. One that takes images also serves as a method's `network`.
+
+    Attributes:
+        name: the model's name on the Hugging Face Hub, or its folder's absolute path.
+        revision: the Hub's commit, or None for a folder.
+        digest: a hash of the weights and the configuration. It does not cover `side`.
+        side: of the square that images are resized and cropped to, or None for texts.
+        width: the number of features.
+        takes: "image" or "text".
+    """
+
+    name: str
+    revision: str | None
+    digest: str
+    side: int | None
+    width: int
+    takes: Literal["image", "text"]
+    pipeline: Pipeline = dataclasses.field(repr=False, compare=False)
+
+    def __call__(self, examples: Any) -> Float[np.ndarray, "examples width"]:
+        """The float32 features of each example, whichever others come with it.
+
+        Args:
+            examples: strings; or channels-last images, as one array or a sequence of any sizes.
+                They hold uint8, or floats from 0 to 1, and are grey, RGB or RGBA.
+        """
+        examples = as_sequence(examples)
+        features = np.empty((len(examples), self.width), np.float32)
+        for part in parts_of(self, len(examples)):
+            prepare = self.pipeline.inputs.prepare
+            prepared = [prepare(checked_example(self, examples, index)) for index in part]
+            features[part] = self.pipeline.features(prepared)
+        return features
+
+    def as_linen(self) -> tuple[nn.Module, dict[str, Any]]:
+        """A flax module from images to features, preprocessing included, and its variables."""
+        if not isinstance(self.pipeline.inputs, ImageInputs):
+            raise InputError(
+                f"{self.name} takes text, so it cannot be a network; learn from its features"
+            )
+        variables = jax.tree.map(lambda leaf: leaf, self.pipeline.variables)  # the caller's own
+        return Preprocessed(self.pipeline.inputs, self.pipeline.module), variables
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process loads it afresh, since devices cannot be pickled."""
+        return functools.partial(load_encoder, side=self.side, revision=self.revision), (self.name,)
+
+
+def load_encoder(
+    name: str | os.PathLike[str], *, side: int | None = None, revision: str | None = None
+) -> Encoder:
+    """A pretrained ResNet, ViT, DINOv2 or BERT sentence encoder, as a function to features.
+
+    It needs the extra `pretrained`. A model is downloaded once, and then loads with no network.
+
+    Args:
+        name: a model on the Hugging Face Hub, such as "facebook/dinov2-small", or a folder with
+            the same files.
+        side: of the network's input in pixels, in place of the model's own. Smaller is faster.
+        revision: a branch, tag or commit on the Hub. The default is the main branch, as cached.
+
+    Example:
+        >>> import nesyjax
+        >>> encoder = nesyjax.load_encoder("facebook/dinov2-small", side=168)  # doctest: +SKIP
+        >>> encoder(photographs).shape  # doctest: +SKIP
+        (100, 384)
+    """
+    if side is not None:
+        require_count("side", side)
+        side = int(side)
+        if side > MAX_SIDE:
+            raise InputError(f"side must be at most {MAX_SIDE}; got {side}")
+    import_extra("safetensors")  # before anything is downloaded
+    repository = Repository(name, revision)
+    pipeline = _read(repository, side)
+    side = pipeline.inputs.side if isinstance(pipeline.inputs, ImageInputs) else None
+    return Encoder(
+        name=repository.name,
+        revision=repository.revision,
+        digest=repository.digest,
+        side=side,
+        width=pipeline.width,
+        takes="text" if side is None else "image",
+        pipeline=pipeline,
+    )
+
+
+def _read(repository: Repository, side: int | None) -> Pipeline:
+    try:
+        kind = repository.config.get("architecture") or repository.config.get("model_type")
+        if kind not in _READERS:
+            raise repository.unsupported(f"architecture, {kind}", ", ".join(_READERS))
+        return _READERS[kind](repository, side)
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(f"{repository.name} lacks the weight or setting {error}") from None
+    except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
+        raise InputError(
+            f"the files of {repository.name} do not describe one model: {first_line(error)}"
+        ) from None
+
+
+def as_sequence(examples: Any) -> Any:
+    """Something that gives an example for each position. A lazy sequence stays lazy."""
+    if isinstance(examples, jax.Array) or hasattr(examples, "to_numpy"):  # pandas goes by label
+        examples = np.asarray(examples)
+    indexed = hasattr(examples, "__len__") and hasattr(examples, "__getitem__")
+    if not indexed or isinstance(examples, str | bytes | Mapping):
+        raise InputError(
+            f"an encoder takes a list or an array of examples; got one {type(examples).__name__}"
+        )
+    if isinstance(examples, np.ndarray) and (
+        examples.ndim == 0 or (examples.ndim == 3 and examples.shape[2] in (1, 3, 4))
+    ):
+        raise InputError(f"shape {examples.shape} is one example's; put it in a list")
+    return examples
+
+
+def parts_of(encoder: Encoder, count: int) -> list[range]:
+    size = PART[encoder.takes]
+    return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def checked_example(encoder: Encoder, examples: Any, index: int) -> Any:
+    """A string, or an image in bytes with a channel axis."""
+    example = examples[index]
+    try:
+        return encoder.pipeline.inputs.checked(example)
+    except InputError as error:
+        raise InputError(f"example {index} {error}") from None

@@ -1,0 +1,94 @@
+"""An encoder's features for many examples, computed in parts that are kept in the cache."""
+
+import functools
+import hashlib
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from nesyjax.core.progress import progress_bar
+from nesyjax.errors import InputError
+from nesyjax.features.pretrained.encoder import (
+    PART,
+    Encoder,
+    as_sequence,
+    checked_example,
+    parts_of,
+)
+from nesyjax.storage.cache import cached_arrays, entry_name
+
+_FORMAT = 2  # raise it when the same weights and examples give other features
+_FEWEST = {"image": 64, "text": 512}  # fewer examples take seconds, and are not worth a file
+
+Deferred = Callable[[], np.ndarray]  # gives an example, prepared for the network
+
+
+def cached_features(
+    encoder: Encoder, examples: Any, *, description: str = "features"
+) -> Float[np.ndarray, "examples width"]:
+    """`encoder(examples)`, with a progress bar, and computed only once.
+
+    Each part is stored as it is finished, so a killed run goes on where it stopped. Parts are known
+    by their content: 256 images or 4,096 texts, counted from the first. A few examples are neither
+    stored nor shown.
+
+    Args:
+        encoder: from `load_encoder`.
+        examples: an array, or any sequence. It is read once, an example at a time, so it may load
+            images as they are asked for.
+        description: the bar's label.
+    """
+    if not isinstance(encoder, Encoder):
+        raise InputError(f"encoder must come from load_encoder; got {encoder!r}")
+    examples = as_sequence(examples)
+    features = np.empty((len(examples), encoder.width), np.float32)
+    checked = (checked_example(encoder, examples, index) for index in range(len(examples)))
+    found = feature_parts(encoder, checked, len(examples), description)
+    for part, values in zip(parts_of(encoder, len(examples)), found, strict=True):
+        features[part] = values
+    return features
+
+
+def feature_parts(
+    encoder: Encoder, checked: Iterator[Any], count: int | None, description: str = "features"
+) -> Iterator[Float[np.ndarray, "part width"]]:
+    """`cached_features` part by part, of examples whose `count` need not be known."""
+    key, pending = _next_part(encoder, checked)
+    if len(pending) < _FEWEST[encoder.takes]:
+        if pending:
+            yield _computed(encoder, pending)["features"]
+        return
+    with progress_bar(description, count, encoder.takes) as bar:
+        while pending:
+            yield cached_arrays(key, functools.partial(_computed, encoder, pending))["features"]
+            bar.update(len(pending))
+            key, pending = _next_part(encoder, checked)
+
+
+def _next_part(encoder: Encoder, checked: Iterator[Any]) -> tuple[str, list[Deferred]]:
+    """Its name in the cache, and its examples."""
+    content = hashlib.sha256()
+    pending = []
+    for example in itertools.islice(checked, PART[encoder.takes]):
+        array = np.frombuffer(example.encode(), np.uint8) if isinstance(example, str) else example
+        content.update(repr(array.shape).encode())
+        content.update(array.data)
+        pending.append(_deferred(encoder, example))
+    key = {"encoder": encoder.digest, "side": encoder.side, "content": content.hexdigest()}
+    return entry_name("features", format=_FORMAT, **key), pending
+
+
+def _computed(encoder: Encoder, pending: list[Deferred]) -> dict[str, np.ndarray]:
+    return {"features": encoder.pipeline.features([prepared() for prepared in pending])}
+
+
+def _deferred(encoder: Encoder, example: Any) -> Deferred:
+    """Preparing waits until a part proves to be missing, unless it makes the example smaller."""
+    prepare = encoder.pipeline.inputs.prepare
+    if encoder.side is None or example.shape[0] * example.shape[1] <= encoder.side**2:
+        return functools.partial(prepare, example)
+    prepared = prepare(example)
+    return lambda: prepared

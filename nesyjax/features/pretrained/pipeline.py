@@ -1,0 +1,95 @@
+"""Runs a pretrained network on prepared examples, in batches of fixed shapes, on every device."""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict
+from jaxtyping import Array, Float
+
+from nesyjax.core.batching import resize
+from nesyjax.core.compiling import outer_jit
+from nesyjax.core.devices import map_over_devices, usable_devices
+from nesyjax.features.pretrained.images import ImageInputs
+from nesyjax.features.pretrained.texts import TextInputs
+from nesyjax.nets.resnet import ImageNetResNet
+
+
+class Pipeline:
+    """A model's preprocessing, network and weights. Raises `ValueError` unless they fit.
+
+    `params_for(rows, columns)` gives the parameters that depend on an image's number of patches.
+    """
+
+    def __init__(
+        self,
+        inputs: ImageInputs | TextInputs,
+        module: nn.Module,
+        variables: dict[str, Any],
+        params_for: Callable[[int, int], dict[str, Any]] = lambda rows, columns: {},
+    ) -> None:
+        self.params_for = params_for
+        self.inputs = inputs
+        self.module = module
+        shape: tuple[int, ...] = (1, 1)
+        dtype: type = np.int32
+        if isinstance(inputs, ImageInputs):
+            shape, dtype = (1, inputs.side, inputs.side, 3), np.float32
+        features, expected = jax.eval_shape(
+            module.init_with_output, jax.random.key(0), jax.ShapeDtypeStruct(shape, dtype)
+        )
+        _require_like(flatten_dict(expected, sep="/"), flatten_dict(variables, sep="/"))
+        self.width: int = features.shape[1]
+        self._by_device = {usable_devices()[0]: jax.device_put(variables)}
+        # On a CPU these are views, so the weights are held once.
+        self.variables = jax.device_get(self._by_device[usable_devices()[0]])
+
+    def features(self, prepared: Sequence[np.ndarray]) -> Float[np.ndarray, "examples width"]:
+        """An example's own length decides its batch's shape, so no other example affects it."""
+        by_length = collections.defaultdict(list)
+        for index, example in enumerate(prepared):
+            by_length[len(example)].append(index)
+        batches = []
+        for length, indices in by_length.items():
+            size = self.inputs.batch_size(length)
+            batches += [(indices[i : i + size], size) for i in range(0, len(indices), size)]
+        features = np.empty((len(prepared), self.width), np.float32)
+        forward = _forward_resnet if isinstance(self.module, ImageNetResNet) else _forward
+
+        def encode(batch: tuple[list[int], int], _: Callable[[], bool]) -> None:
+            indices, size = batch
+            x = resize(np.stack([prepared[index] for index in indices]), size)
+            found = forward(self.module, self.inputs.finish, self._on_device(), x)
+            features[indices] = np.asarray(found)[: len(indices)]
+
+        map_over_devices(encode, batches)
+        return features
+
+    def _on_device(self) -> Any:
+        device = usable_devices()[0]
+        if device not in self._by_device:
+            self._by_device[device] = jax.device_put(self.variables, device)
+        return self._by_device[device]
+
+
+def _apply(module: nn.Module, finish: Callable[[Array], Array], variables: Any, x: Array) -> Any:
+    # Accelerators would multiply in TF32 or bfloat16, and features would differ between machines.
+    with jax.default_matmul_precision("highest"):
+        return module.apply(variables, finish(x))
+
+
+_forward = jax.jit(_apply, static_argnums=(0, 1))
+# These options speed up a CPU's convolutions, and slow down its wide matrix products.
+_forward_resnet = outer_jit(_apply, static_argnums=(0, 1))
+
+
+def _require_like(expected: dict[str, Any], found: dict[str, Any]) -> None:
+    for name in sorted(expected.keys() | found.keys()):
+        shapes = [getattr(tree.get(name), "shape", None) for tree in (found, expected)]
+        if shapes[0] != shapes[1]:
+            raise ValueError(f"{name} has shape {shapes[0]}, not {shapes[1]}")
+        if not np.isfinite(found[name]).all():
+            raise ValueError(f"{name} is not finite")

@@ -1,0 +1,1 @@
+"""The default learner: Bayesian ridge regression on fixed features."""

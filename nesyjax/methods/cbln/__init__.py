@@ -1,0 +1,1 @@
+"""CBLN: Li, Barnaghi, Enshaeifar and Ganz, "Continual Learning Using Bayesian Neural Networks"."""

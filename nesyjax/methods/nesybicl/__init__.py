@@ -1,0 +1,1 @@
+"""NeSyBiCL: Banayeeanzade and Rostami, "Hybrid Learners Do Not Forget"."""

@@ -1,0 +1,182 @@
+"""NeSyBiCL's symbolic reasoner alone: a prototype graph a class, matched by edit distance."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from nesyjax.core.factories import configured_by
+from nesyjax.core.labels import Label
+from nesyjax.core.learner import make_learner
+from nesyjax.core.percepts import Percepts
+from nesyjax.core.records import Examples, Info, Key, Learner, Spec, State
+from nesyjax.errors import InputError, require_choice, require_count, require_non_negative
+from nesyjax.scenes.graphs import (
+    EditCosts,
+    SceneGraphs,
+    class_probabilities,
+    compass_relations,
+    concatenate_graphs,
+    edit_distance,
+    likely_graphs,
+    medoid,
+    scene_graphs,
+    take_graphs,
+)
+from nesyjax.scenes.graphs.arrays import blank_graphs
+from nesyjax.scenes.graphs.scenes import Relations
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SymbolicConfig:
+    """Settings of the symbolic reasoner.
+
+    Attributes:
+        candidates: told the task, it chooses among that "task"'s classes, or among "all".
+        graphs: how many likely graphs of a scene to sum over: 1 is Eq. 3, and more is Eq. 2.
+        position_deviation: in Eq. 2, the standard deviation of an object's centre, in pixels.
+        relations: from centres `[..., objects, 2]` to integers `[..., objects, objects]`.
+        costs: `EditCosts`, or a dictionary of its fields.
+        prototype: `(graphs of one class, costs) -> SceneGraphs` that holds one graph.
+    """
+
+    candidates: str = "task"
+    graphs: int = 1
+    position_deviation: float = 0.5
+    relations: Relations = compass_relations
+    costs: EditCosts = EditCosts()  # noqa: RUF009 (it is frozen)
+    prototype: Callable[[SceneGraphs, EditCosts], SceneGraphs] = medoid
+
+    def __post_init__(self) -> None:
+        require_choice("candidates", self.candidates, ("task", "all"))
+        require_count("graphs", self.graphs)
+        require_non_negative("position_deviation", self.position_deviation)
+        for name in ("relations", "prototype"):
+            if not callable(getattr(self, name)):
+                raise InputError(f"{name} must be a function; got {getattr(self, name)!r}")
+        edits = [field.name for field in dataclasses.fields(EditCosts)]
+        if isinstance(self.costs, Mapping) and set(self.costs) <= set(edits):
+            object.__setattr__(self, "costs", EditCosts(**self.costs))
+        if not isinstance(self.costs, EditCosts):
+            raise InputError(f"costs must give any of {', '.join(edits)}; got {self.costs!r}")
+
+
+class SymbolicMemory(NamedTuple):
+    knowledge: SceneGraphs  # a prototype for each class of each task, in the syllabus's order
+
+
+@configured_by(SymbolicConfig)
+def symbolic(config: SymbolicConfig) -> Learner:
+    """Answers with the class whose prototype is nearest to the scene's graph. It needs `Percepts`.
+
+    Prototypes never change, so nothing is forgotten. A class that returns in a later task gets a
+    second prototype, and the nearer one counts.
+
+    It has the host layer alone: graphs and their edit distance are computed in NumPy, so `jit`,
+    `vmap` and `grad` do not apply.
+
+    Example:
+        >>> import nesyjax
+        >>> stream = nesyjax.sketch_stream(2, perception="oracle", features=False)
+        >>> (run,) = nesyjax.compare(nesyjax.symbolic(), stream)
+        >>> run.a_all > 0.6, run.forgetting
+        (True, 0.0)
+
+    Reference:
+        Banayeeanzade and Rostami, "Hybrid Learners Do Not Forget: A Brain-Inspired
+        Neuro-Symbolic Approach to Continual Learning", 2025. https://arxiv.org/abs/2503.12635
+    """
+
+    def learn(key: Key, state: State, examples: Examples) -> tuple[SymbolicMemory, Info]:
+        return SymbolicMemory(extend_knowledge(config, state, examples)), {}
+
+    def task_scores(key: Key, state: State, x: Percepts) -> np.ndarray:
+        each = _match(config, state.memory.knowledge, x)
+        tasks = range(len(state.syllabus.tasks))
+        return np.log([each[:, state.syllabus.rows_of(task)].max(axis=1) for task in tasks])
+
+    return make_learner(
+        name="symbolic",
+        config=config,
+        init=lambda key, spec: SymbolicMemory(no_knowledge()),
+        learn=learn,
+        predict=lambda key, state, x, task: reason(config, state, x, task),
+        task_scores=task_scores,
+        marginal=lambda key, state, x: reason(config, state, x, None),
+        refusal=needs_percepts,
+    )
+
+
+def knowledge_base(state: State) -> list[tuple[Label, SceneGraphs]]:
+    """Each label and its prototype, in the order learnt.
+
+    Args:
+        state: of `symbolic` or `nesybicl`.
+
+    Example:
+        >>> import nesyjax
+        >>> import jax
+        >>> stream = nesyjax.sketch_stream(2, perception="oracle", features=False)
+        >>> learner = nesyjax.symbolic()
+        >>> key = jax.random.key(0)
+        >>> state, _ = learner.learn(key, learner.init(key, stream.spec), stream[0].train)
+        >>> label, prototype = nesyjax.knowledge_base(state)[0]
+        >>> label, len(nesyjax.to_networkx(prototype, 0))
+        (0, 3)
+    """
+    if not hasattr(state.memory, "knowledge"):
+        raise InputError("this state is of a method that keeps no prototypes")
+    return [
+        (state.syllabus.labels[each], take_graphs(state.memory.knowledge, entry))
+        for entry, each in enumerate(sum(state.syllabus.tasks, ()))
+    ]
+
+
+def needs_percepts(spec: Spec) -> str | None:
+    return (
+        None if spec.kind == "percepts" else f"it needs objects in Percepts, not {spec.kind} data"
+    )
+
+
+no_knowledge = functools.partial(blank_graphs, 0, 0, 1)
+
+
+def extend_knowledge(config: SymbolicConfig, state: State, examples: Examples) -> SceneGraphs:
+    """The knowledge base, with a prototype for each class of the newest task."""
+    graphs = scene_graphs(examples.x.objects, config.relations)
+    entries = [state.memory.knowledge] if len(state.memory.knowledge.nodes) else []
+    for each in state.syllabus.tasks[-1]:
+        prototype = config.prototype(take_graphs(graphs, examples.y == each), config.costs)
+        if not isinstance(prototype, SceneGraphs) or len(prototype.nodes) != 1:
+            raise InputError("prototype must return SceneGraphs that hold exactly one graph")
+        entries.append(prototype)
+    return concatenate_graphs(entries)
+
+
+def reason(config: SymbolicConfig, state: State, x: Percepts, task: int | None) -> np.ndarray:
+    """Class probabilities from the knowledge base."""
+    syllabus = state.syllabus
+    everything = task is None or config.candidates == "all"
+    entries = slice(None) if everything else syllabus.rows_of(task or 0)
+    each = _match(config, take_graphs(state.memory.knowledge, entries), x)
+    probabilities = np.zeros((len(syllabus.labels), len(each)))
+    for entry, label in enumerate(sum(syllabus.tasks, ())[entries]):
+        probabilities[label] = np.maximum(probabilities[label], each[:, entry])
+    return (probabilities / probabilities.sum(axis=0)).T
+
+
+def _match(
+    config: SymbolicConfig, prototypes: SceneGraphs, x: Percepts
+) -> Float[np.ndarray, "scenes prototypes"]:
+    if config.graphs == 1:
+        graphs = scene_graphs(x.objects, config.relations)
+        weights = np.ones((len(x.features), 1))
+    else:
+        graphs, weights = likely_graphs(
+            x.objects, config.relations, config.graphs, config.position_deviation
+        )
+    given_graph = class_probabilities(edit_distance(graphs, prototypes, config.costs))
+    return (weights[..., None] * given_graph.reshape(*weights.shape, -1)).sum(axis=1)

@@ -1,1 +1,0 @@
-"""Batching, compiling, devices and the process."""

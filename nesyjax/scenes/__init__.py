@@ -1,0 +1,1 @@
+"""Scenes of objects: detectors, scene graphs and rules."""

@@ -1,0 +1,69 @@
+"""The names of attributes, values and relations, which grow as tasks bring more."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nesyjax.core.percepts import UNSTATED, NamedObjects, Objects, Vocabulary, relations_of
+from nesyjax.errors import InputError
+
+
+class Names(NamedTuple):
+    """What rules may speak of, beside the built-in relations."""
+
+    vocabulary: Vocabulary
+    relations: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, stored: list) -> "Names":
+        vocabulary, relations = stored
+        return cls({name: tuple(own) for name, own in vocabulary.items()}, tuple(relations))
+
+
+def names_with(known: Names | None, objects: Objects) -> Names:
+    """New names come after the known ones. Objects with none take those, or are numbered."""
+    vocabulary = dict(known.vocabulary) if known else {}
+    for name, values in (
+        dict.fromkeys(vocabulary, (UNSTATED,)) | _vocabulary_of(objects, known)
+    ).items():
+        vocabulary[name] = tuple(dict.fromkeys(vocabulary.get(name, ()) + values))
+    relations = (*(known.relations if known else ()), *relations_of(objects))
+    return Names(vocabulary, tuple(dict.fromkeys(relations)))
+
+
+def in_names(objects: Objects, known: Names | None) -> NamedObjects:
+    """In the order of `names_with`. An attribute that they lack is `UNSTATED`."""
+    names = names_with(known, objects)
+    own = _vocabulary_of(objects, known)
+    given = dict(zip(own, objects.attributes, strict=True))
+    slots = objects.presence.shape
+
+    def shares(name: str, values: tuple[str, ...]) -> np.ndarray:
+        if name not in own:
+            return np.tile(np.float16(np.equal(values, UNSTATED)), (*slots, 1))
+        if own[name] == values:
+            return given[name]
+        wide = np.zeros((*slots, len(values)), given[name].dtype)
+        wide[..., list(map(values.index, own[name]))] = given[name]
+        return wide
+
+    unrelated = np.broadcast_to(np.float16(0), (*slots, slots[1]))
+    return NamedObjects(
+        *objects[:3],
+        tuple(shares(*each) for each in names.vocabulary.items()),  # type: ignore[call-arg]
+        vocabulary=names.vocabulary,
+        relations={name: relations_of(objects).get(name, unrelated) for name in names.relations},
+    )
+
+
+def _vocabulary_of(objects: Objects, known: Names | None) -> Vocabulary:
+    if isinstance(objects, NamedObjects) and (objects.vocabulary or not objects.attributes):
+        return objects.vocabulary
+    sizes = list(objects.attribute_sizes)
+    if known is None:
+        return {f"attribute{i}": tuple(map(str, range(size))) for i, size in enumerate(sizes)}
+    if sizes != (first := list(map(len, known.vocabulary.values()))):
+        raise InputError(
+            f"the objects' attributes have {sizes} values; the first task's had {first}"
+        )
+    return known.vocabulary
