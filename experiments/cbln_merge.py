@@ -29,8 +29,9 @@ from experiments._studies.cbln import (
     stream_for,
 )
 from nesyjax.core.inputs import take
+from nesyjax.core.learner import Learner
 from nesyjax.core.progress import progress
-from nesyjax.core.records import Examples, Key, Learner, State
+from nesyjax.core.records import Examples, Key, State
 from nesyjax.data.streams.stream import Stream
 from nesyjax.evaluation.episode import final_state
 from nesyjax.evaluation.trial import learn_key, packed_bytes, scoring_key

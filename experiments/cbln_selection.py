@@ -27,7 +27,7 @@ from nesyjax.core.records import State
 from nesyjax.errors import require_count
 from nesyjax.evaluation.episode import final_state
 from nesyjax.evaluation.trial import scoring_key
-from nesyjax.methods.cbln.uncertainty import MEASURES
+from nesyjax.methods.cbln.predictive import MEASURES
 
 _POOLS = (1, 2, 5, 10, 20, 50, 100)
 

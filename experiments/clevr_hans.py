@@ -24,10 +24,11 @@ from experiments._studies.rules import (
     rules_flag,
     within_its_limit,
 )
+from nesyjax.core.answers import classify
 from nesyjax.core.inputs import take
+from nesyjax.core.learner import Learner
 from nesyjax.core.progress import progress
-from nesyjax.core.records import Examples, Key, Learner, Spec, State, Task
-from nesyjax.core.routing import classify
+from nesyjax.core.records import Examples, Key, Spec, State, Task
 from nesyjax.data.datasets.clevr_hans import SPLITS, hans_images
 from nesyjax.data.streams.splits import hold_out
 from nesyjax.data.streams.stream import Stream

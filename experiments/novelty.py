@@ -20,8 +20,8 @@ from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._launch.learners import parse_assignments, recipes_for
 from experiments._studies.scenes import perception_flag, samples_flag
+from nesyjax.core.learner import Learner
 from nesyjax.core.progress import progress
-from nesyjax.core.records import Learner
 from nesyjax.data.datasets.mnist import split_mnist
 from nesyjax.data.datasets.scenes.domain import World
 from nesyjax.data.datasets.scenes.layouts import TASKS_PER_GROUP, task_layouts

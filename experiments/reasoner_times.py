@@ -11,9 +11,10 @@ from absl import flags
 from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._timing.measure import timed
+from nesyjax.core.answers import classify
+from nesyjax.core.learner import Learner
 from nesyjax.core.progress import progress
-from nesyjax.core.records import Examples, Learner
-from nesyjax.core.routing import classify
+from nesyjax.core.records import Examples
 from nesyjax.data.datasets.scenes.domain import World, sample_scenes
 from nesyjax.data.datasets.scenes.pretrained import pretrained_perception
 from nesyjax.data.datasets.scenes.sketch import SKETCH

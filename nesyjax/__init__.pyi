@@ -1,9 +1,9 @@
-from .core.answers import Answers, answer
-from .core.factories import configured_by
-from .core.learner import make_learner
+from .core.answers import Answers, answer, classify
+from .core.factories import configured_by, make_learner
+from .core.learner import Learner
+from .core.method import Method
 from .core.percepts import Objects, Percepts
-from .core.records import Examples, Footprint, Learner, NamedObjects, Outputs, Spec, State, Task
-from .core.routing import classify
+from .core.records import Examples, Footprint, NamedObjects, Outputs, Spec, State, Task
 from .data.datasets.mnist import load_mnist, permuted_mnist, split_mnist
 from .data.datasets.scenes.streams import clevr_stream, sketch_stream
 from .data.datasets.two_patterns import two_patterns
@@ -22,19 +22,18 @@ from .methods.bounds.bnn import bnn
 from .methods.bounds.finetune import finetune
 from .methods.bounds.joint import joint
 from .methods.bounds.separate import separate
+from .methods.cbln.elbo import Gaussians, Variational, elbo_loss, elbo_step, kl_divergence
 from .methods.cbln.em import Components, MergeSettings, fit_mixture, merge_weight
-from .methods.cbln.gaussians import Gaussians, kl_divergence
 from .methods.cbln.learner import cbln
 from .methods.cbln.mixture import Mixture, merge_mixture
-from .methods.cbln.uncertainty import mutual_information, predictive_entropy, predictive_variance
-from .methods.cbln.variational import Variational, elbo_loss, elbo_step
+from .methods.cbln.predictive import mutual_information, predictive_entropy, predictive_variance
 from .methods.closed_form.density import density
 from .methods.closed_form.fecam import fecam
 from .methods.closed_form.ncm import ncm
 from .methods.closed_form.ranpac import ranpac
 from .methods.closed_form.slda import slda
 from .methods.nesybicl.learner import nesybicl
-from .methods.nesybicl.reasoner import ReasonerBatch, reasoner_loss, reasoner_step
+from .methods.nesybicl.reasoner import Reasoner, ReasonerBatch, reasoner_loss, reasoner_step
 from .methods.nesybicl.symbolic import knowledge_base, symbolic
 from .methods.regularisation.ewc import ewc
 from .methods.regularisation.imm import imm
@@ -59,7 +58,6 @@ from .model.model import Model
 from .model.storage import load, load_perception, save, save_perception
 from .nets.classifier import Classifier
 from .nets.mlp import MLP
-from .nets.reasoner import Reasoner
 from .nets.resnet import ResNet
 from .scenes.graphs import (
     EditCosts,
@@ -72,11 +70,11 @@ from .scenes.graphs import (
     to_networkx,
 )
 from .training.augmentation import crop_and_flip, random_crop, random_flip
+from .training.buffer import Reservoir
 from .training.config import GradientConfig
 from .training.gradient_learner import gradient_learner
-from .training.loop import Trainee, TrainState
-from .training.reservoir import Reservoir
-from .training.strategy import Plan, Rule, Strategy
+from .training.loop import TrainState
+from .training.strategy import Plan, Strategy
 
 __version__: str
 
@@ -94,6 +92,7 @@ __all__ = [
     "InputError",
     "Learner",
     "MergeSettings",
+    "Method",
     "Mixture",
     "Model",
     "NamedObjects",
@@ -105,7 +104,6 @@ __all__ = [
     "ReasonerBatch",
     "ResNet",
     "Reservoir",
-    "Rule",
     "Run",
     "SceneGraphs",
     "Spec",
@@ -114,7 +112,6 @@ __all__ = [
     "Stream",
     "Task",
     "TrainState",
-    "Trainee",
     "Variational",
     "agem",
     "analytic",

@@ -10,8 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nesyjax.core.labels import Label
-from nesyjax.core.records import Learner
-from nesyjax.core.routing import predict_alone
+from nesyjax.core.learner import Learner
 from nesyjax.errors import InputError, require_choice
 from nesyjax.evaluation.trial import scoring_key
 from nesyjax.methods.catalog import METHODS
@@ -84,7 +83,7 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "learnt_")
         learnt = self.learnt_
         x = scaled(learnt, self._shaped(validate_data(self, X, reset=False, **self._checks())))
-        found = predict_alone(learnt.learner, scoring_key(self.seed_), learnt.state, x)
+        found = learnt.learner.predict(scoring_key(self.seed_), learnt.state, x, None)
         probabilities = np.zeros((len(found), len(self.classes_)), found.dtype)
         probabilities[:, np.searchsorted(self.classes_, self.arrivals_)] = found
         return probabilities / probabilities.sum(axis=1, keepdims=True)

@@ -8,7 +8,8 @@ import numpy as np
 from experiments._corpora.corpus import View
 from nesyjax.core.answers import answer
 from nesyjax.core.labels import Label, label_indices
-from nesyjax.core.records import Examples, Key, Learner, State
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Examples, Key, State
 from nesyjax.data.streams.stream import Measure
 from nesyjax.statistics.calibration import auroc
 

@@ -5,7 +5,7 @@ import dataclasses
 from absl import flags
 
 from experiments._launch.launcher import Flags
-from nesyjax.core.records import Learner
+from nesyjax.core.learner import Learner
 from nesyjax.data.streams.online import TRANSITIONS, online_stream
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError

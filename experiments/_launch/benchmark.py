@@ -27,8 +27,9 @@ from experiments._launch.folder import CHECKPOINTS, stored_config
 from experiments._launch.launcher import Experiment, Flags, Job
 from experiments._launch.learners import Defaults, imported
 from experiments._launch.method_selection import Entry, select_methods, settings_of, tuned
+from nesyjax.core.learner import Learner
 from nesyjax.core.progress import progress
-from nesyjax.core.records import HEADS, SCENARIOS, Learner, Scenario
+from nesyjax.core.records import HEADS, SCENARIOS, Scenario
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import require_choice, require_count
 from nesyjax.evaluation.compare import compare

@@ -7,7 +7,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from nesyjax.core.records import Learner, Scenario
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Scenario
 from nesyjax.errors import InputError
 from nesyjax.methods.catalog import METHODS
 

@@ -14,7 +14,8 @@ from experiments._launch.learners import (
     parse_values,
     recipes_for,
 )
-from nesyjax.core.records import Learner, Scenario, Spec
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Scenario, Spec
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError
 from nesyjax.evaluation.search import grid_points, search_scenarios

@@ -18,9 +18,8 @@ from nesyjax.data.datasets.mnist import permuted_mnist, split_mnist
 from nesyjax.data.datasets.two_patterns import two_patterns as two_patterns_stream
 from nesyjax.data.streams.stream import Stream
 from nesyjax.evaluation.scoring import choose_by_pool
-from nesyjax.methods.cbln.learner import CblnConfig, task_predictive
-from nesyjax.methods.cbln.predictive import posterior_predictive
-from nesyjax.methods.cbln.uncertainty import MEASURES
+from nesyjax.methods.cbln.learner import CblnConfig, CblnTrainer
+from nesyjax.methods.cbln.predictive import MEASURES, posterior_predictive
 
 _BENCHMARKS: dict[str, tuple[Callable[..., Stream], Any]] = {
     "split_mnist": (split_mnist, protocol_settings("split", "paper", "batch")),
@@ -50,13 +49,14 @@ def recipe_for(options: Flags, benchmark: str) -> MethodRecipe:
 
 def make_consult(config: CblnConfig) -> Callable[[Key, State, Examples], Opinions]:
     """Compiles a function that takes all three measures from the same draws."""
+    trainer = CblnTrainer(config)
     predictive = posterior_predictive(
         config, lambda draws: jnp.stack([of(draws) for of in MEASURES.values()], axis=1)
     )
 
     def consult(key: Key, state: State, examples: Examples) -> Opinions:
         each = [
-            map_chunks(task_predictive(predictive, key, state, task), examples.x)
+            map_chunks(trainer.task_predictive(predictive, key, state, task), examples.x)
             for task in range(len(state.syllabus.tasks))
         ]
         log_probs, uncertainty = map(np.stack, zip(*each, strict=True))

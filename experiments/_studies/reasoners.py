@@ -13,7 +13,7 @@ from absl import flags
 from experiments._launch.folder import CHECKPOINTS
 from experiments._launch.launcher import Flags
 from experiments._launch.learners import MethodRecipe, parse_assignments, recipes_for
-from nesyjax.core.records import Learner
+from nesyjax.core.learner import Learner
 from nesyjax.data.streams.stream import Stream
 from nesyjax.evaluation.compare import compare
 from nesyjax.storage.checkpoint import file_name

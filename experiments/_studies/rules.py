@@ -12,7 +12,8 @@ from experiments._launch.launcher import Flags
 from experiments._launch.learners import Defaults, parse_assignments
 from experiments._studies.scenes import BASELINES, MERGED
 from nesyjax.core.inputs import take
-from nesyjax.core.records import Examples, Learner
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Examples
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError
 from nesyjax.evaluation.episode import final_state

@@ -12,13 +12,13 @@ from jax.flatten_util import ravel_pytree
 from experiments._timing.measure import Row, compared, skipped, timed
 from experiments._timing.training import Training
 from nesyjax.core.batching import map_chunks
-from nesyjax.core.routing import score_tasks
 from nesyjax.evaluation.episode import final_state
 from nesyjax.evaluation.trial import scoring_key
+from nesyjax.methods.cbln.elbo import Gaussians, sample
 from nesyjax.methods.cbln.em import VARIANCE_FLOOR, Components, fit_mixture
-from nesyjax.methods.cbln.gaussians import Gaussians, sample
 from nesyjax.methods.cbln.learner import cbln
-from nesyjax.methods.cbln.uncertainty import predictive_variance
+from nesyjax.methods.cbln.predictive import predictive_variance
+from nesyjax.nets.network import Variables
 
 _SAME_FIT = 0.01  # in shares, and in deviations of a component
 
@@ -97,7 +97,9 @@ def compare_selection(run: Training, draws: int, examples: int) -> Row:
     def looped(key: Any, posteriors: Gaussians, x: Any) -> Any:
         def of_task(entry: tuple[Any, Gaussians]) -> Any:
             def of_draw(key: Any) -> Any:
-                return jax.nn.softmax(network.apply(unflatten(sample(key, entry[1])), {}, x).logits)
+                return jax.nn.softmax(
+                    network.apply(Variables(unflatten(sample(key, entry[1])), {}, {}), x).logits
+                )
 
             keys = jax.random.split(jax.random.fold_in(key, entry[0]), draws)
             return -predictive_variance(jax.lax.map(of_draw, keys))
@@ -105,7 +107,7 @@ def compare_selection(run: Training, draws: int, examples: int) -> Row:
         return jax.lax.map(of_task, (jnp.arange(len(stream)), posteriors))
 
     posteriors = Gaussians(mixture.mean, mixture.deviation)
-    seconds, ours = timed(lambda: score_tasks(learner, key, state, x), repeats=6)
+    seconds, ours = timed(lambda: learner.task_scores(key, state, x), repeats=6)
     peer_seconds, theirs = timed(lambda: np.asarray(looped(key, posteriors, x)), repeats=6)
     gap = float(np.abs(ours - theirs).max())
     return compared("selection", "jitted loop", seconds, peer_seconds, gap <= 1e-4) | {

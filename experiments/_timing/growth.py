@@ -7,7 +7,8 @@ import numpy as np
 
 from experiments._timing.measure import Row, peak_bytes, timed
 from nesyjax.core.inputs import take
-from nesyjax.core.records import Examples, Learner, Task
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Examples, Task
 from nesyjax.data.datasets.mnist import permuted_mnist
 from nesyjax.data.datasets.scenes.pretrained import feature_count
 from nesyjax.data.datasets.scenes.sketch import SKETCH

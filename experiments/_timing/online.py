@@ -10,7 +10,7 @@ from experiments._launch.learners import recipes_for
 from experiments._launch.online_protocol import online_settings
 from experiments._timing.measure import Row, compared, in_fresh_process, skipped, timed
 from experiments._timing.peer import PeerUnavailable, run_peer
-from nesyjax.core.records import Learner
+from nesyjax.core.learner import Learner
 from nesyjax.data.datasets.mnist import split_mnist
 from nesyjax.data.streams.online import online_stream
 from nesyjax.evaluation.compare import compare

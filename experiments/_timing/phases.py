@@ -20,7 +20,7 @@ from types import FrameType
 PHASES = {
     "imports": ("<frozen importlib",),
     "compiling": ("jax/_src/compiler.py", "jax/_src/interpreters/"),
-    "perceiving": ("nesyjax/perception/", "nesyjax/datasets/"),
+    "perceiving": ("nesyjax/scenes/detectors/", "nesyjax/data/datasets/"),
     "scoring": ("nesyjax/evaluation/scoring.py",),
     "learning": ("nesyjax/core/learner.py",),
 }

@@ -10,8 +10,6 @@ import numpy as np
 from experiments._timing.measure import Row, timed
 from experiments._timing.training import Training
 from nesyjax.core.inputs import take
-from nesyjax.core.records import Examples
-from nesyjax.core.traceable import one_pass_over
 from nesyjax.evaluation.trial import Trial, begin, learn_key
 
 
@@ -36,10 +34,8 @@ def step_share(run: Training, matrix: int) -> Row:
     train, size = stream[1].train, learner.config.batch_size
     state = learner.begin_task(key, state, train.y)  # type: ignore[misc]
     rows = np.resize(np.arange(len(train.y)), run.steps * size)
-    data = take(Examples(train.x, state.syllabus.indices(train.y)), rows)
-    seconds = (
-        timed(lambda: one_pass_over(learner, key, state, data, size), repeats=3)[0] / run.steps
-    )
+    data = take(train, rows)
+    seconds = timed(lambda: learner.one_pass(key, state, data, size), repeats=3)[0] / run.steps
     widths = [train.x[0].size, *learner.config.hidden, len(stream.classes[0])]
     operations = step_operations(widths, 2 * size if run.method == "er" else size)
 

@@ -13,16 +13,17 @@ from experiments._launch.learners import recipes_for
 from experiments._launch.protocols import protocol_settings
 from experiments._timing.measure import Row, compared, in_fresh_process, skipped, timed
 from experiments._timing.peer import PeerUnavailable, run_peer
+from nesyjax.core.answers import classify
 from nesyjax.core.batching import host_rng
 from nesyjax.core.labels import label_indices
-from nesyjax.core.records import Learner, Task
-from nesyjax.core.routing import classify
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Task
 from nesyjax.data.datasets.mnist import split_mnist
 from nesyjax.data.streams.stream import Stream
 from nesyjax.evaluation.episode import final_state
 from nesyjax.evaluation.trial import Trial, begin, learn_key, scoring_key
 from nesyjax.nets.classifier import initial_rows
-from nesyjax.training.loop import shuffled_batches
+from nesyjax.training.loop import shuffled_rows
 
 TASKS = 5
 AGREEMENT = 0.02
@@ -131,10 +132,9 @@ def peer_work(run: Training) -> dict[str, Any]:
         head_key, order_key, *_ = jax.random.split(learn_key(run.seed, task), 4)
         first = sum(sizes[:task])
         heads.append(initial_rows(head_key, first + sizes[task], config.hidden[-1])[first:])
-        feed = shuffled_batches(
-            host_rng(order_key), examples.train, config.steps, config.batch_size
+        arrays[f"rows{task}"] = shuffled_rows(
+            host_rng(order_key), len(examples.train.y), config.steps, config.batch_size
         )
-        arrays[f"rows{task}"] = feed.rows
         arrays |= _flat_task(examples, task, stream, first)
     head = np.concatenate(heads)
     layers = [(each["kernel"].T, each["bias"]) for each in dense] + [(head[:, :-1], head[:, -1])]

@@ -36,8 +36,8 @@ def resize(array: Any, length: int, fill: Any = 0, axis: int = 0) -> Any:
     return xp.moveaxis(moved[:length], 0, axis)
 
 
-def gathered(tree: Any, rows: np.ndarray) -> Any:
-    """The same rows of every array, in memory that a CPU's kernels read without a copy."""
+def gather_rows(tree: Any, rows: np.ndarray) -> Any:
+    """Copies the same rows of every array to memory that a CPU's kernels read without a copy."""
 
     def gather(array: Any) -> np.ndarray:
         array = np.asarray(array)
@@ -63,7 +63,10 @@ def map_chunks(kernel: Callable[[Any], Any], rows: Any, size: int = CHUNK) -> An
     """Runs `kernel` on chunks of exactly `size` rows of a pytree, and joins the results.
 
     A row's result is the same whichever rows come with it, and memory is bounded by one chunk.
+    Rows that are JAX arrays go through at once and stay on the device, so that they can be traced.
     """
+    if isinstance(jax.tree.leaves(rows)[0], jax.Array):
+        return kernel(rows)
     count = len(jax.tree.leaves(rows)[0])
     results = [jax.device_get(kernel(chunk)) for chunk in chunks_of(rows, size)]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)

@@ -13,14 +13,10 @@ from jaxtyping import Array, Bool, Float, Int
 from scipy.special import log_softmax, logsumexp, softmax
 
 from nesyjax.core.batching import capacity_for, host_rng, resize
-from nesyjax.core.readout import label_capacity, masked_log_softmax, task_capacity
-from nesyjax.core.records import EXCLUDED, Inputs, Key, Outputs, State, Syllabus
+from nesyjax.core.readout import label_capacity, log_of, masked_log_softmax, task_capacity
+from nesyjax.core.records import EXCLUDED, Key, Outputs, Syllabus
 
 LogWeights = Float[np.ndarray, "examples entries"]
-# (key, state, x, a task or None) -> log p(x, entry), for that task's entries or for all
-Evidence = Callable[[Key, State, Inputs, int | None], LogWeights]
-# The same arguments -> that evidence and the novelty of each example, from one pass
-Assessment = Callable[[Key, State, Inputs, int | None], tuple[LogWeights, np.ndarray]]
 
 # The score of a class with no example yet. It loses to any other, but not to what is no candidate.
 UNSEEN = EXCLUDED / 2
@@ -82,37 +78,14 @@ def read_entries(readout: EntryReadout, evidence: Float[Array, "examples entries
     )
 
 
-def read_evidence(evidence: Evidence, by_task: Evidence | None = None) -> dict[str, Any]:
-    """Gives a learner's `predict`, `task_scores` and `marginal`, by Bayes' rule.
-
-    `by_task` may be a cheaper function whose sum over each task's entries is the same.
-    """
-
-    def predict(key: Key, state: State, x: Inputs, task: int) -> np.ndarray:
-        probabilities = softmax(evidence(key, state, x, task), axis=1)
-        return state.syllabus.spread(probabilities, state.syllabus.tasks[task])
-
-    def task_scores(key: Key, state: State, x: Inputs) -> np.ndarray:
-        return _task_weights(state.syllabus, (by_task or evidence)(key, state, x, None))
-
-    def marginal(key: Key, state: State, x: Inputs) -> np.ndarray:
-        return by_label(state.syllabus, softmax(evidence(key, state, x, None), axis=1))
-
-    return {"predict": predict, "task_scores": task_scores, "marginal": marginal}
-
-
-def read_assessment(assess: Assessment) -> dict[str, Any]:
-    """Gives a host learner's `outputs`, with which `answer` costs one pass."""
-
-    def outputs(key: Key, state: State, x: Inputs, task: int | None) -> Outputs:
-        syllabus = state.syllabus
-        evidence, novelty = assess(key, state, x, task)
-        shares = softmax(evidence, axis=1)
-        if task is not None:
-            return Outputs(_log(syllabus.spread(shares, syllabus.tasks[task])), None, novelty)
-        return Outputs(_log(by_label(syllabus, shares)), _task_weights(syllabus, evidence), novelty)
-
-    return {"outputs": outputs}
+def read_evidence(
+    syllabus: Syllabus, task: int | None, evidence: LogWeights, novelty: Any = None
+) -> Outputs:
+    """Applies Bayes' rule on the host, to the evidence for the entries of one task or all."""
+    shares = softmax(evidence, axis=1)
+    if task is not None:
+        return Outputs(log_of(syllabus.spread(shares, syllabus.tasks[task])), None, novelty)
+    return Outputs(log_of(by_label(syllabus, shares)), _task_weights(syllabus, evidence), novelty)
 
 
 def entries_of(syllabus: Syllabus, task: int | None) -> slice:
@@ -187,12 +160,6 @@ def two_level(
     sizes = list(map(len, syllabus.tasks))
     shifts = _task_weights(syllabus, between) - _task_weights(syllabus, within)
     return within + np.repeat(shifts.T, sizes, axis=1)
-
-
-def _log(probabilities: np.ndarray) -> np.ndarray:
-    return np.log(
-        probabilities, out=np.full_like(probabilities, EXCLUDED), where=probabilities != 0
-    )
 
 
 def _segment_logsumexp(rows: Array, segments: Any, count: int) -> Array:

@@ -1,13 +1,18 @@
-"""Gives a method's factory the fields of its configuration, as arguments and in its docstring."""
+"""Shorthands for writing a method's factory: its settings, and a learner of per-task answers."""
 
 import functools
 import inspect
 import re
 import textwrap
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Annotated, Any, ParamSpec, TypeVar, get_args, get_origin
 
-from nesyjax.core.records import Learner
+import numpy as np
+
+from nesyjax.core.learner import Learner
+from nesyjax.core.method import Method, Step
+from nesyjax.core.readout import log_of, predict_routed
+from nesyjax.core.records import Key, Outputs, Spec, State
 from nesyjax.errors import InputError
 
 Settings = ParamSpec("Settings")
@@ -19,12 +24,51 @@ _AFTER_ARGS = re.compile(r"^(?:Example|References?):$|\Z", re.MULTILINE)
 _WIDTH = 92  # `help` indents by 4, and the source has 100 columns
 
 
-def library_setting(config: Any, name: str, kinds: Any, default: Any) -> Any:
-    """A setting that is newer than release 0.1, or `default` if a subclass has taken its name.
+def make_learner(
+    *,
+    name: str,
+    init: Callable[[Key, Spec], Any],
+    learn: Step,
+    predict: Callable[[Key, State, Any, int], np.ndarray],
+    task_scores: Callable[[Key, State, Any], np.ndarray] | None = None,
+    **fields: Any,
+) -> Learner:
+    """Makes a host-only `Learner` of a method that answers under one task at a time.
 
-    Such a subclass shows by a default of another kind, as in `augment: float = 0.1`.
+    With no task given, each example is answered under the task that scores best.
+
+    Args:
+        name: how results call the method.
+        init: `(key, spec) -> memory`, a pytree of arrays.
+        learn: `(key, state, examples) -> (memory, info)`, the `fit` of its `Method`.
+        predict: `(key, state, x, task) -> [examples, labels]`, class probabilities.
+        task_scores: `(key, state, x) -> [tasks, examples]`, a log-weight for each task. Without
+            it, the learner must be told the task.
+        **fields: any other field of `Method`, such as `config`.
+
+    Example:
+        >>> import jax, numpy as np, nesyjax
+        >>> def predict(key, state, x, task):  # every class of the task is as likely
+        ...     classes = state.syllabus.tasks[task]
+        ...     uniform = np.full((len(x), len(classes)), 1 / len(classes))
+        ...     return state.syllabus.spread(uniform, classes)
+        >>> chance = nesyjax.make_learner(
+        ...     name="chance", init=lambda *_: (), learn=lambda *_: ((), {}), predict=predict
+        ... )
+        >>> stream = nesyjax.stream_from_arrays(np.eye(20), [0, 1] * 10)
+        >>> nesyjax.compare(chance, stream)[0].a_all
+        0.5
     """
-    return getattr(config, name) if isinstance(getattr(type(config), name), kinds) else default
+
+    def apply(key: Key, state: State, x: Any, task: int | None) -> Outputs:
+        if task is not None:
+            return Outputs(log_of(np.asarray(predict(key, state, x, task))))
+        scores = np.asarray(task_scores(key, state, x))  # type: ignore[misc]
+        under_task = functools.partial(predict, key, state)
+        return Outputs(log_of(predict_routed(under_task, x, scores.argmax(axis=0))), scores)
+
+    usual = {"needs_task": task_scores is None, "reads_objects": True, "chunk_size": None}
+    return Learner(Method(name=name, init=init, fit=learn, apply=apply, **usual | fields))
 
 
 def configured_by(
@@ -46,7 +90,13 @@ def configured_by(
         >>> plain(steps=10).config.steps
         10
     """
-    signature = inspect.signature(config).replace(return_annotation=Learner)
+    plain = [
+        each.replace(annotation=get_args(each.annotation)[0])  # without its checks
+        if get_origin(each.annotation) is Annotated
+        else each
+        for each in inspect.signature(config).parameters.values()
+    ]
+    signature = inspect.Signature(plain, return_annotation=Learner)
 
     def decorate(build: Callable[[Config], Learner]) -> Callable[Settings, Learner]:
         @functools.wraps(build)

@@ -7,9 +7,12 @@ import numpy as np
 
 from nesyjax.core.labels import as_labels
 from nesyjax.core.percepts import NamedObjects, Objects, Percepts
-from nesyjax.core.records import Examples, Inputs, Learner, Spec
-from nesyjax.core.tracing import is_traced
+from nesyjax.core.records import Examples, Inputs, Spec
 from nesyjax.errors import InputError
+
+_UNIT_SIZE = 16  # learners expect inputs up to about this size, so rounding them harms nothing
+_JITTER = 1e-14  # relative; a column that varies by less is constant but for float64's rounding
+_FEWEST_LEVELS = 256  # of float32 across a column's range, as many as a pixel has
 
 
 def features_of(x: Inputs) -> np.ndarray:
@@ -18,7 +21,7 @@ def features_of(x: Inputs) -> np.ndarray:
 
 
 def count_of(x: Inputs) -> int:
-    return len(features_of(x))
+    return features_of(x).shape[0]
 
 
 def take(batch: Any, rows: Any) -> Any:
@@ -60,6 +63,7 @@ def as_examples(
     if not len(y):
         raise InputError(f"{name} has no examples")
     x = as_inputs(examples.x, spec, f"x of {name}")
+    require_float32_resolution(features_of(examples.x), f"x of {name}")
     extras = {
         field: jax.tree.map(np.asarray, value, is_leaf=lambda node: isinstance(node, list))
         for field, value in extras_of(examples).items()
@@ -80,19 +84,31 @@ def as_batch(batch: Any, spec: Spec, extra_fields: bool) -> Examples:
     return _of_one_length(batch._replace(x=x, y=y.astype(np.int32)), "the batch")
 
 
-def require_host(learner: Learner, what: str, *arguments: Any) -> None:
-    if is_traced(*arguments):
-        remedy = "use its step and apply" if learner.step else "it has no traceable layer"
-        raise InputError(
-            f"{what} runs on the host, so {learner.name} cannot be traced there; {remedy}"
-        )
-
-
 def require_key(key: Any) -> None:
     if not isinstance(key, jax.Array | np.ndarray):
         raise InputError(
             f"the first argument must be a key, such as jax.random.key(0); got {key!r}"
         )
+
+
+def require_float32_resolution(x: Any, name: str) -> None:
+    """Refuses a column that varies too little about a large offset to survive in float32."""
+    array = np.asarray(x)
+    if array.dtype.itemsize < 4 or array.dtype == np.float32:
+        return
+    columns = array.reshape(len(array), -1)
+    low, high = columns.min(axis=0).astype(float), columns.max(axis=0).astype(float)
+    size, spread = np.maximum(-low, high), high - low
+    suspect = (size > _UNIT_SIZE) & (spread > _JITTER * size)
+    suspect &= spread < _FEWEST_LEVELS * np.spacing(size.astype(np.float32))
+    for column in np.flatnonzero(suspect):
+        values = columns[:, column].astype(float)
+        if len(np.unique(values.astype(np.float32))) < len(np.unique(values)):
+            raise InputError(
+                f"column {column} of {name} runs from {low[column]:.15g} to {high[column]:.15g}, "
+                "and float32 would lose its differences; subtract an offset from it, or learn it "
+                "with nesyjax.Model, which does"
+            )
 
 
 def _as_record(examples: Any, name: str, extra_fields: bool) -> Any:

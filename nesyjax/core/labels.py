@@ -10,6 +10,9 @@ from nesyjax.errors import InputError
 
 Label = int | float | str
 
+_FEWEST_REPEATS = 2  # of a fractional label on average, for it to pass for a class
+_MOST_FRACTIONAL_CLASSES = 20  # more than a scale of half-points has
+
 
 def as_labels(y: Any, name: str = "y") -> np.ndarray:
     """Checks labels and returns them as a vector, without turning numbers into text."""
@@ -23,6 +26,18 @@ def as_labels(y: Any, name: str = "y") -> np.ndarray:
     if labels.dtype.kind in "biuU" or (labels.dtype.kind == "f" and np.isfinite(labels).all()):
         return labels
     return label_array([_checked(label, row, name) for row, label in enumerate(labels)])
+
+
+def require_classes(y: np.ndarray, name: str) -> None:
+    """Refuses fractional numbers that seldom repeat, as the targets of a regression do."""
+    distinct = set(y.tolist()) if y.dtype.kind in "fO" else set()
+    fractional = any(isinstance(label, float) and not label.is_integer() for label in distinct)
+    too_many = len(distinct) > min(max(len(y) / _FEWEST_REPEATS, 2), _MOST_FRACTIONAL_CLASSES)
+    if fractional and too_many:
+        raise InputError(
+            f"the {len(y)} labels of {name} are {len(distinct)} different numbers with fractions, "
+            "which look like measurements and not classes; bin them, or give them as text"
+        )
 
 
 def _checked(label: Any, row: int, name: str) -> Label:

@@ -1,202 +1,339 @@
-"""Turns the mathematics of a method into a `Learner` that takes users' labels and inputs."""
+"""`Learner`: a method with input checks, users' labels, and all that follows from its functions."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+import functools
+import types
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from nesyjax.core.inputs import as_examples, as_inputs, count_of, require_host, require_key
-from nesyjax.core.labels import label_indices
+from nesyjax.core import inputs
+from nesyjax.core.labels import as_labels, label_indices, require_classes
+from nesyjax.core.method import Batches, Method, Preview, RowBatches
 from nesyjax.core.packing import pack_state, unpack_memory, unpack_syllabus
+from nesyjax.core.pickling import PicklesFunctions
+from nesyjax.core.readout import outputs_in_chunks, task_scores_of, without_spare
 from nesyjax.core.records import (
     Examples,
+    Footprint,
     Info,
-    Inputs,
     Key,
-    Learner,
-    OnePass,
     Outputs,
+    Probabilities,
     Spec,
     State,
     Syllabus,
+    TaskScores,
 )
-from nesyjax.core.traceable import Traceable, in_chunks, traceable_layer
-from nesyjax.errors import InputError
-
-Arrays = Mapping[str, np.ndarray]
-HostOutputs = Callable[[Key, State, Any, int | None], Outputs]
+from nesyjax.core.tracing import NEEDS_VALUES, is_traced
+from nesyjax.errors import InputError, require_count
 
 
-def make_learner(
-    *,
-    name: str,
-    init: Callable[[Key, Spec], Any],
-    learn: Callable[[Key, State, Examples], tuple[Any, Info]],
-    predict: Callable[[Key, State, Any, int], np.ndarray] | None = None,
-    task_scores: Callable[[Key, State, Any], np.ndarray] | None = None,
-    marginal: Callable[[Key, State, Any], np.ndarray] | None = None,
-    novelty: Callable[[Key, State, Any], np.ndarray] | None = None,
-    compact: Callable[[State], Any] = lambda state: state.memory,
-    expand: Callable[[State], Any] = lambda state: state.memory,
-    traceable: Traceable | None = None,
-    outputs: HostOutputs | None = None,
-    label_outputs: HostOutputs | None = None,
-    derive: Collection[str] = (),
-    migrate: Callable[[Arrays], Arrays] = lambda arrays: arrays,
-    **fields: Any,
-) -> Learner:
-    """Makes a `Learner` that checks inputs, keeps the syllabus and packs its state.
+def _offered(condition: Callable[[Method], Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Makes a function of `Learner` that is `None` unless its method meets the condition.
 
-    The functions get checked NumPy inputs, and classes as indices into `state.syllabus.labels`.
-
-    Args:
-        name: how results call the method.
-        init: `(key, spec) -> memory`, a pytree of arrays.
-        learn: `(key, state, examples) -> (memory, info)`. The state's syllabus already ends with
-            the new task.
-        predict: as in `Learner`.
-        task_scores: as in `Learner`.
-        marginal: as in `Learner`.
-        novelty: as in `Learner`.
-        compact: `(state) -> pytree`, the memory without its unused capacity. To be unpacked, it
-            must have the same tree structure after every task.
-        expand: its inverse, given a state whose memory is the compact pytree.
-        traceable: private: the functions of the traceable layer.
-        outputs: private: `(key, state, x, task or None) -> Outputs` in one pass on the host. By
-            default it is the traceable forward pass, in chunks.
-        label_outputs: private: `outputs` with no task scores, if its probabilities need none.
-        derive: private: which of "task_scores", "marginal" and "novelty" to read from `outputs`,
-            as `predict` is unless it is given.
-        migrate: private: brings arrays that an earlier release packed to today's layout.
-        **fields: any other field of `Learner`, such as `config`.
-
-    Example:
-        >>> import jax, numpy as np, nesyjax
-        >>> def predict(key, state, x, task):  # every class of the task is as likely
-        ...     classes = state.syllabus.tasks[task]
-        ...     uniform = np.full((len(x), len(classes)), 1 / len(classes))
-        ...     return state.syllabus.spread(uniform, classes)
-        >>> chance = nesyjax.make_learner(
-        ...     name="chance", init=lambda *_: (), learn=lambda *_: ((), {}), predict=predict
-        ... )
-        >>> stream = nesyjax.stream_from_arrays(np.eye(20), [0, 1] * 10)
-        >>> nesyjax.compare(chance, stream)[0].a_all
-        0.5
+    The function is bound once, since `jit` finds a compiled program by the function's identity.
     """
-    outputs = outputs or (in_chunks(traceable.forward) if traceable else None)
-    if outputs is not None:
-        derived = _read_from(outputs, label_outputs)
-        predict = predict or derived["predict"]
-        task_scores = derived["task_scores"] if "task_scores" in derive else task_scores
-        marginal = derived["marginal"] if "marginal" in derive else marginal
-        novelty = derived["novelty"] if "novelty" in derive else novelty
-    if predict is None:
-        raise InputError("make_learner needs predict")
 
-    def checked_init(key: Key, spec: Spec) -> State:
-        require_key(key)
+    def decorate(function: Callable[..., Any]) -> Any:
+        @functools.wraps(function)
+        def bind(learner: "Learner") -> Any:
+            return types.MethodType(function, learner) if condition(learner.method) else None
+
+        return functools.cached_property(bind)
+
+    return decorate
+
+
+_traceable = _offered(lambda method: method.step)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Learner(PicklesFunctions):
+    """A continual-learning method, as pure functions of a `State`.
+
+    `init`, `begin_task`, `step` and `apply` are the traceable layer: `jit`, `vmap`, `scan` and
+    `grad` work on them, and they check only shapes. The rest is the host layer, which checks values
+    too. A function that the method cannot support is `None`, so `if learner.step` asks whether it
+    has the traceable layer.
+
+    Attributes:
+        method: the `Method` that all else is derived from. It declares what the learner can do.
+        name: how results call it; by default the method's. Nothing else depends on it.
+    """
+
+    method: Method
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.method, Method):
+            raise InputError(f"Learner takes a nesyjax.Method; got {type(self.method).__name__}")
+        object.__setattr__(self, "name", self.name or self.method.name)
+
+    def __repr__(self) -> str:
+        return f"Learner(name={self.name!r}, config={self.config!r})"
+
+    @property
+    def config(self) -> Any:
+        """The method's settings."""
+        return self.method.config
+
+    def why_undefined(self, spec: Spec) -> str | None:
+        """Returns the reason that this method cannot run in the spec's scenario, if it has one."""
+        reason = self.method.refusal(spec)
+        if reason is None and spec.scenario != "task" and self.task_scores is None:
+            reason = "it must be told the task"
+        return reason and f"{self.name} cannot run in the {spec.scenario} scenario: {reason}"
+
+    def init(self, key: Key, spec: Spec) -> State:
+        """Returns the state before the first task."""
+        inputs.require_key(key)
         if not isinstance(spec, Spec):
             raise InputError(f"init needs a Spec, such as stream.spec; got {type(spec).__name__}")
-        if reason := learner.why_undefined(spec):
+        if reason := self.why_undefined(spec):
             raise InputError(reason)
-        return State(Syllabus(spec, spec.labels), init(key, spec))
+        return State(Syllabus(spec, spec.labels), self.method.init(key, spec))
 
-    def checked_learn(key: Key, state: State, examples: Examples) -> tuple[State, Info]:
-        require_key(key)
-        require_host(learner, "learn", key, state, examples)
-        extra_fields = traceable is not None and traceable.extra_fields
-        examples = as_examples(examples, state.syllabus.spec, extra_fields=extra_fields)
-        if state.syllabus.in_task and learner.end_task is not None:
-            state = learner.end_task(key, state)
-        syllabus = state.syllabus.with_task(examples.y)
-        indexed = examples._replace(y=label_indices(examples.y, syllabus.labels))
-        memory, info = learn(key, State(syllabus, state.memory), indexed)
-        return State(syllabus, memory), info
+    @_traceable
+    def begin_task(self, key: Key, state: State, labels: Any, size: int | None = None) -> State:
+        """Ends any task in progress, and begins one with these labels and `size` examples.
 
-    def test_inputs(key: Key, state: State, x: Any) -> Inputs:
-        require_key(key)
-        require_host(learner, "predicting", key, state, x)
-        if not state.syllabus.tasks:
-            raise InputError("no task has been learnt yet")
-        inputs = as_inputs(x, state.syllabus.spec)
-        if not count_of(inputs):
+        The labels and the size are static.
+        """
+        inputs.require_key(key)
+        if is_traced(labels, size):
+            raise InputError("begin_task takes labels and size as plain values, which are static")
+        if size is not None:
+            require_count("size", size)
+        listed = labels if hasattr(labels, "shape") or not np.iterable(labels) else list(labels)
+        if not len(labels := as_labels(listed, "labels")):
+            raise InputError("begin_task needs the task's labels; got none")
+        return self._begin(key, self._with_task(key, state, labels), Preview(size))
+
+    @_traceable
+    def step(self, key: Key, state: State, batch: Any) -> tuple[State, Info]:
+        """Learns from one batch, whose `y` indexes `state.syllabus.labels`.
+
+        Rows of index -1 are left out. The state keeps its tree structure and shapes.
+        """
+        _require_task(key, state, "step")
+        batch = inputs.as_batch(batch, state.syllabus.spec, self.method.reads_extras)
+        step: Any = self.method.step
+        memory, info = step(key, state, batch._replace(x=self._read(batch.x)))
+        return state._replace(memory=memory), info
+
+    @_traceable
+    def apply(self, key: Key, state: State, x: Any, task: int | None = None) -> Outputs:
+        """Runs one forward pass, in or between tasks. The task is static.
+
+        A learner that must be told the task takes the newest by default.
+        """
+        inputs.require_key(key)
+        syllabus = state.syllabus
+        if is_traced(task):
+            raise InputError("apply takes task as a plain number, which is static")
+        task = self._task_to_ask(syllabus, task)
+        x = jax.tree.map(jnp.asarray, self._read(inputs.require_shape(x, syllabus.spec)))
+        outputs = without_spare(self.method.apply(key, state, x, task), syllabus)
+        scores = task_scores_of(outputs, syllabus) if task is None else None
+        return outputs._replace(task_scores=scores)
+
+    @_traceable
+    def end_task(self, key: Key, state: State, examples: Examples | None = None) -> State:
+        """Consolidates the task, given its examples with their labels as `learn` takes them.
+
+        It runs on the host, unless the method needs no examples there.
+        """
+        _require_task(key, state, "end_task")
+        return self._end(key, state, None if examples is None else self._of_task(state, examples))
+
+    @_traceable
+    def batches(self, key: Key, state: State, examples: Examples) -> Batches:
+        """Yields the key and the batch of each step that `learn` takes."""
+        _require_task(key, state, "batches")
+        return iter(self.method.batches(key, state, self._of_task(state, examples)))
+
+    @_traceable
+    def one_pass(self, key: Key, state: State, examples: Examples, size: int) -> tuple[State, Info]:
+        """Takes a `step` for each `size` of the examples in order, as an online stream does."""
+        _require_task(key, state, "one_pass")
+        batches = RowBatches.in_order(key, self._of_task(state, examples), size)
+        return self.method.take_steps(state, batches)
+
+    def learn(self, key: Key, state: State, examples: Examples) -> tuple[State, Info]:
+        """Learns one more task: `begin_task`, a `step` for each of `batches`, and `end_task`."""
+        self._require_host("learn", key, state, examples)
+        method = self.method
+        examples = inputs.as_examples(
+            examples, state.syllabus.spec, "the task", method.reads_extras
+        )
+        require_classes(examples.y, "the task")
+        state = self._with_task(key, state, examples.y)
+        y = label_indices(examples.y, state.syllabus.labels)
+        examples = examples._replace(x=self._read(examples.x), y=y)
+        if method.fit is not None:
+            memory, info = method.fit(key, state, examples)
+            state = state._replace(memory=memory)
+        else:
+            state = self._begin(key, state, Preview(len(y), examples))
+            state, info = method.take_steps(state, method.batches(key, state, examples))
+            state = self._end(key, state, examples)
+        return state, {**info, **method.task_info(state)}
+
+    def outputs(self, key: Key, state: State, x: Any, task: int | None = None) -> Outputs:
+        """Runs the method's `apply` on the host, in bounded memory, and returns NumPy arrays.
+
+        It has the task scores and the novelty only as far as the method gives them.
+        """
+        self._require_host("predicting", key, state, x)
+        syllabus = state.syllabus
+        if (asked := self._task_to_ask(syllabus, task)) is not None and task is None:
+            raise InputError(
+                f"{self.name} must be told the task: pass task="
+                if self.task_scores is None
+                else "this network was trained for the task scenario, so it must be told the "
+                'task; to go without, train it on stream.for_scenario("class")'
+            )
+        x = self._read(inputs.as_inputs(x, syllabus.spec))
+        if not inputs.count_of(x):
             raise InputError("x has no examples")
-        return inputs
+        size = self.method.chunk_size
 
-    def checked(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
-        return lambda key, state, x: np.asarray(function(key, state, test_inputs(key, state, x)))
+        def apply(x: Any) -> Outputs:
+            return self.method.apply(key, state, x, asked)
 
-    def checked_predict(key: Key, state: State, x: Any, task: int) -> np.ndarray:
-        inputs = test_inputs(key, state, x)
-        state.syllabus.check_task(task)
-        return np.asarray(predict(key, state, inputs, int(task)))
+        outputs = apply(x) if size is None else outputs_in_chunks(apply, x, size)
+        return without_spare(jax.device_get(outputs), syllabus)
 
-    def checked_outputs(function: HostOutputs) -> HostOutputs:
-        def one_pass(key: Key, state: State, x: Any, task: int | None) -> Outputs:
-            inputs = test_inputs(key, state, x)
-            if task is not None:
-                state.syllabus.check_task(task)
-            return function(key, state, inputs, None if task is None else int(task))
+    def predict(self, key: Key, state: State, x: Any, task: int | None) -> Probabilities:
+        """Returns class probabilities under one task, or among all classes if that is `None`.
 
-        return one_pass
+        The columns follow `state.syllabus.labels`.
+        """
+        return np.exp(self.outputs(key, state, x, task).log_probs)
 
-    def pack(state: State) -> dict[str, np.ndarray]:
+    @_offered(lambda method: method.needs_task is not True)
+    def task_scores(self, key: Key, state: State, x: Any) -> TaskScores:
+        """Returns an unnormalised log-weight for each task and example."""
+        return task_scores_of(self.outputs(key, state, x), state.syllabus)
+
+    @_offered(lambda method: method.detects_novelty)
+    def novelty(self, key: Key, state: State, x: Any) -> np.ndarray:
+        """Scores how unlike every learnt task each example is. Above 0, it counts as novel."""
+        return self.outputs(key, state, x, self._task_to_ask(state.syllabus, None)).novelty
+
+    @_offered(lambda method: method.params)
+    def params(self, state: State) -> Any:
+        """Returns the trainable parameters of the network that learnt last. It can be traced."""
+        self._task_to_ask(state.syllabus, None)
+        return self.method.params(state)  # type: ignore[misc]
+
+    @_offered(lambda method: method.embed)
+    def embed(self, state: State, x: Any) -> Any:
+        """Returns the features that this network's output layer reads. It can be traced."""
+        self._task_to_ask(state.syllabus, None)
+        x = inputs.features_of(inputs.require_shape(x, state.syllabus.spec))
+        return self.method.embed(state, x)  # type: ignore[misc]
+
+    @property
+    def forget(self) -> Callable[..., State] | None:
+        """`(state, label) -> state` without that class. Later classes and tasks move up."""
+        return self.method.forget
+
+    @property
+    def unlearn(self) -> Callable[..., State] | None:
+        """`(state, examples) -> state` without them. A class or a task that is left empty goes."""
+        return self.method.unlearn
+
+    @property
+    def boundaries(self) -> Callable[[State], dict[str, list[int]]] | None:
+        """`(state) -> {name: positions}`, for a learner that finds its own tasks."""
+        return None
+
+    def footprint(self, state: State) -> Footprint:
+        """Counts the parameters and the stored examples in a state."""
+        return self.method.footprint(state)
+
+    def pack(self, state: State) -> dict[str, np.ndarray]:
+        """Returns the state as named arrays with no unused capacity. A run counts their bytes."""
         if state.syllabus.in_task:
             raise InputError("pack takes a state between tasks: call end_task first")
-        return pack_state(state.syllabus, compact(state))
+        return pack_state(state.syllabus, self.method.compact(state))
 
-    def unpack(arrays: Arrays) -> State:
+    def unpack(self, arrays: Mapping[str, np.ndarray]) -> State:
+        """Returns the state that this or any earlier release packed."""
         syllabus = unpack_syllabus(arrays)
-        template = compact(checked_init(jax.random.key(0), syllabus.spec))
-        memory = unpack_memory(migrate(arrays), template, name)
-        return State(syllabus, expand(State(syllabus, memory)))
+        template = self.method.compact(self.init(jax.random.key(0), syllabus.spec))
+        state = State(syllabus, unpack_memory(arrays, template, self.name))
+        return state._replace(memory=self.method.expand(state))
 
-    learner = Learner(
-        name=name,
-        init=checked_init,
-        learn=checked_learn,
-        predict=checked_predict,
-        task_scores=task_scores and checked(task_scores),
-        marginal=marginal and checked(marginal),
-        novelty=novelty and checked(novelty),
-        pack=pack,
-        unpack=unpack,
-        **(traceable_layer(name, traceable) if traceable else {}) | fields,
-    )
-    if outputs is not None and learner.routing == "best" and "one_pass" not in fields:
-        quick = label_outputs and checked_outputs(label_outputs)
-        one_pass = OnePass(checked_outputs(outputs), learner.inference, quick)
-        learner = dataclasses.replace(learner, one_pass=one_pass)
-    return learner
+    def _read(self, x: Any) -> Any:
+        return x if self.method.reads_objects else inputs.features_of(x)
+
+    def _with_task(self, key: Key, state: State, labels: np.ndarray) -> State:
+        if state.syllabus.in_task:
+            state = self._end(key, state, None)
+        return state._replace(syllabus=state.syllabus.with_task(labels))
+
+    def _begin(self, key: Key, state: State, preview: Preview) -> State:
+        state = state._replace(syllabus=dataclasses.replace(state.syllabus, in_task=True))
+        with self._needing_values("begin_task"):
+            return state._replace(memory=self.method.begin_task(key, state, preview))
+
+    def _end(self, key: Key, state: State, examples: Any) -> State:
+        with self._needing_values("end_task"):
+            memory = self.method.end_task(key, state, examples)
+        return State(dataclasses.replace(state.syllabus, in_task=False), memory)
+
+    def _of_task(self, state: State, examples: Any) -> Any:
+        """Checks examples of the current task, and turns their labels into indices."""
+        if is_traced(examples):
+            raise InputError(f"end_task and batches of {self.name} read examples on the host")
+        syllabus = state.syllabus
+        examples = inputs.as_examples(examples, syllabus.spec, "the task", self.method.reads_extras)
+        y = label_indices(examples.y, syllabus.labels)
+        if (stray := ~np.isin(y, syllabus.tasks[-1])).any():
+            label = examples.y[stray].tolist()[0]
+            raise InputError(
+                f"the examples have the label {label!r}, which begin_task was not given; only "
+                "step takes indices in place of labels"
+            )
+        return examples._replace(x=self._read(examples.x), y=y)
+
+    def _task_to_ask(self, syllabus: Syllabus, task: int | None) -> int | None:
+        if not syllabus.tasks:
+            raise InputError("no task has been learnt yet")
+        if task is not None:
+            syllabus.check_task(task)
+            return int(task)
+        needs = self.method.needs_task
+        must_be_told = needs(syllabus.spec) if callable(needs) else needs
+        return len(syllabus.tasks) - 1 if must_be_told else None
+
+    def _require_host(self, what: str, key: Key, *arguments: Any) -> None:
+        inputs.require_key(key)
+        if is_traced(key, *arguments):
+            remedy = "use its step and apply" if self.step else "it has no traceable layer"
+            raise InputError(
+                f"{what} runs on the host, so {self.name} cannot be traced there; {remedy}"
+            )
+
+    @contextlib.contextmanager
+    def _needing_values(self, function: str) -> Iterator[None]:
+        try:
+            yield
+        except NEEDS_VALUES as error:
+            raise InputError(
+                f"{function} of {self.name} runs on the host, so it cannot be traced: call it "
+                "outside jit and vmap"
+            ) from error
 
 
-def task_scores_of(outputs: Outputs) -> np.ndarray:
-    if outputs.task_scores is None:
-        raise InputError(
-            "this network was trained for the task scenario, so it must be told the task; "
-            'to go without, train it on stream.for_scenario("class")'
-        )
-    return outputs.task_scores
-
-
-def _read_from(
-    outputs: HostOutputs, label_outputs: HostOutputs | None
-) -> dict[str, Callable[..., np.ndarray]]:
-    def predict(key: Key, state: State, x: Inputs, task: int) -> np.ndarray:
-        return np.exp(outputs(key, state, x, task).log_probs)
-
-    def task_scores(key: Key, state: State, x: Inputs) -> np.ndarray:
-        return task_scores_of(outputs(key, state, x, None))
-
-    def marginal(key: Key, state: State, x: Inputs) -> np.ndarray:
-        if label_outputs is not None:
-            return np.exp(label_outputs(key, state, x, None).log_probs)
-        task_scores_of(found := outputs(key, state, x, None))
-        return np.exp(found.log_probs)
-
-    def novelty(key: Key, state: State, x: Inputs) -> np.ndarray:
-        return (label_outputs or outputs)(key, state, x, None).novelty
-
-    return {each.__name__: each for each in (predict, task_scores, marginal, novelty)}
+def _require_task(key: Key, state: State, function: str) -> None:
+    inputs.require_key(key)
+    if not state.syllabus.in_task:
+        raise InputError(f"{function} needs a task in progress: call begin_task first")

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from nesyjax.core.devices import map_over_devices
-from nesyjax.core.records import Head, Learner, Progress, Scenario
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Head, Progress, Scenario
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError, require_choice, require_count
 from nesyjax.evaluation.episode import run_episode
@@ -128,7 +129,7 @@ def plan_trials(
                 raise InputError(reason)
             if pace_of(stream) and (reason := why_not_online(learner)):
                 raise InputError(reason)
-            group = (name, id(learner), labelling, learner.training_group(spec))
+            group = (name, id(learner), labelling, learner.method.training_group(spec))
             first = Trial(dataclasses.replace(learner, name=name), spec, labelling, (), seed)
             trial = trials.get(group, first)
             trials[group] = dataclasses.replace(trial, scenarios=(*trial.scenarios, scenario))

@@ -5,7 +5,8 @@ import functools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from nesyjax.core.records import Examples, Learner, State
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Examples, State
 from nesyjax.data.streams.online import tasks_recur
 from nesyjax.data.streams.stream import Labelling, Stream
 from nesyjax.evaluation.results import Run, overall_accuracies

@@ -1,5 +1,6 @@
 """Scores a learner on one task's test examples, telling it only what each scenario grants."""
 
+import functools
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,8 +11,9 @@ from jaxtyping import Int
 
 from nesyjax.core.batching import host_rng
 from nesyjax.core.labels import label_indices
-from nesyjax.core.records import Examples, Key, Learner, Scenario, State, TaskScores
-from nesyjax.core.routing import infer, predict_routed, score_tasks
+from nesyjax.core.learner import Learner
+from nesyjax.core.readout import predict_routed, task_scores_of
+from nesyjax.core.records import Examples, Key, Scenario, State, TaskScores
 from nesyjax.statistics.calibration import calibration_gaps
 
 
@@ -36,10 +38,9 @@ def score_task(
     truth = label_indices(test.y, state.syllabus.labels)
     scores: Any = None
     started = time.perf_counter()
-    if {"class", "domain"} & set(scenarios):
-        alone, scores, _ = infer(learner, key, state, test.x, None, novelty=False)
-    elif "batch" in scenarios:
-        scores = score_tasks(learner, key, state, test.x)
+    if set(scenarios) != {"task"}:
+        alone = learner.outputs(key, state, test.x)
+        scores = task_scores_of(alone, state.syllabus)
     shared_seconds = time.perf_counter() - started
 
     told: list[tuple[np.ndarray, float]] = []
@@ -63,9 +64,10 @@ def score_task(
             if selection == 1:
                 probabilities, earlier = under_own_task()
             else:
-                probabilities = predict_routed(learner, key, state, test.x, choices[pool_of])
+                predict = functools.partial(learner.predict, key, state)
+                probabilities = predict_routed(predict, test.x, choices[pool_of])
         else:
-            probabilities = alone
+            probabilities = np.exp(alone.log_probs)
             if scenario == "class":
                 selection = float(np.mean(scores.argmax(axis=0) == task))
         seconds = time.perf_counter() - started + earlier + (scenario != "task") * shared_seconds

@@ -9,7 +9,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from nesyjax.core.records import Learner, Progress, Scenario
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Progress, Scenario
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import Diverged, InputError
 from nesyjax.evaluation.compare import checked_seeds, compare

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 
 from nesyjax.core.inputs import as_examples, take
-from nesyjax.core.records import Examples, Info, Key, Learner, State
-from nesyjax.core.traceable import one_pass_over
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Examples, Info, Key, State
 from nesyjax.data.streams.online import OnlineStream
 from nesyjax.data.streams.stream import Stream
 
@@ -50,12 +50,11 @@ def taught(
     data = as_examples(train, state.syllabus.spec)
     if stepping:
         state = stepping.begin_task(key, state, data.y, len(data.y))
-        data = data._replace(y=state.syllabus.indices(data.y))
     info: Info = {}
     for start, end in itertools.pairwise(_pauses(len(data.y), pace, seen)):
         own_key, part = jax.random.fold_in(key, seen + start + 1), take(data, slice(start, end))
         if stepping:
-            state, info = one_pass_over(learner, own_key, state, part, pace.batch_size)
+            state, info = learner.one_pass(own_key, state, part, pace.batch_size)
         else:
             state, info = learner.learn(own_key, state, part)
         yield Moment(state, info, _multiples(pace.every, seen + start, seen + end))

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from nesyjax.core.records import Examples, Info, Key, Learner, Scenario, Spec, State
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Examples, Info, Key, Scenario, Spec, State
 from nesyjax.data.streams.stream import Labelling
 from nesyjax.errors import Diverged, InputError
 from nesyjax.evaluation.results import Run
@@ -141,7 +142,7 @@ def advance(
 
 
 def packed_bytes(learner: Learner, state: State) -> int:
-    arrays = jax.tree.leaves(learner.pack(state) if learner.pack else state)
+    arrays = jax.tree.leaves(learner.pack(state))
     return sum(getattr(array, "nbytes", 8) for array in arrays)
 
 

@@ -66,8 +66,7 @@ class TrialCheckpoint:
     def write(
         self, trial_state: TrialState, fingerprints: Sequence[int], runs: Sequence[Run] | None
     ) -> None:
-        pack = self.trial.learner.pack
-        arrays = pack(trial_state.state) if pack else {}
+        arrays = self.trial.learner.pack(trial_state.state)
         manifest = {
             "settings": describe(self.settings),
             "fingerprints": list(fingerprints),
@@ -90,11 +89,10 @@ class TrialCheckpoint:
             raise InputError(f"{self.path} was saved with other data: task {task} has changed")
 
     def _trial_state(self, manifest: Any, arrays: Mapping[str, np.ndarray]) -> TrialState | None:
-        unpack = self.trial.learner.unpack
-        if not arrays or unpack is None:
+        if not arrays:
             return None
         try:
-            state = unpack(arrays)
+            state = self.trial.learner.unpack(arrays)
         except InputError:  # a user's memory whose tree grows: starting again gives the same
             return None
         learnt = len(manifest["learn_seconds"])

@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nesyjax.core.records import Learner
+    from nesyjax.core.learner import Learner
 
 _NAMES = """
     cbln nesybicl symbolic finetune joint separate bnn ewc si lwf er gem imm vcl slda density

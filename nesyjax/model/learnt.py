@@ -8,8 +8,9 @@ import numpy as np
 
 from nesyjax.core.inputs import features_of
 from nesyjax.core.labels import Label
+from nesyjax.core.learner import Learner
 from nesyjax.core.percepts import Percepts
-from nesyjax.core.records import Examples, Inputs, Learner, Spec, State
+from nesyjax.core.records import Examples, Inputs, Spec, State
 from nesyjax.errors import InputError
 from nesyjax.evaluation.trial import Trial, begin, learn_key
 from nesyjax.features.scaling import Scaling, fit_offset, fit_scaling, no_scaling

@@ -16,8 +16,8 @@ from PIL.Image import Image
 from nesyjax.core.answers import Answers, answers_in_parts
 from nesyjax.core.inputs import as_inputs, take
 from nesyjax.core.labels import Label, label_array
-from nesyjax.core.records import Examples, Learner, Probabilities
-from nesyjax.core.routing import score_tasks
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Examples, Probabilities
 from nesyjax.data.readers.source import KINDS, Chunk, Source, Tell
 from nesyjax.errors import InputError, require_choice, require_count
 from nesyjax.evaluation.compare import checked_seeds
@@ -346,7 +346,7 @@ class Model:
             )
         if pooled:
             scores = (
-                score_tasks(learner, key, state, x).sum(axis=1, where=blank is None or ~blank)
+                learner.task_scores(key, state, x).sum(axis=1, where=blank is None or ~blank)
                 for x, _, _, blank in chunks()
             )
             number = int(np.argmax(sum(scores)))

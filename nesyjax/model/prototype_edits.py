@@ -11,7 +11,7 @@ from nesyjax.core.inputs import take
 from nesyjax.core.labels import Label
 from nesyjax.core.percepts import UNSTATED, Percepts, Vocabulary
 from nesyjax.methods.nesybicl.symbolic import reason
-from nesyjax.methods.routed.symbolic_soft import SoftMemory, soft_evidence, widened
+from nesyjax.methods.routed.symbolic_soft import SoftMemory, widened
 from nesyjax.model.learnt import Learnt
 from nesyjax.scenes.graphs import SceneGraphs, compass_relations, scene_graphs, take_graphs
 from nesyjax.scenes.graphs.arrays import compacted
@@ -50,9 +50,9 @@ def nearest_prototypes(learnt: Learnt, x: Percepts, task: int | None) -> list[Ri
     entries = np.arange(len(classes))[entries_of(state.syllabus, task)]
     if isinstance(memory, SoftMemory):
         memory = widened(memory, x.objects)
-        shares = softmax(soft_evidence(state._replace(memory=memory), x, task)[0])
+        shares = softmax(soft_assessment(state._replace(memory=memory), x, task)[0][0])
     else:
-        shares = reason(config, state, x, task)[0, np.take(classes, entries)]
+        shares = np.exp(reason(config, state, x, task).log_probs[0, np.take(classes, entries)])
 
     def rival(entry: int, share: float) -> Rival:
         if isinstance(memory, SoftMemory):

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from nesyjax.core.answers import answer
-from nesyjax.core.records import Learner
+from nesyjax.core.learner import Learner
 from nesyjax.errors import InputError
 from nesyjax.features.pretrained.encoder import Encoder, load_encoder
 from nesyjax.features.scaling import Scaling
@@ -54,8 +54,6 @@ def save(model: Model, path: str | Path) -> None:
         raise InputError(f"save takes a Model and then a path; got {type(model).__name__} first")
     learnt = model._require_learnt()
     learner = learnt.learner
-    if learner.pack is None:
-        raise InputError(f"{learner.name} has no pack, so it cannot be saved")
     manifest = {
         "format": MODEL_FORMAT,
         "holds": "model",

@@ -29,7 +29,7 @@ class Classifier(nn.Module):
     ) -> tuple[Float[Array, "batch width"], Float[Array, "batch outputs"]]:
         has_mode = "train" in inspect.signature(self.body.__call__).parameters
         mode = {"train": train} if has_mode else {}
-        embedding = self.body(x.astype(jnp.float32), **mode).reshape(len(x), -1)
+        embedding = self.body(x.astype(jnp.float32), **mode).reshape(x.shape[0], -1)
         head = self.param(
             "head", initial_rows, self.outputs, embedding.shape[1], init_scheme_of(self.body)
         )
@@ -44,12 +44,14 @@ class Classifier(nn.Module):
 def initial_rows(
     key: Key, outputs: int, width: int, scheme: str = "lecun"
 ) -> Float[Array, "outputs width+1"]:
-    """Fresh output rows. Each has its own key, so spare rows do not change the others."""
+    """Draws fresh output rows. Each has its own key, so spare rows do not change the others."""
     scale, mode, _ = INIT_SCHEMES[scheme]
     fan = (width if mode == "fan_in" else (width + outputs) / 2) / scale
 
     def row(index: Array) -> Array:
-        weights = jax.random.normal(jax.random.fold_in(key, index), (width,)) / fan**0.5
+        weights = (
+            jax.random.normal(jax.random.fold_in(key, index), (width,), jnp.float32) / fan**0.5
+        )
         return jnp.append(weights, 0.0)
 
     return jax.vmap(row)(jnp.arange(outputs))
@@ -59,14 +61,27 @@ def count_parameters(params: Any) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(params))
 
 
+def count_examples(targets: Int[Array, " batch"]) -> Int[Array, ""]:
+    """Counts the rows that are not padding, whose target is -1."""
+    return jnp.sum(targets != -1, dtype=jnp.int32)
+
+
+def mean_over_examples(
+    losses: Float[Array, " batch"], targets: Int[Array, " batch"], outputs: int | None = None
+) -> Float[Array, ""]:
+    """Leaves padding out of the mean, which is NaN if any other target is not among `outputs`."""
+    mean = jnp.where(targets != -1, losses, 0).sum() / jnp.maximum(count_examples(targets), 1)
+    if outputs is None:
+        return mean
+    return mean + jnp.where(((targets < -1) | (targets >= outputs)).any(), jnp.nan, 0)
+
+
 def cross_entropy(
     logits: Float[Array, "batch outputs"],
     targets: Int[Array, " batch"],
     allowed: Bool[Array, "... outputs"] | bool = True,
 ) -> Float[Array, ""]:
-    """The mean negative log-likelihood of `targets` among the allowed outputs.
-
-    A target of -1 adds nothing.
-    """
-    log_probabilities = masked_log_softmax(logits, jnp.asarray(allowed))
-    return -(jax.nn.one_hot(targets, logits.shape[-1]) * log_probabilities).sum(axis=-1).mean()
+    """Returns the `mean_over_examples` of −log p(target), in a softmax over the allowed outputs."""
+    log_probs, outputs = masked_log_softmax(logits, jnp.asarray(allowed)), logits.shape[-1]
+    losses = -(jax.nn.one_hot(targets, outputs, dtype=logits.dtype) * log_probs).sum(axis=-1)
+    return mean_over_examples(losses, targets, outputs)

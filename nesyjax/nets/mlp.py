@@ -37,10 +37,10 @@ class MLP(nn.Module):
     def __call__(
         self, x: Float[Array, "batch ..."], train: bool = False
     ) -> Float[Array, "batch width"]:
-        x = x.reshape(len(x), -1)
+        x = x.reshape(x.shape[0], -1)
         kernel_init = nn.initializers.variance_scaling(*INIT_SCHEMES[self.init_scheme])  # type: ignore[arg-type]
         for width in self.hidden:
-            clashing = x.shape[1] % _CLASHING_WIDTH == 0 and len(x) > _CACHE_WAYS
+            clashing = train and x.shape[1] % _CLASHING_WIDTH == 0 and x.shape[0] > _CACHE_WAYS
             multiply = _quick_to_train if clashing else None
             x = nn.relu(nn.Dense(width, kernel_init=kernel_init, dot_general=multiply)(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)

@@ -1,10 +1,10 @@
-"""A classifier as the trainers use it: with its model state, initial weights and frozen ones."""
+"""A classifier as the trainers use it, with its trainable weights apart from its frozen ones."""
 
 import abc
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -15,9 +15,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float
 
 from nesyjax.core.compiling import once_jit
-from nesyjax.core.factories import library_setting
+from nesyjax.core.config import Check, Config, Fraction, one_of
 from nesyjax.core.records import Key
-from nesyjax.errors import InputError, require_choice, require_fraction
+from nesyjax.errors import InputError
 from nesyjax.nets.classifier import Classifier
 from nesyjax.nets.mlp import INIT_SCHEMES, MLP, checked_widths
 from nesyjax.nets.nnx import as_linen, is_nnx
@@ -27,10 +27,21 @@ Params = Any
 ModelState = Any  # flax's collections other than "params", such as "batch_stats"
 Path = tuple[Any, ...]
 
+_ANY_KEY = jax.ShapeDtypeStruct((2,), np.uint32)
+
 
 class Variables(NamedTuple):
+    """All that a forward pass reads.
+
+    Attributes:
+        params: the trainable weights: the "head", and the "body" unless all of that is frozen.
+        model_state: such as BatchNorm's statistics.
+        frozen: the body's other weights. No optimiser, penalty or merge ever sees them.
+    """
+
     params: Params
     model_state: ModelState
+    frozen: Params
 
 
 class Activations(NamedTuple):
@@ -44,7 +55,7 @@ class Pretrained(abc.ABC):
 
     @abc.abstractmethod
     def as_linen(self) -> tuple[nn.Module, dict[str, Any]]:
-        """A linen module from a batch of inputs to their features, and its variables."""
+        """Returns a linen module from a batch of inputs to their features, and its variables."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,11 +73,11 @@ class Network:
     frozen: Any = False
 
     def init(self, key: Key, shape: tuple[int, ...], outputs: int) -> Variables:
-        shapes = flatten_dict(self._random.eval_shape(key, shape, outputs))
-        return self.with_initial(unflatten_dict(shapes | self._drawn(key, shape, outputs)))
+        shapes = flatten_dict(self._init_all.eval_shape(key, shape, outputs))
+        return self.with_initial(unflatten_dict(shapes | self._init_rest(key, shape, outputs)))
 
     def with_initial(self, variables: Mapping[str, Any]) -> Variables:
-        """A `Classifier`'s fresh variables, with the initial weights in their places."""
+        """Puts the initial weights in their places among a `Classifier`'s fresh variables."""
         flat = flatten_dict(variables)
         for (collection, *names), value in flatten_dict(self.initial).items():
             path = (collection, "body", *names)
@@ -77,26 +88,25 @@ class Network:
                     f"{np.shape(value)}; the network {has}"
                 )
             flat[path] = jnp.asarray(value, flat[path].dtype)
-        model_state = unflatten_dict(flat)
-        return Variables(model_state.pop("params"), model_state)
+        return self._split(unflatten_dict(flat))
 
     def shapes(self, shape: tuple[int, ...], outputs: int) -> Variables:
-        """The variables as `ShapeDtypeStruct`s, with no computation."""
-        model_state = dict(self._random.eval_shape(_ANY_KEY, shape, outputs))
-        return Variables(model_state.pop("params"), model_state)
+        """Returns the variables as `ShapeDtypeStruct`s, with no computation."""
+        return self._split(self._init_all.eval_shape(_ANY_KEY, shape, outputs))
 
-    def apply(
-        self, params: Params, model_state: ModelState, x: Array, train_key: Key | None = None
-    ) -> Activations:
-        """With a key it runs in training mode: dropout is on, and the model state is updated.
+    def apply(self, variables: Variables, x: Array, train_key: Key | None = None) -> Activations:
+        """Runs the network. With a key, dropout is on and the model state is updated.
 
         A body that is frozen whole always runs as in testing.
         """
+        params, model_state, frozen = variables
         train = train_key is not None and self.frozen is not True
+        params = self.where_masked(variables, jax.lax.stop_gradient(params), params)
         found: Any
         try:
-            found = Classifier(self.body, len(params["head"])).apply(
-                {"params": params, **model_state},
+            found = Classifier(self.body, params["head"].shape[0]).apply(
+                {"params": {"body": whole_body(params, frozen), "head": params["head"]}}
+                | model_state,
                 x,
                 train,
                 rngs={"dropout": train_key} if train else None,  # type: ignore[dict-item]
@@ -114,35 +124,40 @@ class Network:
 
     @functools.cached_property
     def logits(self) -> Any:
-        """`(params, model_state, x) -> logits` in testing mode, compiled."""
-        return jax.jit(lambda params, model_state, x: self.apply(params, model_state, x).logits)
+        """The compiled function `(variables, x) -> logits`, in testing mode."""
+        return jax.jit(lambda variables, x: self.apply(variables, x).logits)
 
     @functools.cached_property
-    def embedding(self) -> Any:
-        """Likewise, what the output layer reads."""
-        return jax.jit(lambda params, model_state, x: self.apply(params, model_state, x).embedding)
+    def embed(self) -> Any:
+        """The compiled function `(variables, x) -> features` that the output layer reads."""
+        return jax.jit(lambda variables, x: self.apply(variables, x).embedding)
 
-    def where_frozen(self, frozen: Params, free: Params) -> Params:
-        """Of two trees of parameters, the first for frozen weights and the second for the rest.
+    def where_masked(self, variables: Variables, masked: Params, free: Params) -> Params:
+        """Picks `masked` for the frozen part of an array that is frozen in part, and else `free`.
 
-        It covers every copy of the body in them, such as a Bayesian neural network's deviations.
+        It covers every copy of the body in those trees, such as a Bayesian network's deviations.
         """
-        if self.frozen is False:
-            return free
-        masks = self._masks(free.get("body", {}))
+        masks = self._masks(whole_body(variables.params, variables.frozen))
 
-        def pick(path: tuple[Any, ...], frozen: Array, free: Array) -> Array:
+        def pick(path: tuple[Any, ...], masked: Array, free: Array) -> Array:
             names = tuple(getattr(entry, "key", None) for entry in path)
-            mask = masks.get(names[names.index("body") + 1 :], False) if "body" in names else False
-            if np.ndim(mask):
-                return jnp.where(mask, frozen, free)
-            return frozen if mask else free  # so that XLA drops a frozen layer's gradient
+            mask = masks.get(names[names.index("body") + 1 :]) if "body" in names else None
+            return free if mask is None else jnp.where(mask, masked, free)
 
-        return jax.tree.map_with_path(pick, frozen, free)
+        return jax.tree.map_with_path(pick, masked, free)
+
+    def _split(self, variables: Mapping[str, Any]) -> Variables:
+        model_state = dict(variables)
+        params = flatten_dict(model_state.pop("params"))
+        masks = self._masks(variables["params"].get("body", {}))
+        frozen = {path: params.pop(("body", *path)) for path in masks if np.all(masks[path])}
+        return Variables(unflatten_dict(params), model_state, unflatten_dict(frozen))
 
     def _masks(self, body: Params) -> dict[Path, Any]:
+        """Returns a flag or a mask for each array of the body that has a frozen weight."""
         given = self.frozen(body) if callable(self.frozen) else self.frozen
-        prefixes = flatten_dict(_params_of(given)) if isinstance(given, Mapping) else {(): given}
+        nested = isinstance(given, Mapping)
+        prefixes = flatten_dict(given.get("params", given)) if nested else {(): given}
         weights = flatten_dict(body)
         masks: dict[Path, Any] = {}
         for prefix, mask in prefixes.items():
@@ -155,43 +170,44 @@ class Network:
                 np.shape(mask) not in ((), weights[path].shape) for path in paths
             ):
                 raise InputError("frozen must hold True, False or masks of the weights' shapes")
-            masks |= dict.fromkeys(paths, mask)
+            masks |= dict.fromkeys(paths if np.any(mask) else (), mask)
         return masks
 
     @functools.cached_property
-    def _random(self) -> Any:
-        def random(key: Key, shape: tuple[int, ...], outputs: int) -> Any:
+    def _init_all(self) -> Any:
+        def init(key: Key, shape: tuple[int, ...], outputs: int) -> Any:
             x = jnp.zeros((1, *shape))
             classifier = Classifier(self.body, outputs)
             variables = classifier.init(key, x)
-            params = variables["params"]
-            model_state = {
+            needed = {
                 name: collection
                 for name, collection in variables.items()
-                if name != "params" and _needs(classifier, variables, name, x)
+                if name == "params" or _reads(classifier, variables, name, x)
             }
-            if model_state:  # refuses, before any training, a network that could not be tested
-                self.apply(params, model_state, x)
-            return {"params": params, **model_state}
+            if len(needed) > 1:  # refuses, before any training, a network that could not be tested
+                self.apply(self._split(needed), x)
+            return needed
 
-        return jax.jit(random, static_argnums=(1, 2))
+        return jax.jit(init, static_argnums=(1, 2))
 
     @functools.cached_property
-    def _drawn(self) -> Any:
-        """The variables that `initial` leaves out. Each draw takes a while to compile."""
+    def _init_rest(self) -> Any:
+        """Draws only the variables that `initial` leaves out, as each draw is slow to compile."""
         given = {(collection, "body", *names) for collection, *names in flatten_dict(self.initial)}
 
-        def drawn(key: Key, shape: tuple[int, ...], outputs: int) -> dict[Path, Array]:
-            flat = flatten_dict(self._random(key, shape, outputs))
+        def init(key: Key, shape: tuple[int, ...], outputs: int) -> dict[Path, Array]:
+            flat = flatten_dict(self._init_all(key, shape, outputs))
             return {path: value for path, value in flat.items() if path not in given}
 
-        return once_jit(drawn, static_argnums=(1, 2))
+        return once_jit(init, static_argnums=(1, 2))
 
 
-_ANY_KEY = jax.ShapeDtypeStruct((2,), np.uint32)
+def whole_body(params: Params, frozen: Params) -> Params:
+    """Joins the trainable and the frozen weights of the body."""
+    return unflatten_dict(flatten_dict(frozen) | flatten_dict(params.get("body", {})))
 
 
-def _needs(module: nn.Module, variables: Mapping[str, Any], collection: str, x: Array) -> bool:
+def _reads(module: nn.Module, variables: Mapping[str, Any], collection: str, x: Array) -> bool:
     """A collection that a module only writes to, as `sow` does, is no state."""
     others = {name: each for name, each in variables.items() if name != collection}
     try:
@@ -212,16 +228,19 @@ def network_of(module: Any, initial_weights: Any = None, frozen: Any = False) ->
     return Network(body, unflatten_dict(flatten_dict(own) | flatten_dict(variables)), frozen)
 
 
-def require_module(name: str, module: object) -> None:
-    if not (module is None or isinstance(module, nn.Module | Pretrained) or is_nnx(module)):
+def _require_module(name: str, module: object) -> None:
+    if not (isinstance(module, nn.Module | Pretrained) or is_nnx(module)):
         raise InputError(
             f"{name} must be a flax.linen module, such as MLP((32,)), or a flax.nnx one; "
             f"got {module!r}"
         )
 
 
+OptionalModule = Annotated[Any, Check(_require_module, optional=True)]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Architecture:
+class Architecture(Config):
     """Which network to train. The method adds the output layer.
 
     Attributes:
@@ -236,26 +255,24 @@ class Architecture:
             ones. Any that it leaves out stay random.
         frozen: weights of the network that training leaves alone: `True` for all, a nested
             dictionary of flags or masks such as `{"Dense_0": True}`, or a function from the
-            parameters to one.
+            parameters' shapes to one. The state holds a frozen array once, for all tasks.
     """
 
     hidden: tuple[int, ...] = (400, 400)
-    dropout: float = 0.0
-    init_scheme: str = "lecun"
-    network: Any = None
+    dropout: Fraction = 0.0
+    init_scheme: Annotated[str, one_of(*INIT_SCHEMES)] = "lecun"
+    network: OptionalModule = None
     initial_weights: Mapping[str, Any] | None = dataclasses.field(
         default=None, repr=False, metadata=BY_CHECKSUM
     )
     frozen: Any = dataclasses.field(default=False, metadata=BY_CHECKSUM)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         object.__setattr__(self, "hidden", checked_widths(self.hidden))
-        require_fraction("dropout", self.dropout)
-        require_choice("init_scheme", self.init_scheme, INIT_SCHEMES)
-        require_module("network", self.network)
-        if not isinstance(self._initial_weights, Mapping | None):
+        if not isinstance(self.initial_weights, Mapping | None):
             raise InputError("initial_weights must be a dictionary, as a module's init returns")
-        if not (isinstance(self._frozen, bool | Mapping) or callable(self._frozen)):
+        if not (isinstance(self.frozen, bool | Mapping) or callable(self.frozen)):
             raise InputError(
                 f"frozen must be a flag, a dictionary or a function; got {self.frozen!r}"
             )
@@ -264,20 +281,4 @@ class Architecture:
     def classifier(self) -> Network:
         mlp = MLP(self.hidden, self.dropout, self.init_scheme)
         module = mlp if self.network is None else self.network
-        return network_of(module, self._initial_weights, self._frozen)
-
-    @property
-    def _initial_weights(self) -> Any:
-        return library_setting(self, "initial_weights", Mapping | None, None)
-
-    @property
-    def _frozen(self) -> Any:
-        return library_setting(self, "frozen", (bool, Mapping, Callable), False)
-
-    @property
-    def body(self) -> nn.Module:
-        return self.classifier.body
-
-
-def _params_of(tree: Mapping[str, Any]) -> Mapping[str, Any]:
-    return tree.get("params", tree)
+        return network_of(module, self.initial_weights, self.frozen)

@@ -3,18 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import optax
 from jaxtyping import Array
 
-from nesyjax.core.factories import library_setting
+from nesyjax.core.config import Config, Count, Flag, OptionalCount, one_of
 from nesyjax.core.records import Key
 from nesyjax.errors import (
     InputError,
-    require_choice,
-    require_count,
-    require_flag,
     require_positive,
 )
 from nesyjax.nets.network import Architecture
@@ -26,7 +23,7 @@ _OPTIMISERS = ("adam", "sgd")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainingConfig:
+class TrainingConfig(Config):
     """How to train on each task.
 
     Attributes:
@@ -39,9 +36,9 @@ class TrainingConfig:
             `nesyjax.crop_and_flip`.
     """
 
-    steps: int = 2000
-    epochs: int | None = None
-    batch_size: int = 128
+    steps: Count = 2000
+    epochs: OptionalCount = None
+    batch_size: Count = 128
     optimiser: str | optax.GradientTransformation = dataclasses.field(
         default="adam", metadata=BY_VALUES
     )
@@ -49,10 +46,7 @@ class TrainingConfig:
     augment: Augment | None = dataclasses.field(default=None, metadata=BY_VALUES)
 
     def __post_init__(self) -> None:
-        require_count("steps", self.steps)
-        require_count("batch_size", self.batch_size)
-        if self.epochs is not None:
-            require_count("epochs", self.epochs)
+        super().__post_init__()
         if not callable(self.learning_rate):
             require_positive("learning_rate", self.learning_rate)
         if isinstance(self.optimiser, optax.MultiSteps):  # it has the interface, but not the type
@@ -63,8 +57,8 @@ class TrainingConfig:
                 f"optimiser must be one of {', '.join(_OPTIMISERS)}, or an Optax optimiser such as "
                 f"optax.adamw(1e-3); got {self.optimiser!r}"
             )
-        if (augment := augment_of(self)) and not callable(augment):
-            raise InputError(f"augment must be a function (key, x) -> x; got {augment!r}")
+        if self.augment and not callable(self.augment):
+            raise InputError(f"augment must be a function (key, x) -> x; got {self.augment!r}")
 
     def steps_for(self, examples: int) -> int:
         if self.epochs is None:
@@ -91,19 +85,5 @@ class GradientConfig(TrainingConfig, Architecture):
             part in training.
     """
 
-    restart: str = "schedule"
-    unseen_labels: bool = False
-
-    def __post_init__(self) -> None:
-        TrainingConfig.__post_init__(self)
-        Architecture.__post_init__(self)
-        require_choice("restart", restart_of(self), ("schedule", "optimiser", "nothing"))
-        require_flag("unseen_labels", self.unseen_labels)
-
-
-def augment_of(config: TrainingConfig) -> Augment | None:
-    return library_setting(config, "augment", (Callable, type(None)), None)
-
-
-def restart_of(config: GradientConfig) -> str:
-    return library_setting(config, "restart", str, GradientConfig.restart)
+    restart: Annotated[str, one_of("schedule", "optimiser", "nothing")] = "schedule"
+    unseen_labels: Flag = False

@@ -6,22 +6,22 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 from jaxtyping import Array, Bool, Float, Int
 
 from nesyjax.core.batching import host_rng, map_chunks
-from nesyjax.core.inputs import features_of
 from nesyjax.core.records import Key
 from nesyjax.errors import InputError
 from nesyjax.nets.classifier import cross_entropy
-from nesyjax.nets.network import Activations, ModelState, Network, Params
+from nesyjax.nets.network import Activations, ModelState, Network, Params, Variables
 from nesyjax.training.config import Augment
 from nesyjax.training.heads import Heads
 
 Scalar = Float[Array, ""]
+
+AUGMENTATION = 2**31  # folded into a step's key for its own batch; hooks fold in small numbers
 
 
 class Batch(NamedTuple):
@@ -30,11 +30,6 @@ class Batch(NamedTuple):
     x: Any
     y: Any
     task: Any
-
-
-def only_task(x: Any, targets: Any) -> Batch:
-    """For a network that learns a single task."""
-    return Batch(features_of(x), targets, np.zeros(len(targets), np.int32))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,6 +41,7 @@ class TaskContext:
         heads: the outputs of all tasks so far, this one included.
         network: that is being trained.
         model_state: the network's, as it is now.
+        frozen: the network's frozen weights, which are no part of `params`.
         examples: `data`, or `None` where the caller gave none.
         extras: the examples' other fields, by name.
         planned_steps: `steps`, or `None` where it depends on a size that is not known.
@@ -56,6 +52,7 @@ class TaskContext:
     heads: Heads
     network: Network
     model_state: ModelState
+    frozen: Params
     examples: Batch | None
     extras: Mapping[str, Any]
     planned_steps: int | None
@@ -81,20 +78,23 @@ class TaskContext:
 
     @functools.cached_property
     def rng(self) -> np.random.Generator:
-        """For shuffling and sampling on the host. It cannot be traced."""
+        """A generator for shuffling and sampling on the host. It cannot be traced."""
         return host_rng(self.source_key)
 
     def key(self) -> Key:
-        """A new JAX key at each call."""
+        """Returns a new JAX key at each call."""
         return jax.random.fold_in(self.source_key, next(self._keys_drawn))
 
+    def variables(self, params: Params) -> Variables:
+        return Variables(params, self.model_state, self.frozen)
+
     def logits(self, params: Params, x: np.ndarray) -> Float[np.ndarray, "examples outputs"]:
-        """In testing mode, for any number of examples on the host."""
-        return map_chunks(functools.partial(self.network.logits, params, self.model_state), x)
+        """Runs the network in testing mode, on any number of examples."""
+        return map_chunks(functools.partial(self.network.logits, self.variables(params)), x)
 
     def embedding(self, params: Params, x: np.ndarray) -> Float[np.ndarray, "examples width"]:
-        """Likewise, what the output layer reads."""
-        return map_chunks(functools.partial(self.network.embedding, params, self.model_state), x)
+        """Returns the features that the output layer reads, for any number of examples."""
+        return map_chunks(functools.partial(self.network.embed, self.variables(params)), x)
 
 
 class ModelStateTracker:
@@ -116,6 +116,7 @@ class StepContext:
     Attributes:
         key: this step's own. Dropout uses it as it is.
         task: the number of the task being learnt.
+        seen: how many of the task's examples earlier steps had.
         size: the task's examples or, if `begin_task` was not told, those of its steps so far.
         allowed: for each task, the outputs in its softmax.
         fixed: from the plan.
@@ -123,14 +124,15 @@ class StepContext:
         batch: of the task being learnt, augmented.
         unaugmented: the same batch as it came, to be stored.
         extras: the batch's other fields, by name.
-        replay: from the plan, if it has one, augmented.
         augment: `(key, x) -> x`, the method's augmentation.
         network: that is being trained.
+        frozen: its frozen weights, which are no part of `params`.
         tracker: private.
     """
 
     key: Key
     task: Int[Array, ""]
+    seen: Int[Array, ""]
     size: Scalar
     allowed: Bool[Array, "tasks outputs"]
     fixed: Any
@@ -138,26 +140,29 @@ class StepContext:
     batch: Batch
     unaugmented: Batch
     extras: Mapping[str, Any]
-    replay: Any
     augment: Augment
     network: Network
+    frozen: Params
     tracker: ModelStateTracker
 
-    @property
-    def body(self) -> nn.Module:
-        return self.network.body
+    def variables(self, params: Params) -> Variables:
+        return Variables(params, self.tracker.model_state, self.frozen)
 
     def forward(self, params: Params, x: Array, train: bool = True) -> Activations:
-        """The `embedding` and the `logits`.
+        """Returns the `embedding` and the `logits`.
 
         In `loss`, each pass in training mode updates the model state in turn, as in PyTorch.
         """
-        found = self.network.apply(params, self.tracker.model_state, x, self.key if train else None)
+        found = self.network.apply(self.variables(params), x, self.key if train else None)
         self.tracker.record(found.model_state)
         return found
 
     def logits(self, params: Params, x: Array, train: bool = True) -> Float[Array, "batch outputs"]:
         return self.forward(params, x, train).logits
+
+    def teacher_logits(self, params: Params, model_state: ModelState, x: Array) -> Array:
+        """Runs an earlier copy of the network, in testing mode."""
+        return self.network.apply(Variables(params, model_state, self.frozen), x).logits
 
     def cross_entropy(self, params: Params, batch: Batch) -> Scalar:
         return self.cross_entropy_of(self.logits(params, batch.x), batch.y, batch.task)

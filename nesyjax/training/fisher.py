@@ -8,12 +8,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float
 
 from nesyjax.core.batching import resize
 from nesyjax.core.readout import masked_log_softmax
 from nesyjax.nets.mlp import MLP
-from nesyjax.nets.network import ModelState, Network, Params
+from nesyjax.nets.network import Network, Params, Variables, whole_body
 from nesyjax.training.contexts import TaskContext
 from nesyjax.training.penalties import zeros_like
 
@@ -24,7 +25,7 @@ _CHUNK_BY_EXAMPLE = 16  # each has a gradient of its own in memory
 
 
 def make_fisher(network: Network, chunk: int | None = None) -> Fisher:
-    """Compiles `(params, model_state, x, allowed, y=None) -> F`, shaped like the parameters.
+    """Compiles `(variables, x, allowed, y=None) -> F`, shaped like the parameters.
 
     F = mean over examples of Σ_y p(y | x) · (∇ log p(y | x))². The square is of each example's own
     gradient, and y runs over the model's labels, not the data's. Given the data's, as `y`, each
@@ -36,13 +37,11 @@ def make_fisher(network: Network, chunk: int | None = None) -> Fisher:
     total = jax.jit(functools.partial(_sum_by_layer if by_layer else _sum_by_example, network))
     add = jax.jit(functools.partial(jax.tree.map, jnp.add))
 
-    def fisher(
-        params: Params, model_state: ModelState, x: np.ndarray, allowed: Any, y: Any = None
-    ) -> Params:
-        variables = jax.device_put((params, model_state))
+    def fisher(variables: Variables, x: np.ndarray, allowed: Any, y: Any = None) -> Params:
+        variables = jax.device_put(variables)
         terms = np.ones((len(x), 1)) if y is None else y[:, None] == np.arange(len(allowed))
         weights = (terms / len(x)).astype(np.float32)
-        result = zeros_like(params)
+        result = zeros_like(variables.params)
         for start in range(0, len(x), size):
             rows = resize(x[start:], size), resize(weights[start:], size)
             result = jax.block_until_ready(add(result, total(variables, *rows, allowed)))
@@ -58,13 +57,13 @@ def fisher_of_task(
     examples: int | None,
     true_labels: bool = False,
 ) -> Params:
-    """The Fisher information on the task's examples, or on a random few of them."""
+    """Returns the Fisher information on the task's examples, or on a random few of them."""
     x, y = context.data.x, context.data.y
     if examples is not None:
         rows = context.rng.permutation(len(x))[:examples]
         x, y = x[rows], y[rows]
     allowed = context.heads.allowed()[context.task]
-    return fisher(params, context.model_state, x, allowed, y if true_labels else None)
+    return fisher(context.variables(params), x, allowed, y if true_labels else None)
 
 
 def _sum_over_outputs(allowed: Array, term: Callable[[Array], Any], like: Any) -> Any:
@@ -72,7 +71,7 @@ def _sum_over_outputs(allowed: Array, term: Callable[[Array], Any], like: Any) -
     first_allowed = jnp.argsort(~allowed, stable=True)
 
     def add(index: Array, total: Any) -> Any:
-        output = jax.nn.one_hot(first_allowed[index], len(allowed))
+        output = jax.nn.one_hot(first_allowed[index], len(allowed), dtype=jnp.float32)
         return jax.tree.map(jnp.add, total, term(output))
 
     return jax.lax.fori_loop(0, allowed.sum(), add, jax.tree.map(jnp.zeros_like, like))
@@ -81,28 +80,26 @@ def _sum_over_outputs(allowed: Array, term: Callable[[Array], Any], like: Any) -
 def _sum_by_example(
     network: Network, variables: Any, x: Array, weights: Float[Array, "n #outputs"], allowed: Array
 ) -> Params:
-    params, model_state = variables
-
     def log_probability(params: Params, example: Array, output: Array) -> Array:
-        logits = network.apply(params, model_state, example[None]).logits[0]
+        logits = network.apply(variables._replace(params=params), example[None]).logits[0]
         return masked_log_softmax(logits, allowed) @ output
 
     def term(output: Array) -> Params:
         each = jax.vmap(jax.value_and_grad(log_probability), (None, 0, None))
-        log_p, gradients = each(params, x, output)
+        log_p, gradients = each(variables.params, x, output)
         shares = (weights * output).sum(axis=1) * jnp.exp(log_p)
         return jax.tree.map(lambda g: jnp.tensordot(shares, g**2, 1), gradients)
 
-    return _sum_over_outputs(allowed, term, params)
+    return _sum_over_outputs(allowed, term, variables.params)
 
 
 def _sum_by_layer(
     network: Network, variables: Any, x: Array, weights: Float[Array, "n #outputs"], allowed: Array
 ) -> Params:
     """An example's gradient in a dense layer is input ⊗ δ, so its square sums as one product."""
-    params, _ = variables
+    params, body = variables.params, whole_body(variables.params, variables.frozen)
     names = [f"Dense_{index}" for index in range(len(network.body.hidden))]
-    layers = [(params["body"][name]["kernel"], params["body"][name]["bias"]) for name in names]
+    layers = [(body[name]["kernel"], body[name]["bias"]) for name in names]
     layers.append((params["head"][:, :-1].T, params["head"][:, -1]))
 
     def forward(nudges: list[Array]) -> tuple[Array, list[Array]]:
@@ -112,7 +109,7 @@ def _sum_by_layer(
             inputs.append(nn.relu(outputs))
         return outputs, inputs[:-1]
 
-    nudges = [jnp.zeros((len(x), len(bias))) for _, bias in layers]
+    nudges = [jnp.zeros((len(x), len(bias)), bias.dtype) for _, bias in layers]
     logits, backward, inputs = jax.vjp(forward, nudges, has_aux=True)
     p = jnp.exp(masked_log_softmax(logits, allowed))
 
@@ -122,4 +119,5 @@ def _sum_by_layer(
     squares = zip(inputs, _sum_over_outputs(allowed, term, nudges), strict=True)
     *hidden, head = ({"kernel": (a**2).T @ d, "bias": d.sum(axis=0)} for a, d in squares)
     rows = jnp.column_stack([head["kernel"].T, head["bias"]])
-    return {"head": rows} | ({"body": dict(zip(names, hidden, strict=True))} if names else {})
+    every = flatten_dict({"head": rows, "body": dict(zip(names, hidden, strict=True))})
+    return unflatten_dict({path: every[path] for path in flatten_dict(params)})

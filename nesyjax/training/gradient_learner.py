@@ -2,51 +2,66 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import optax
 
-from nesyjax.core.inputs import extras_of, features_of
-from nesyjax.core.learner import make_learner
+from nesyjax.core.batching import map_chunks
+from nesyjax.core.inputs import extras_of
+from nesyjax.core.learner import Learner
+from nesyjax.core.method import Method, Preview, RowBatches
 from nesyjax.core.readout import read_scores, readout_of
-from nesyjax.core.records import Examples, Footprint, Head, Info, Key, Learner, Outputs, Spec, State
-from nesyjax.core.traceable import Traceable
-from nesyjax.errors import InputError
+from nesyjax.core.records import (
+    HEADS,
+    Examples,
+    Footprint,
+    Head,
+    Info,
+    Key,
+    Outputs,
+    Spec,
+    State,
+    Syllabus,
+)
 from nesyjax.nets.classifier import count_parameters
-from nesyjax.nets.mlp import init_scheme_of
 from nesyjax.nets.network import ModelState, Params, Variables
-from nesyjax.training.config import GradientConfig, restart_of
+from nesyjax.training.buffer import pad_buffers, trim_buffers
+from nesyjax.training.config import GradientConfig
 from nesyjax.training.contexts import Batch, TaskContext
 from nesyjax.training.growth import (
-    carried_over,
+    carry_optimiser_state,
     resize_heads,
     resize_moments,
     with_new_outputs,
 )
 from nesyjax.training.heads import HeadLayout, Heads, heads_of, layout_of
-from nesyjax.training.reservoir import pad_reservoirs, trim_reservoirs
-from nesyjax.training.strategy import Logits, Plan, Strategy
-from nesyjax.training.trainer import Trainer, Training, require_converged
+from nesyjax.training.strategy import Plan, Strategy
+from nesyjax.training.trainer import StepInputs, Trainer, Training, require_converged
 
 
 class GradientMemory(NamedTuple):
-    """Between tasks."""
+    """The memory between tasks."""
 
     params: Params
     optimiser: optax.OptState
     kept: Any
     model_state: ModelState
+    frozen: Params
 
 
 class MemoryInTask(NamedTuple):
+    """The memory within a task. Only `learn`, which is never traced, keeps the whole `plan`."""
+
     training: Training
     kept: Any
+    frozen: Params
+    plan: Plan | None
 
 
-class _TaskKeys(NamedTuple):
+class GradientKeys(NamedTuple):
     head: Key
     order: Key
     before_task: Key
@@ -54,10 +69,14 @@ class _TaskKeys(NamedTuple):
     after_task: Key
 
 
+def split_task_key(key: Key) -> GradientKeys:
+    return GradientKeys(*jax.random.split(key, len(GradientKeys._fields)))
+
+
 def gradient_learner(
     name: str,
     config: GradientConfig,
-    rule: Strategy,
+    strategy: Strategy,
     *,
     head: Head | None = None,
     **fields: Any,
@@ -67,9 +86,9 @@ def gradient_learner(
     Args:
         name: how results call the method.
         config: a `GradientConfig`, or a dataclass that extends it.
-        rule: the `Strategy`: how the method differs from fine-tuning.
+        strategy: how the method differs from fine-tuning.
         head: the outputs to have in the `task` scenario, whatever the spec says.
-        **fields: any other field of `Learner`, such as `refusal`.
+        **fields: any other field of `Method`, such as `refusal`.
 
     Example:
         >>> import jax, nesyjax
@@ -79,199 +98,169 @@ def gradient_learner(
         >>> nesyjax.gradient_learner("decayed", config, nesyjax.Strategy(penalty=decay)).name
         'decayed'
     """
-    method = GradientMethod(config, rule, head)
-    return make_learner(
-        name=name,
-        config=config,
-        init=method.init,
-        learn=method.learn,
-        traceable=Traceable(
-            begin_task=method.begin_task,
-            step=method.step,
-            end_task=method.end_task,
-            forward=method.forward,
-            batches=method.batches,
-            many_steps=method.many_steps,
-            extra_fields=True,
-        ),
-        derive=("task_scores", "marginal"),
-        training_group=method.layout,
-        footprint=method.footprint,
-        compact=method.compact,
-        expand=method.expand,
-        **fields,
-    )
+    return SequentialTrainer(config, strategy, head).learner(name, **fields)
 
 
-class GradientMethod:
-    """The functions of a gradient learner, as `make_learner` takes them. It holds no state."""
+class SequentialTrainer(Trainer):
+    """Trains one network on every task in turn. Its output layer grows with the classes."""
 
-    def __init__(self, config: GradientConfig, strategy: Strategy, head: Head | None) -> None:
-        self.config = config
-        self.strategy = strategy
+    config: GradientConfig
+
+    def __init__(
+        self, config: GradientConfig, strategy: Strategy, head: Head | None = None
+    ) -> None:
+        super().__init__(config, config.classifier, strategy)
         self.head = head
-        self.network = config.classifier
-        self.trainer = Trainer(config, self.network, strategy)
         self._more_params = jax.jit(strategy.more_params)
+
+    def learner(self, name: str, **fields: Any) -> Learner:
+        method = Method(
+            name=name,
+            config=self.config,
+            init=self.init,
+            begin_task=self.begin_task,
+            step=self.step,
+            batches=self.batches,
+            run_steps=self.run_steps,
+            end_task=self.end_task,
+            apply=self.apply,
+            chunk_size=None,
+            needs_task=lambda spec: self.layout(spec) in HEADS,
+            reads_extras=True,
+            training_group=self.layout,
+            footprint=self.footprint,
+            compact=self.compact,
+            expand=self.expand,
+            params=self.params,
+            embed=self.embed,
+        )
+        return Learner(dataclasses.replace(method, **fields))
 
     def layout(self, spec: Spec) -> HeadLayout:
         own = dataclasses.replace(spec, head=self.head or spec.head)
         return layout_of(own, self.config.unseen_labels)
 
+    def heads(self, syllabus: Syllabus) -> Heads:
+        return heads_of(syllabus, self.layout(syllabus.spec))
+
+    def step_inputs(self, syllabus: Syllabus, examples: Examples) -> StepInputs:
+        """A class of several tasks counts for the newest of them."""
+        targets, tasks = self.heads(syllabus).targets_and_tasks(examples.y)
+        return Batch(examples.x, targets, tasks), extras_of(examples)
+
     def init(self, key: Key, spec: Spec) -> GradientMemory:
-        params, model_state = self.network.init(key, spec.shape, 1)
+        params, model_state, frozen = self.network.init(key, spec.shape, 1)
         params = {**params, **self._more_params(params)}
         # Only the structure matters, since the first task starts the optimiser.
-        shapes = self.trainer.init_optimiser.eval_shape(params)
+        shapes = self.init_optimiser.eval_shape(params)
         moments = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
         moments = resize_moments(moments, params, 0)
         params = resize_heads(params, 0)
-        return GradientMemory(params, moments, self.strategy.init(params, spec), model_state)
+        kept = self.strategy.init(params, spec)
+        return GradientMemory(params, moments, kept, model_state, frozen)
 
-    def begin_task(self, key: Key, state: State, size: int | None) -> MemoryInTask:
-        memory, plan = self._begin(_keys_of(key), state, size, None)
-        if plan.feed is not None or plan.replay is not None:
-            raise InputError("this method plans its batches on the host, so it needs learn")
-        return memory
-
-    def step(self, key: Key, state: State, batch: Examples) -> tuple[MemoryInTask, Info]:
-        data = _batch_of(batch, self._heads(state))
-        training, info = self.trainer.step(key, state.memory.training, data, extras_of(batch))
-        return state.memory._replace(training=training), info
-
-    def many_steps(
-        self, key: Key, state: State, examples: Examples, batch_size: int
-    ) -> tuple[MemoryInTask, Info]:
-        data, extras = _batch_of(examples, self._heads(state)), extras_of(examples)
-        training, info = self.trainer.in_order(key, state.memory.training, data, extras, batch_size)
-        return state.memory._replace(training=training), info
-
-    def end_task(self, key: Key, state: State, examples: Examples | None) -> GradientMemory:
-        progress, conditions = state.memory.training
-        plan = Plan(fixed=conditions.fixed, running=progress.state.extra)
-        return self._end(_keys_of(key), state, examples, plan)
-
-    def batches(self, key: Key, state: State, examples: Examples) -> Iterator[tuple[Key, Any]]:
-        keys = _keys_of(key)
-        return self.trainer.batches(keys.order, keys.train, examples)
-
-    def learn(self, key: Key, state: State, examples: Examples) -> tuple[GradientMemory, Info]:
-        keys = _keys_of(key)
-        memory, plan = self._begin(keys, state, len(examples.y), examples)
-        source, extras = plan.feed, dict[str, Any]()
-        if source is None:
-            source = self.trainer.source(keys.order, _batch_of(examples, self._heads(state)))
-            extras = extras_of(examples)
-        training, info = self.trainer.fit(keys.train, memory.training, source, extras, plan.replay)
-        trained = State(state.syllabus, memory._replace(training=training))
-        return self._end(keys, trained, examples, plan), info
-
-    def forward(self, key: Key, state: State, task: int | None) -> Callable[[Any], Outputs]:
-        heads, syllabus = self._heads(state), state.syllabus
-        if task is None and not heads.needs_task:
-            output_of = heads.of_labels()[0]
-            classes, outputs = syllabus.seen, output_of[list(syllabus.seen)].tolist()
-        else:
-            task = len(syllabus.tasks) - 1 if task is None else task
-            classes, outputs = syllabus.tasks[task], heads.outputs[task]
-        readout = readout_of(syllabus, classes, outputs, score_tasks=task is None)
-        logits = self._logits(key, state, np.isin(np.arange(heads.capacity), outputs))
-        return lambda x: read_scores(readout, logits(features_of(x)))
-
-    def compact(self, state: State) -> GradientMemory:
-        memory = _resized(state.memory, self._heads(state).used)
-        return memory._replace(kept=trim_reservoirs(memory.kept))
-
-    def expand(self, state: State) -> GradientMemory:
-        memory = _resized(state.memory, self._heads(state).capacity)
-        return memory._replace(kept=pad_reservoirs(memory.kept))
-
-    def footprint(self, state: State) -> Footprint:
-        params = resize_heads(_variables(state).params, self._heads(state).used)
-        return Footprint(count_parameters(params), self.strategy.stored_examples(state.memory.kept))
-
-    def _heads(self, state: State) -> Heads:
-        return heads_of(state.syllabus, self.layout(state.syllabus.spec))
-
-    def _begin(
-        self, keys: _TaskKeys, state: State, size: int | None, examples: Examples | None
-    ) -> tuple[MemoryInTask, Plan]:
-        heads = self._heads(state)
-        in_use = _resized(state.memory, heads.earlier().used)  # spare rows may have drifted
+    def begin_task(self, key: Key, state: State, preview: Preview) -> MemoryInTask:
+        keys, heads = split_task_key(key), self.heads(state.syllabus)
+        in_use = _resize_outputs(state.memory, heads.earlier().used)  # spare rows may have drifted
         params, kept = resize_heads((in_use.params, in_use.kept), heads.capacity)
-        params = with_new_outputs(keys.head, params, heads, init_scheme_of(self.network.body))
-        context = self._context(keys.before_task, heads, in_use.model_state, size, examples)
+        params = with_new_outputs(keys.head, self.network, params, heads)
+        model_state, frozen = in_use.model_state, jax.device_put(in_use.frozen)
+        context = self._task_context(keys.before_task, state, model_state, preview)
         plan = self.strategy.before_task(context, params, kept)
         start = params if plan.start is None else plan.start
-        moments = self.trainer.init_optimiser(start)
-        if context.task and restart_of(self.config) != "optimiser":
-            schedules_too = restart_of(self.config) == "nothing"
-            moments = carried_over(in_use.optimiser, moments, start, schedules_too)
-        variables = Variables(start, in_use.model_state)
-        training = self.trainer.begin(variables, heads.allowed(), size, plan, context.task, moments)
-        return MemoryInTask(training, kept), plan
+        moments = self.init_optimiser(start)
+        if context.task and self.config.restart != "optimiser":
+            schedules_too = self.config.restart == "nothing"
+            moments = carry_optimiser_state(in_use.optimiser, moments, start, schedules_too)
+        training = self.begin(
+            start, model_state, heads.allowed(), preview.size, plan, context.task, moments
+        )
+        return MemoryInTask(training, kept, frozen, None if preview.examples is None else plan)
 
-    def _end(
-        self, keys: _TaskKeys, state: State, examples: Examples | None, plan: Plan
-    ) -> GradientMemory:
-        training, kept = state.memory
+    def batches(self, key: Key, state: State, examples: Examples) -> RowBatches:
+        keys = split_task_key(key)
+        return self.shuffle(keys.order, keys.train, examples)
+
+    def run_steps(self, state: State, batches: RowBatches) -> tuple[MemoryInTask, Info]:
+        plan = state.memory.plan
+        if plan is None or plan.feed is None:
+            return super().run_steps(state, batches)
+        data, rows = plan.feed
+        return self.run_rows(batches.key, state, (data, {}), rows)
+
+    def end_task(self, key: Key, state: State, examples: Examples | None) -> GradientMemory:
+        training, kept, frozen, plan = state.memory
         require_converged(training)
         trained, model_state, _ = training.progress
-        size = None if examples is None else len(examples.y)
-        context = self._context(keys.after_task, self._heads(state), model_state, size, examples)
+        known = Preview() if examples is None else Preview(len(examples.y), examples)
+        context = self._task_context(split_task_key(key).after_task, state, model_state, known)
+        plan = plan or Plan(training.conditions.fixed, trained.extra)
         kept = self.strategy.after_task(context, trained, plan, kept)
-        return GradientMemory(trained.params, trained.optimiser, kept, model_state)
+        return GradientMemory(trained.params, trained.optimiser, kept, model_state, frozen)
 
-    def _context(
-        self,
-        key: Key,
-        heads: Heads,
-        model_state: ModelState,
-        size: int | None,
-        examples: Examples | None,
+    def apply(self, key: Key, state: State, x: Any, task: int | None) -> Outputs:
+        heads, classes = self.heads(state.syllabus), state.syllabus.candidates(task)
+        outputs = heads.of_labels()[0, list(classes)] if task is None else heads.outputs[task]
+        readout = readout_of(state.syllabus, classes, outputs)  # type: ignore[arg-type]
+        variables = _variables(state)
+        if not state.syllabus.in_task:
+            params = self.strategy.test_params(variables.params, state.memory.kept)
+            variables = variables._replace(params=params)
+        wanted = np.isin(np.arange(heads.capacity), outputs)
+        logits = self.make_logits(key, jax.device_put(variables), wanted, state.syllabus.spec)
+        return map_chunks(lambda chunk: read_scores(readout, logits(chunk)), x)
+
+    def make_logits(
+        self, key: Key, variables: Variables, wanted: np.ndarray, spec: Spec
+    ) -> Callable[[Any], Any]:
+        """Returns the function from a chunk of inputs to logits, of which only some are wanted."""
+        return functools.partial(self.network.logits, variables)
+
+    def params(self, state: State) -> Params:
+        return resize_heads(_variables(state).params, self.heads(state.syllabus).used)
+
+    def embed(self, state: State, x: Any) -> Any:
+        return map_chunks(functools.partial(self.network.embed, _variables(state)), x)
+
+    def compact(self, state: State) -> GradientMemory:
+        memory = _resize_outputs(state.memory, self.heads(state.syllabus).used)
+        return memory._replace(kept=trim_buffers(memory.kept))
+
+    def expand(self, state: State) -> GradientMemory:
+        memory = _resize_outputs(state.memory, self.heads(state.syllabus).capacity)
+        return memory._replace(kept=pad_buffers(memory.kept))
+
+    def footprint(self, state: State) -> Footprint:
+        in_use = resize_heads(_variables(state).params, self.heads(state.syllabus).used)
+        parameters = count_parameters((in_use, state.memory.frozen))
+        return Footprint(parameters, self.strategy.stored_examples(state.memory.kept))
+
+    def _task_context(
+        self, key: Key, state: State, model_state: ModelState, known: Preview
     ) -> TaskContext:
+        size, examples = known
         countable = size is not None or self.config.epochs is None
         return TaskContext(
-            task=len(heads.outputs) - 1,
-            heads=heads,
+            task=len(state.syllabus.tasks) - 1,
+            heads=self.heads(state.syllabus),
             network=self.network,
             model_state=model_state,
-            examples=None if examples is None else _batch_of(examples, heads),
+            frozen=state.memory.frozen,
+            examples=None if examples is None else self.step_inputs(state.syllabus, examples)[0],
             extras=extras_of(examples),
             planned_steps=self.config.steps_for(size or 0) if countable else None,
             source_key=key,
         )
 
-    def _logits(self, key: Key, state: State, wanted: np.ndarray) -> Logits:
-        strategy = self.strategy
-        params, model_state = _variables(state)
-        if not state.syllabus.in_task:
-            params = strategy.test_params(params, state.memory.kept)
-        params, model_state = jax.device_put((params, model_state))
-        if strategy.test_logits is not None:
-            return functools.partial(strategy.test_logits, key, params, wanted)
-        if strategy.predictor is not None:
-            return strategy.predictor(key, params, model_state, wanted, state.syllabus.spec.shape)
-        return functools.partial(self.network.logits, params, model_state)
-
-
-def _keys_of(key: Key) -> _TaskKeys:
-    return _TaskKeys(*jax.random.split(key, len(_TaskKeys._fields)))
-
 
 def _variables(state: State) -> Variables:
     memory = state.memory
     if state.syllabus.in_task:
-        return memory.training.variables
-    return Variables(memory.params, memory.model_state)
+        return memory.training.variables(memory.frozen)
+    return Variables(memory.params, memory.model_state, memory.frozen)
 
 
-def _batch_of(examples: Examples, heads: Heads) -> Batch:
-    """Outputs in place of classes. A class of several tasks counts for the newest of them."""
-    return Batch(features_of(examples.x), *heads.targets_and_tasks(examples.y))
-
-
-def _resized(memory: GradientMemory, outputs: int) -> GradientMemory:
+def _resize_outputs(memory: GradientMemory, outputs: int) -> GradientMemory:
     params, kept = resize_heads((memory.params, memory.kept), outputs)
     moments = resize_moments(memory.optimiser, memory.params, outputs)
-    return GradientMemory(params, moments, kept, memory.model_state)
+    return memory._replace(params=params, optimiser=moments, kept=kept)

@@ -11,9 +11,10 @@ from nesyjax.core.compiling import once_jit
 from nesyjax.core.records import Key
 from nesyjax.core.tracing import array_namespace
 from nesyjax.nets.classifier import initial_rows
-from nesyjax.nets.network import Params
+from nesyjax.nets.mlp import init_scheme_of
+from nesyjax.nets.network import Network, Params
+from nesyjax.training.buffer import is_buffer
 from nesyjax.training.heads import Heads
-from nesyjax.training.reservoir import is_reservoir
 
 _initial_rows = once_jit(initial_rows, static_argnums=(1, 2, 3))
 
@@ -22,34 +23,39 @@ def resize_heads(tree: Any, outputs: int) -> Any:
     """Cuts or zero-pads every copy of the output layer in a pytree, and reservoirs' logits."""
 
     def fit(path: tuple[Any, ...], node: Any) -> Any:
-        if is_reservoir(node) and "logits" in node.items:
+        if is_buffer(node) and "logits" in node.items:
             logits = resize(node.items["logits"], outputs, axis=-1)
             return node._replace(items=node.items | {"logits": logits})
         return resize(node, outputs) if _is_head(path) else node
 
-    return jax.tree.map_with_path(fit, tree, is_leaf=is_reservoir)
+    return jax.tree.map_with_path(fit, tree, is_leaf=is_buffer)
 
 
 def resize_moments(state: optax.OptState, params: Params, outputs: int) -> optax.OptState:
-    """Likewise in an optimiser's state, except for leaves of another shape: factored moments."""
+    """Resizes the output layer's moments in an optimiser's state, unless they are factored."""
     return jax.tree.map_with_path(
         lambda path, leaf: resize(leaf, outputs) if _mirrors(path, leaf, params) else leaf, state
     )
 
 
-def with_new_outputs(key: Key, params: Params, heads: Heads, scheme: str) -> Params:
+def fresh_head(key: Key, network: Network, params: Params, outputs: int) -> Any:
+    """Draws an output layer with so many rows, each as wide as those of `params`."""
+    return _initial_rows(key, outputs, params["head"].shape[1] - 1, init_scheme_of(network.body))
+
+
+def with_new_outputs(key: Key, network: Network, params: Params, heads: Heads) -> Params:
     """Gives fresh weights to the outputs that the newest task brings into use."""
     head = params["head"]
-    fresh = _initial_rows(key, len(head), head.shape[1] - 1, scheme)
+    fresh = fresh_head(key, network, params, len(head))
     rows = np.arange(len(head))[:, None]
     is_new = (heads.earlier().used <= rows) & (rows < heads.used)
     return {**params, "head": array_namespace(fresh, head).where(is_new, fresh, head)}
 
 
-def carried_over(
+def carry_optimiser_state(
     old: optax.OptState, fresh: optax.OptState, params: Params, schedules_too: bool
 ) -> optax.OptState:
-    """The optimiser's old state, with the fresh one for new outputs and whatever changed shape."""
+    """Keeps the optimiser's old state, except for new outputs and whatever changed shape."""
 
     def pick(path: tuple[Any, ...], old: Any, fresh: Any) -> Any:
         if _is_schedule(old):

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from nesyjax.core.batching import capacity_for
+from nesyjax.core.readout import UNKNOWN, look_up
 from nesyjax.core.records import HEADS, Spec, Syllabus
-from nesyjax.core.traceable import looked_up
 
 HeadLayout = Literal["per_task", "shared", "per_class", "per_label"]
 
@@ -58,7 +58,7 @@ class Heads:
     def targets_and_tasks(self, classes: Any) -> tuple[Any, Any]:
         """`of_labels` for some examples, whose classes may be traced."""
         targets, tasks = self.of_labels()
-        return looked_up(targets, classes), looked_up(tasks, classes)
+        return look_up(targets, classes, UNKNOWN), look_up(tasks, classes)
 
     def allowed(self) -> Bool[np.ndarray, "task_capacity capacity"]:
         """For each task, the outputs among which its examples are classified in training."""

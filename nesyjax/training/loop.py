@@ -1,7 +1,7 @@
 """The loop of gradient steps that every classifier here is trained by."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Int
 
-from nesyjax.core.batching import gathered, resize
+from nesyjax.core.batching import gather_rows, resize
 from nesyjax.core.compiling import outer_jit
 from nesyjax.core.devices import on_cpu
 from nesyjax.core.inputs import take
@@ -35,41 +35,32 @@ class TrainState(NamedTuple):
     extra: Any = ()
 
 
-class BatchSource(NamedTuple):
-    """Data on the host, and the rows of it that each step gets."""
-
-    data: Any
-    rows: Int[np.ndarray, "steps batch"]
-
-
-def shuffled_batches(
-    rng: np.random.Generator, data: Any, steps: int, batch_size: int
-) -> BatchSource:
-    """Full batches cut from one shuffled pass after another, so a small task needs no masks."""
-    count = len(jax.tree.leaves(data)[0])
+def shuffled_rows(
+    rng: np.random.Generator, count: int, steps: int, batch_size: int
+) -> Int[np.ndarray, "steps batch"]:
+    """Cuts full batches from one shuffled pass after another, so a small task needs no masks."""
     passes = np.tile(np.arange(count), (math.ceil(steps * batch_size / count), 1))
-    order = rng.permuted(passes, axis=1).ravel()
-    return BatchSource(data, order[: steps * batch_size].reshape(steps, batch_size))
+    return rng.permuted(passes, axis=1).ravel()[: steps * batch_size].reshape(steps, batch_size)
 
 
 def apply_gradients(
     optimiser: optax.GradientTransformation, state: TrainState, gradient: Any, **extra_args: Any
 ) -> TrainState:
-    """One update of the parameters and the optimiser's state."""
+    """Updates the parameters and the optimiser's state."""
     updates, moments = optimiser.update(gradient, state.optimiser, state.params, **extra_args)
     return TrainState(optax.apply_updates(state.params, updates), moments, state.extra)
 
 
 def make_loop(step: Callable[..., tuple[Any, Info]]) -> Callable[..., tuple[Any, Info]]:
-    """Compiles `step(key, carry, fixed, **batches) -> (carry, info)` into a training loop.
+    """Compiles `step(key, carry, fixed, batch) -> (carry, info)` into a training loop.
 
-    The loop is `(key, carry, fixed, sources, convolutional) -> (carry, info)`, with a batch from
-    each named source, and the mean info of the last few steps. Step i gets `fold_in(key, i)`.
+    The loop is `(key, carry, fixed, data, rows, convolutional) -> (carry, info)`, with the mean
+    info of the last few steps. Step i gets `fold_in(key, i)` and the rows `rows[i]` of the data.
     Batches are gathered on the host, so no shape depends on the size of a task.
     """
 
-    def one_step(key: Key, index: Any, carry: Any, fixed: Any, batches: Any) -> Any:
-        return step(jax.random.fold_in(key, index), carry, fixed, **batches)
+    def one_step(key: Key, index: Any, carry: Any, fixed: Any, batch: Any) -> Any:
+        return step(jax.random.fold_in(key, index), carry, fixed, batch)
 
     @outer_jit
     def many_steps(key: Key, first: Any, count: Any, carry: Any, fixed: Any, blocks: Any) -> Any:
@@ -87,25 +78,21 @@ def make_loop(step: Callable[..., tuple[Any, Info]]) -> Callable[..., tuple[Any,
     single_step = outer_jit(one_step)
 
     def loop(
-        key: Key, carry: Any, fixed: Any, sources: Mapping[str, BatchSource], convolutional: bool
+        key: Key, carry: Any, fixed: Any, data: Any, rows: np.ndarray, convolutional: bool
     ) -> tuple[Any, Info]:
-        steps, batch_size = next(iter(sources.values())).rows.shape
+        steps, batch_size = rows.shape
         per_call = max(_FEWEST_STEPS_PER_CALL, _FEWEST_EXAMPLES_PER_CALL // batch_size)
         info: Info = {}
         carry, fixed = jax.device_put((carry, fixed))
-        sources = jax.tree.map(np.ascontiguousarray, dict(sources))  # or each block would copy all
+        data = jax.tree.map(np.ascontiguousarray, data)  # or each block would copy all
         # On a CPU, the gradient of a convolution is several times slower inside a compiled loop.
         one_by_one = convolutional and on_cpu()
         for first in range(0, steps, 1 if one_by_one else per_call):
             earlier = info
             if one_by_one:
-                batches = {name: take(data, rows[first]) for name, (data, rows) in sources.items()}
-                carry, info = single_step(key, first, carry, fixed, batches)
+                carry, info = single_step(key, first, carry, fixed, take(data, rows[first]))
             else:
-                blocks = {
-                    name: gathered(data, resize(rows[first:], per_call))
-                    for name, (data, rows) in sources.items()
-                }
+                blocks = gather_rows(data, resize(rows[first:], per_call))
                 count: int | None = min(per_call, steps - first)
                 # An accelerator waits for the host at each step unless the count is compiled in.
                 if not on_cpu() and first + per_call < steps:
@@ -115,6 +102,3 @@ def make_loop(step: Callable[..., tuple[Any, Info]]) -> Callable[..., tuple[Any,
         return carry, jax.tree.map(float, info)
 
     return loop
-
-
-Trainee = TrainState  # its name in release 0.1

@@ -9,17 +9,19 @@ from nesyjax.training.contexts import Scalar
 
 
 def weighted_distance(params: Params, anchor: Params, importance: Params) -> Scalar:
-    """Σ importance · (params − anchor)², over all parameters."""
+    """Returns Σ importance · (params − anchor)², over all parameters."""
     terms = jax.tree.map(lambda p, a, w: jnp.sum(w * (p - a) ** 2), params, anchor, importance)
     return sum(jax.tree.leaves(terms), start=jnp.zeros(()))
 
 
 def zeros_like(params: Params) -> Params:
-    """On the host, where making them compiles nothing."""
+    """Makes zeros on the host, where that compiles nothing."""
     return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), params)
 
 
-def pooled(mean: Params, weight: Params, new: Params, new_weight: Params) -> tuple[Params, Params]:
+def pool_mean(
+    mean: Params, weight: Params, new: Params, new_weight: Params
+) -> tuple[Params, Params]:
     """Folds `new` into a weighted mean of parameters. Returns that mean and its total weight."""
 
     def fold(mean: np.ndarray, total: np.ndarray, new: np.ndarray, part: np.ndarray) -> np.ndarray:

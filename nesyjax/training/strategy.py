@@ -5,15 +5,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float
 
-from nesyjax.core.records import Key, Spec
-from nesyjax.nets.network import ModelState, Params
-from nesyjax.training.contexts import Scalar, StepContext, TaskContext
-from nesyjax.training.loop import BatchSource, TrainState
-from nesyjax.training.reservoir import count_in_reservoirs
-
-Logits = Callable[[Any], Float[Array, "batch outputs"]]
+from nesyjax.core.records import Spec
+from nesyjax.nets.network import Params
+from nesyjax.training.buffer import count_stored
+from nesyjax.training.contexts import Batch, Scalar, StepContext, TaskContext
+from nesyjax.training.loop import TrainState
 
 
 class Plan(NamedTuple):
@@ -22,18 +19,15 @@ class Plan(NamedTuple):
     Attributes:
         fixed: a pytree that every step can read.
         running: a pytree that every step can read, and that `after_loss` and `after_step` update.
-        replay: a second batch for each step, from the host. Only `learn` can follow it.
-        feed: the batches to learn from, in place of the task's own. Only `learn` can follow it.
+        feed: a `Batch` of data and its `[steps, batch]` rows, to learn from in place of the task's
+            own batches. Only `learn` follows it.
         start: the parameters to start from, in place of those that the last task left.
-        stored: private: examples on the device, from which each step draws a second batch.
     """
 
     fixed: Any = ()
     running: Any = ()
-    replay: BatchSource | None = None
-    feed: BatchSource | None = None
+    feed: tuple[Batch, np.ndarray] | None = None
     start: Params = None
-    stored: Any = None
 
 
 def task_loss(params: Params, step: StepContext) -> Scalar:
@@ -46,7 +40,7 @@ class Strategy:
 
     `kept` is the pytree that the strategy remembers between tasks. Copies of the parameters inside
     it grow with the output layer, by rows of zeros. `context` is the task's, and `step` the step's;
-    docs/new-method.md lists their attributes.
+    docs/new-method.md lists their attributes. `params` has the trainable weights alone.
 
     Attributes:
         more_params: `(params) -> {name: pytree}` to be learnt beside the network's own.
@@ -58,12 +52,11 @@ class Strategy:
         change_gradient: `(gradient, params, step) -> gradient`, before the optimiser sees it.
         after_loss: `(running, aux, step) -> running`, such as to write to a `Reservoir`.
         after_step: `(running, gradient of the loss alone, old params, new params) -> running`.
+        after_update: `(train_state, step) -> train_state`, last in each step. It may rewrite the
+            parameters, the optimiser's state and `running`, as continual backpropagation does.
         after_task: `(context, train_state, plan, kept) -> kept`, in `end_task`.
             `train_state.extra` is `running`.
         test_params: `(params, kept) -> params` to predict with between tasks.
-        test_logits: `(key, params, wanted outputs, x) -> logits`, in place of one forward pass.
-        predictor: private: `(key, params, model_state, wanted outputs, shape) -> (x -> logits)`,
-            which can share work among the chunks of `x`.
         stored_examples: `(kept) -> count`. By default, those in any `Reservoir`.
     """
 
@@ -75,13 +68,7 @@ class Strategy:
     change_gradient: Callable[[Params, Params, StepContext], Params] = lambda gradient, *_: gradient
     after_loss: Callable[[Any, Any, StepContext], Any] = lambda running, *_: running
     after_step: Callable[[Any, Params, Params, Params], Any] = lambda running, *_: running
+    after_update: Callable[[TrainState, StepContext], TrainState] = lambda trained, step: trained
     after_task: Callable[[TaskContext, TrainState, Plan, Any], Any] = lambda *given: given[-1]
     test_params: Callable[[Params, Any], Params] = lambda params, kept: params
-    test_logits: Callable[[Key, Params, np.ndarray, Any], Any] | None = None
-    predictor: Callable[[Key, Params, ModelState, np.ndarray, tuple[int, ...]], Logits] | None = (
-        None
-    )
-    stored_examples: Callable[[Any], int] = count_in_reservoirs
-
-
-Rule = Strategy  # its name in release 0.1
+    stored_examples: Callable[[Any], int] = count_stored

@@ -1,7 +1,7 @@
 """The one gradient step, under a `Strategy`, and a task's worth of such steps."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -13,22 +13,18 @@ from jaxtyping import Array
 from nesyjax.core.batching import host_rng
 from nesyjax.core.compiling import once_jit
 from nesyjax.core.inputs import take
-from nesyjax.core.records import Info, Key
+from nesyjax.core.method import RowBatches
+from nesyjax.core.records import Examples, Info, Key, State, Syllabus
 from nesyjax.core.tracing import is_traced
 from nesyjax.errors import Diverged, InputError
+from nesyjax.nets.classifier import count_examples
 from nesyjax.nets.network import ModelState, Network, Params, Variables
-from nesyjax.training.config import TrainingConfig, augment_of
-from nesyjax.training.contexts import Batch, ModelStateTracker, StepContext
-from nesyjax.training.loop import (
-    BatchSource,
-    TrainState,
-    apply_gradients,
-    make_loop,
-    shuffled_batches,
-)
+from nesyjax.training.config import TrainingConfig
+from nesyjax.training.contexts import AUGMENTATION, Batch, ModelStateTracker, StepContext
+from nesyjax.training.loop import TrainState, apply_gradients, make_loop, shuffled_rows
 from nesyjax.training.strategy import Plan, Strategy
 
-_AUGMENTATION = 2**31  # folded into a step's key; hooks fold in small numbers
+StepInputs = tuple[Batch, Mapping[str, Any]]  # a batch and its extras
 
 
 class Progress(NamedTuple):
@@ -40,13 +36,12 @@ class Progress(NamedTuple):
 
 
 class Conditions(NamedTuple):
-    """What all steps of a task read. A `size` of 0 is unknown; the rest is from the plan."""
+    """What all steps of a task read. A `size` of 0 is unknown, and `fixed` is the plan's."""
 
     task: Any
     allowed: Any
     size: Any
     fixed: Any
-    stored: Any
 
 
 class Training(NamedTuple):
@@ -55,108 +50,103 @@ class Training(NamedTuple):
     progress: Progress
     conditions: Conditions
 
-    @property
-    def variables(self) -> Variables:
-        return Variables(self.progress.state.params, self.progress.model_state)
+    def variables(self, frozen: Params) -> Variables:
+        return Variables(self.progress.state.params, self.progress.model_state, frozen)
 
 
 class Trainer:
-    """Trains a network. It holds compiled functions, and no state."""
+    """Trains a network for a `Method`. It holds compiled functions, and no state.
+
+    Within a task, the method's memory has the fields `training`, from `begin`, and `frozen`.
+    A subclass says which output stands for which class.
+    """
 
     def __init__(self, config: TrainingConfig, network: Network, strategy: Strategy) -> None:
         self.config = config
         self.network = network
         self.strategy = strategy
-        self.augment = augment_of(config)
         self.optimiser = config.make_optimiser()
         self.init_optimiser = jax.jit(self.optimiser.init)
-        self._compiled_step = jax.jit(self._step)
-        self._lone_step = once_jit(self._step)  # for a size that comes once
+        self._compiled_step = jax.jit(self._gradient_step)
+        self._lone_step = once_jit(self._gradient_step)  # for a size that comes once
         self._loop = make_loop(self._compiled_step)
+
+    def step_inputs(self, syllabus: Syllabus, examples: Examples) -> StepInputs:
+        """Turns examples of the current task into a batch of outputs, and its extras."""
+        raise NotImplementedError
+
+    def frozen_weights(self, state: State) -> Params:
+        return state.memory.frozen
 
     def begin(
         self,
-        variables: Variables,
+        params: Params,
+        model_state: ModelState,
         allowed: np.ndarray,
         size: int | None,
-        plan: Plan = Plan(),  # noqa: B008 (it is immutable)
+        plan: Plan,
         task: int = 0,
         optimiser_state: optax.OptState | None = None,
     ) -> Training:
-        """`allowed` marks each task's outputs. The optimiser's state is fresh by default."""
-        params, model_state = variables
+        """Starts a task. `allowed` marks each task's outputs; the optimiser is fresh by default."""
         if optimiser_state is None:
             optimiser_state = self.init_optimiser(params)
         state = TrainState(params, optimiser_state, plan.running)
-        conditions = np.int32(task), allowed, np.float32(size or 0), plan.fixed, plan.stored
-        return Training(Progress(state, model_state, np.int32(0)), Conditions(*conditions))
+        conditions = Conditions(np.int32(task), allowed, np.float32(size or 0), plan.fixed)
+        return Training(Progress(state, model_state, np.int32(0)), conditions)
 
-    def step(
-        self, key: Key, training: Training, batch: Batch, extras: Mapping[str, Any]
-    ) -> tuple[Training, Info]:
-        progress, info = self._compiled_step(key, *training, batch=batch, extras=extras)
-        return training._replace(progress=progress), info
+    def shuffle(self, order_key: Key, train_key: Key, examples: Examples) -> RowBatches:
+        """Returns the batches of a task, in the order that `order_key` gives."""
+        count, config = len(examples.y), self.config
+        rows = shuffled_rows(host_rng(order_key), count, config.steps_for(count), config.batch_size)
+        return RowBatches(train_key, examples, rows)
 
-    def source(self, key: Key, data: Any) -> BatchSource:
-        """A task's batches, in the order that `key` gives."""
-        steps = self.config.steps_for(len(jax.tree.leaves(data)[0]))
-        return shuffled_batches(host_rng(key), data, steps, self.config.batch_size)
+    def step(self, key: Key, state: State, batch: Examples) -> tuple[Any, Info]:
+        """Is the method's `step`."""
+        inputs = self.step_inputs(state.syllabus, batch)
+        return self._advance(self._compiled_step, key, state, inputs)
 
-    def batches(self, order_key: Key, train_key: Key, data: Any) -> Iterator[tuple[Key, Any]]:
-        """The key and the batch of each step that `fit` takes on `source(order_key, data)`."""
-        for index, rows in enumerate(self.source(order_key, data).rows):
-            yield jax.random.fold_in(train_key, index), take(data, rows)
+    def run_steps(self, state: State, batches: RowBatches) -> tuple[Any, Info]:
+        """Is the method's `run_steps`: the same steps, many to a compiled call."""
+        inputs = self.step_inputs(state.syllabus, batches.examples)
+        memory, info = self.run_rows(batches.key, state, inputs, batches.rows)
+        if not len(batches.rest):
+            return memory, info
+        key, state = jax.random.fold_in(batches.key, len(batches.rows)), State(state[0], memory)
+        return self._advance(self._lone_step, key, state, take(inputs, batches.rest))
 
-    def fit(
-        self,
-        key: Key,
-        training: Training,
-        source: BatchSource,
-        extras: Mapping[str, Any],
-        replay: BatchSource | None = None,
-    ) -> tuple[Training, Info]:
-        """A step for each batch of `source`. `extras` have the same rows as its data."""
-        sources = {"batch": source, "extras": BatchSource(extras, source.rows)}
-        if replay is not None:
-            sources["replay"] = replay
-        convolutional = any(leaf.ndim > 2 for leaf in jax.tree.leaves(training.variables.params))
-        progress, info = self._loop(key, *training, sources, convolutional)
-        return training._replace(progress=progress), info
+    def run_rows(
+        self, key: Key, state: State, inputs: StepInputs, rows: np.ndarray
+    ) -> tuple[Any, Info]:
+        """Takes a step on each of the `rows` of the inputs."""
+        weights = state.memory.training.progress.state.params, self.frozen_weights(state)
+        convolutional = any(leaf.ndim > 2 for leaf in jax.tree.leaves(weights))
+        return self._advance(self._loop, key, state, inputs, rows, convolutional)
 
-    def in_order(
-        self, key: Key, training: Training, data: Batch, extras: Mapping[str, Any], batch_size: int
-    ) -> tuple[Training, Info]:
-        """One pass. Step i gets `fold_in(key, i)`, and the last batch may be short."""
-        steps, rest = divmod(len(data.y), batch_size)
-        rows = np.arange(steps * batch_size).reshape(steps, batch_size)
-        training, info = self.fit(key, training, BatchSource(data, rows), extras)
-        if not rest:
-            return training, info
-        last = take((data, extras), slice(-rest, None))
-        progress, info = self._lone_step(jax.random.fold_in(key, steps), *training, *last)
-        return training._replace(progress=progress), info
+    def _advance(
+        self, run: Callable[..., Any], key: Key, state: State, *arguments: Any
+    ) -> tuple[Any, Info]:
+        progress, conditions = state.memory.training
+        progress, info = run(key, progress, (conditions, self.frozen_weights(state)), *arguments)
+        return state.memory._replace(training=Training(progress, conditions)), info
 
-    def _step(
-        self,
-        key: Key,
-        progress: Progress,
-        conditions: Conditions,
-        batch: Batch,
-        extras: Mapping[str, Any],
-        replay: Batch | None = None,
+    def _gradient_step(
+        self, key: Key, progress: Progress, fixed: tuple[Conditions, Params], inputs: StepInputs
     ) -> tuple[Progress, Info]:
-        strategy, network, params = self.strategy, self.network, progress.state.params
-        step = self._context(key, progress, conditions, batch, extras, replay)
+        strategy, params = self.strategy, progress.state.params
+        step = self._context(key, progress, *fixed, *inputs)
 
         def loss_of(params: Params) -> tuple[Array, Any]:
             own = dataclasses.replace(step, tracker=ModelStateTracker(progress.model_state))
-            found = strategy.loss(network.where_frozen(jax.lax.stop_gradient(params), params), own)
+            found = strategy.loss(params, own)
             loss, aux = found if isinstance(found, tuple) else (found, {})
             return loss, (aux, own.tracker.model_state)
 
         def penalty_of(params: Params) -> Array:
-            free = network.where_frozen(jax.lax.stop_gradient(params), params)
-            return strategy.penalty(free, step) if strategy.penalty else jnp.zeros(())
+            return strategy.penalty(params, step) if strategy.penalty else jnp.zeros(())
+
+        def where_masked(masked: Params, free: Params) -> Params:
+            return self.network.where_masked(step.variables(params), masked, free)
 
         (loss, (aux, model_state)), loss_gradient = jax.value_and_grad(loss_of, has_aux=True)(
             params
@@ -165,6 +155,7 @@ class Trainer:
         if strategy.penalty is not None:
             penalty, penalty_gradient = jax.value_and_grad(penalty_of)(params)
             value, gradient = loss + penalty, jax.tree.map(jnp.add, gradient, penalty_gradient)
+        gradient = where_masked(jax.tree.map(jnp.zeros_like, gradient), gradient)
         gradient = strategy.change_gradient(gradient, params, step)
         # Line searches and Polyak steps read the extra arguments.
         state = apply_gradients(
@@ -175,55 +166,49 @@ class Trainer:
             grad=gradient,
             value_fn=lambda params: loss_of(params)[0] + penalty_of(params),
         )
-        stepped = network.where_frozen(params, state.params)  # weight decay moves them too
+        stepped = where_masked(params, state.params)  # weight decay moves them too
         running = strategy.after_loss(progress.state.extra, aux, step)
         running = strategy.after_step(running, loss_gradient, params, stepped)
-        state = TrainState(stepped, state.optimiser, running)
-        return Progress(state, model_state, progress.seen + len(batch.y)), _info(loss, aux)
+        state = strategy.after_update(TrainState(stepped, state.optimiser, running), step)
+        seen = progress.seen + count_examples(step.batch.y)
+        return Progress(state, model_state, seen), _info(loss, aux)
 
     def _context(
         self,
         key: Key,
         progress: Progress,
         conditions: Conditions,
+        frozen: Params,
         batch: Batch,
         extras: Mapping[str, Any],
-        replay: Batch | None,
     ) -> StepContext:
-        if conditions.stored is not None:
-            replay = conditions.stored.batch_after(progress.seen, like=batch)
-
-        def augmented(examples: Any, index: int) -> Any:
-            if examples is None or not self.augment:
-                return examples
-            own_key = jax.random.fold_in(key, _AUGMENTATION + index)
-            return examples._replace(x=self._augment(own_key, examples.x))
-
+        so_far = jnp.maximum(progress.seen + count_examples(batch.y), 1)
         return StepContext(
             key=key,
             task=conditions.task,
-            size=jnp.where(conditions.size > 0, conditions.size, progress.seen + len(batch.y)),
+            seen=progress.seen,
+            size=jnp.where(conditions.size > 0, conditions.size, so_far),
             allowed=conditions.allowed,
             fixed=conditions.fixed,
             running=progress.state.extra,
-            batch=augmented(batch, 0),
+            batch=batch._replace(x=self._augment(jax.random.fold_in(key, AUGMENTATION), batch.x)),
             unaugmented=batch,
             extras=extras,
-            replay=augmented(replay, 1),
             augment=self._augment,
             network=self.network,
+            frozen=frozen,
             tracker=ModelStateTracker(progress.model_state),
         )
 
     def _augment(self, key: Key, x: Array) -> Array:
-        augmented = self.augment(key, x) if self.augment else x
+        augmented = self.config.augment(key, x) if self.config.augment else x
         if (shape := getattr(augmented, "shape", None)) != x.shape:
             raise InputError(f"augment must keep the batch's shape {x.shape}; it gave {shape}")
         return augmented
 
 
 def require_converged(training: Training) -> None:
-    """On the host, refuses weights that are not finite."""
+    """Refuses weights that are not finite, unless they are being traced."""
     if is_traced(training):
         return
     state, model_state, _ = training.progress

@@ -8,18 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from nesyjax.methods.cbln.trainer import as_variational
+from nesyjax.training.buffers import balanced
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import nesyjax
-from nesyjax.methods.cbln.trainer import as_variational
-from nesyjax.methods.cbln.variational import posterior_of
+from nesyjax.methods.cbln.elbo import posterior_of
 from nesyjax.methods.regularisation.imm import drop_transfer
 from nesyjax.methods.regularisation.lwf import distillation
 from nesyjax.methods.replay.gem import project
 from nesyjax.nets.network import Network
-from nesyjax.training.buffers import balanced
 from nesyjax.training.contexts import Batch
 from nesyjax.training.fisher import make_fisher
 from tests.toys import KEY, assert_same, blobs, learn_all, shared_learner, small, toy_stream

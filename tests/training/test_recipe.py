@@ -11,10 +11,10 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+from nesyjax.methods.cbln.trainer import as_variational
 
 import nesyjax
 from nesyjax import InputError
-from nesyjax.methods.cbln.trainer import as_variational
 from nesyjax.training import loop
 from tests.toys import KEY, SMALL, assert_same, blobs, compilations, learn_all, small, toy_stream
 

@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 
 from nesyjax.core.inputs import as_examples, features_of, take
-from nesyjax.core.labels import Label, distinct_labels, label_indices, sorted_labels
+from nesyjax.core.labels import (
+    Label,
+    distinct_labels,
+    label_indices,
+    require_classes,
+    sorted_labels,
+)
 from nesyjax.core.percepts import Percepts
 from nesyjax.core.records import Examples, Inputs, Kind, Spec, Task
 from nesyjax.data.streams.stream import Stream
@@ -60,6 +66,7 @@ def stream_from_arrays(
     if (x_test is None) != (y_test is None):
         raise InputError("give both x_test and y_test, or neither")
     train = as_examples(_behind(encoder, (x, y)), name="the data")
+    require_classes(train.y, "the data")
     if x_test is None:
         train, test = hold_out(train, test_fraction, seed)
     else:
@@ -104,6 +111,7 @@ def stream_from_tasks(
             raise InputError(f"task {index} must be ((x, y), (x_test, y_test))")
         task = [_behind(encoder, pair) for pair in task]
         train = as_examples(task[0], spec, f"the training data of task {index}")
+        require_classes(train.y, f"task {index}")
         spec = spec_for(train.x, ((0,),), kind)
         checked.append(Task(train, as_examples(task[1], spec, f"the test data of task {index}")))
     if not checked:

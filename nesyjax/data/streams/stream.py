@@ -7,7 +7,9 @@ from typing import Literal
 import numpy as np
 
 from nesyjax.core.labels import Label, label_indices
-from nesyjax.core.records import Examples, Head, Key, Learner, Scenario, Spec, State, Task
+from nesyjax.core.learner import Learner
+from nesyjax.core.pickling import PicklesFunctions
+from nesyjax.core.records import Examples, Head, Key, Scenario, Spec, State, Task
 from nesyjax.errors import InputError
 
 Labelling = Literal["given", "position", "per_task"]
@@ -15,7 +17,7 @@ Measure = Callable[[Learner, Key, State, Sequence[Examples]], Mapping[str, float
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Stream:
+class Stream(PicklesFunctions):
     """Tasks in order. Iterate over it, or index it.
 
     Attributes:

@@ -11,10 +11,11 @@ import numpy as np
 from nesyjax.core.batching import host_rng
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of
-from nesyjax.core.learner import make_learner
-from nesyjax.core.readout import label_capacity, readout_of
-from nesyjax.core.records import Examples, Footprint, Info, Key, Learner, Outputs, Spec, State
-from nesyjax.core.traceable import Traceable, in_chunks, looked_up
+from nesyjax.core.learner import Learner
+from nesyjax.core.method import Method
+from nesyjax.core.readout import label_capacity, look_up, outputs_in_chunks, readout_of
+from nesyjax.core.records import Examples, Footprint, Info, Key, Outputs, Spec, State
+from nesyjax.core.tracing import is_traced
 from nesyjax.errors import InputError, require_count, require_flag, require_positive
 from nesyjax.features.feature_map import FeatureMap
 from nesyjax.features.kinds import feature_map_for
@@ -105,8 +106,10 @@ def analytic(config: AnalyticConfig) -> Learner:
         return state.memory._replace(parameters=parameters)
 
     def step(key: Key, state: State, batch: Examples) -> tuple[AnalyticMemory, Info]:
+        if not is_traced(batch) and (batch.y == UNLABELLED).all():  # no sum changes
+            return adapt(state, *batch), {}
         # An index past the labels would be clipped to the last class.
-        y = looked_up(np.arange(len(state.syllabus.labels), dtype=np.int32), batch.y)
+        y = look_up(np.arange(len(state.syllabus.labels), dtype=np.int32), batch.y)
         memory = adapt(state, batch.x, y - (batch.y == UNLABELLED))
         features = kernels.real_features(map_of(state), memory.parameters, features_of(batch.x), y)
         sums, tallies = kernels.absorbed(memory.sums, memory.tallies, features, y, half_life)
@@ -124,48 +127,38 @@ def analytic(config: AnalyticConfig) -> Learner:
         features = kernels.real_features(map_of(state), memory.parameters, x, y)
         return memory._replace(tallies=kernels.tallied(memory, factor, features, y, half_life))
 
-    def learn(key: Key, state: State, examples: Examples) -> tuple[AnalyticMemory, Info]:
-        state = state._replace(memory=_with_room(state))
-        for _, batch in _batches(key, state, examples):
-            unlabelled = batch.y[0] == UNLABELLED
-            memory = adapt(state, *batch) if unlabelled else step(key, state, batch)[0]
-            # Waiting keeps a queue of steps from each holding a Gram matrix.
-            state = state._replace(memory=jax.block_until_ready(memory))
-        return end_task(key, state, examples), {}
-
-    def forward(
-        key: Key, state: State, task: int | None, score_tasks: bool = True
-    ) -> Callable[[Any], Outputs]:
+    def forward(key: Key, state: State, task: int | None) -> Callable[[Any], Outputs]:
         syllabus = state.syllabus
         memory = end_task(key, state, None) if syllabus.in_task else state.memory
         classes = syllabus.seen if task is None else syllabus.tasks[task]
-        readout = readout_of(syllabus, classes, classes, score_tasks and task is None)
+        readout = readout_of(syllabus, classes, classes)
         parameters = jax.device_put(memory.parameters)
         shared = jax.device_put((memory.posterior, memory.tallies, readout))
         return lambda x: kernels.outputs(
             *shared, kernels.features(map_of(state), parameters, features_of(x))
         )
 
-    return make_learner(
-        name="analytic",
-        config=config,
-        init=init,
-        learn=learn,
-        traceable=Traceable(
+    return Learner(
+        Method(
+            name="analytic",
+            config=config,
+            init=init,
             begin_task=lambda key, state, size: _with_room(state),
             step=step,
             end_task=end_task,
-            forward=forward,
+            apply=lambda key, state, x, task: outputs_in_chunks(forward(key, state, task), x),
             batches=_batches,
-        ),
-        label_outputs=in_chunks(lambda key, state, task: forward(key, state, task, False)),
-        derive=("task_scores", "marginal", "novelty"),
-        compact=lambda state: with_rows(state.memory, len(state.syllabus.labels)),
-        expand=_with_room,
-        refusal=_refusal,
-        footprint=_footprint,
-        forget=lambda state, label: forget(map_of(state), state, label),
-        unlearn=lambda state, examples: unlearn(map_of(state), half_life, state, examples),
+            chunk_size=None,
+            detects_novelty=True,
+            order_invariant=True,
+            self_scaling=("vector", "series"),
+            compact=lambda state: with_rows(state.memory, len(state.syllabus.labels)),
+            expand=_with_room,
+            refusal=_refusal,
+            footprint=_footprint,
+            forget=lambda state, label: forget(map_of(state), state, label),
+            unlearn=lambda state, examples: unlearn(map_of(state), half_life, state, examples),
+        )
     )
 
 

@@ -3,20 +3,17 @@
 import dataclasses
 
 from nesyjax.core.factories import configured_by
-from nesyjax.core.records import Learner
-from nesyjax.methods.cbln.config import VariationalConfig
-from nesyjax.methods.cbln.gaussians import zero_mean
-from nesyjax.methods.cbln.trainer import elbo_plan, variational_strategy
-from nesyjax.nets.network import Params
-from nesyjax.training.buffers import (
-    count_examples,
-    everything_so_far,
-    joined,
-    mixing_in,
-    no_examples,
+from nesyjax.core.learner import Learner
+from nesyjax.methods.bounds.joint import on_all_tasks
+from nesyjax.methods.cbln.elbo import elbo_plan, zero_mean
+from nesyjax.methods.regularisation.vcl import (
+    VariationalConfig,
+    VariationalTrainer,
+    variational_strategy,
 )
-from nesyjax.training.contexts import Batch, TaskContext
-from nesyjax.training.gradient_learner import gradient_learner
+from nesyjax.nets.network import Params
+from nesyjax.training.buffer import Reservoir
+from nesyjax.training.contexts import TaskContext
 from nesyjax.training.penalties import zeros_like
 from nesyjax.training.strategy import Plan
 
@@ -43,24 +40,11 @@ def bnn(config: BnnConfig) -> Learner:
         Blundell et al., "Weight Uncertainty in Neural Networks", https://arxiv.org/abs/1505.05424
     """
 
-    def before_task(context: TaskContext, params: Params, stored: Batch) -> Plan:
-        batches = everything_so_far(config, context, stored)
-        mean, _ = context.network.init(context.key(), stored.x.shape[1:], context.heads.capacity)
-        return elbo_plan(
-            zero_mean(config.prior_deviation),
-            count_examples(stored),
-            start={**mean, "rho": zeros_like(mean)},
-            feed=batches.feed,
-            stored=batches.stored,
-        )
+    def before_task(context: TaskContext, params: Params, buffer: Reservoir) -> Plan:
+        shape = context.heads.syllabus.spec.shape
+        mean = context.network.init(context.key(), shape, context.heads.capacity).params
+        start = mean | {"rho": zeros_like(mean)}
+        return elbo_plan(zero_mean(config.prior_deviation), len(buffer.items["y"]), start=start)
 
-    variational = variational_strategy(config)
-    strategy = dataclasses.replace(
-        variational,
-        init=no_examples,
-        before_task=before_task,
-        loss=mixing_in(variational.loss),
-        after_task=lambda context, trained, plan, stored: joined(stored, context.data),
-        stored_examples=count_examples,
-    )
-    return gradient_learner("bnn", config, strategy)
+    strategy = on_all_tasks(config, variational_strategy(config, before_task))
+    return VariationalTrainer(config, strategy).learner("bnn")

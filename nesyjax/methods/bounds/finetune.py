@@ -1,7 +1,7 @@
 """Fine-tuning: what forgetting looks like."""
 
 from nesyjax.core.factories import configured_by
-from nesyjax.core.records import Learner
+from nesyjax.core.learner import Learner
 from nesyjax.training.config import GradientConfig
 from nesyjax.training.gradient_learner import gradient_learner
 from nesyjax.training.strategy import Strategy

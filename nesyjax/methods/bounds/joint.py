@@ -1,17 +1,24 @@
 """Joint training: the upper bound, which keeps everything."""
 
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
 from nesyjax.core.factories import configured_by
-from nesyjax.core.records import Learner
-from nesyjax.training.buffers import (
-    count_examples,
-    everything_so_far,
-    joined,
-    mixing_in,
-    no_examples,
-)
+from nesyjax.core.inputs import take
+from nesyjax.core.learner import Learner
+from nesyjax.nets.network import Params
+from nesyjax.training.buffer import Passes, Reservoir, no_examples
 from nesyjax.training.config import GradientConfig
+from nesyjax.training.contexts import StepContext, TaskContext
 from nesyjax.training.gradient_learner import gradient_learner
-from nesyjax.training.strategy import Strategy, task_loss
+from nesyjax.training.loop import shuffled_rows
+from nesyjax.training.strategy import Plan, Strategy
+
+_MIXING = 1  # folded into a step's key
 
 
 @configured_by(GradientConfig)
@@ -31,11 +38,38 @@ def joint(config: GradientConfig) -> Learner:
         van de Ven and Tolias, "Three scenarios for continual learning",
         https://arxiv.org/abs/1904.07734
     """
-    strategy = Strategy(
-        init=no_examples,
-        before_task=lambda context, params, stored: everything_so_far(config, context, stored),
-        loss=mixing_in(task_loss),
-        after_task=lambda context, trained, plan, stored: joined(stored, context.data),
-        stored_examples=count_examples,
-    )
+    strategy = on_all_tasks(config, Strategy())
     return gradient_learner("joint", config, strategy, head="per_task")
+
+
+def on_all_tasks(config: GradientConfig, strategy: Strategy) -> Strategy:
+    """Gives a strategy a buffer of every example, and batches of all tasks so far."""
+
+    def before_task(context: TaskContext, params: Params, buffer: Reservoir) -> Plan:
+        passes, feed = None, None
+        if context.examples is None:  # the caller brings the batches
+            passes = Passes.over(context.key(), buffer)
+        else:
+            data = buffer.refill(context.data).examples()
+            steps = sum(config.steps_for(count) for count in np.bincount(data.task).tolist())
+            feed = data, shuffled_rows(context.rng, len(data.y), steps, config.batch_size)
+        own = strategy.before_task(context, params, buffer)
+        return own._replace(fixed=(passes, own.fixed), feed=feed)
+
+    def loss(params: Params, step: StepContext) -> Any:
+        (passes, fixed), batch = step.fixed, step.batch
+        if passes is not None:
+            count, share = len(batch.y), step.task / (step.task + 1)
+            is_old = jax.random.bernoulli(jax.random.fold_in(step.key, _MIXING), share, (count,))
+            is_old &= (batch.y >= 0) & (batch.y < step.allowed.shape[1])
+            both = jax.tree.map(lambda *each: jnp.concatenate(each), batch, passes.next_batch(step))
+            batch = take(both, jnp.arange(count) + count * is_old)
+        return strategy.loss(params, dataclasses.replace(step, fixed=fixed, batch=batch))
+
+    return dataclasses.replace(
+        strategy,
+        init=no_examples,
+        before_task=before_task,
+        loss=loss,
+        after_task=lambda context, trained, plan, buffer: buffer.refill(context.data),
+    )

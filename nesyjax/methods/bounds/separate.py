@@ -1,26 +1,26 @@
 """A network for each task: the plainest way to forget nothing."""
 
-import dataclasses
-from collections.abc import Callable, Iterator
+import functools
 from typing import Any, NamedTuple
 
 import jax
 
-from nesyjax.core.batching import capacity_for, resize
+from nesyjax.core.batching import map_chunks, resize
 from nesyjax.core.factories import configured_by
-from nesyjax.core.inputs import features_of, take
-from nesyjax.core.learner import make_learner
-from nesyjax.core.readout import read_scores, readout_of
-from nesyjax.core.records import Examples, Footprint, Info, Key, Learner, Outputs, Spec, State
-from nesyjax.core.traceable import Traceable
+from nesyjax.core.inputs import take
+from nesyjax.core.learner import Learner
+from nesyjax.core.method import Method, Preview
+from nesyjax.core.readout import class_capacity, read_scores, readout_of
+from nesyjax.core.records import Examples, Footprint, Key, Outputs, Spec, State
 from nesyjax.core.tracing import array_namespace
 from nesyjax.nets.classifier import count_parameters
-from nesyjax.nets.network import ModelState, Params
+from nesyjax.nets.network import ModelState, Params, Variables
 from nesyjax.training.config import GradientConfig
-from nesyjax.training.gradient_learner import GradientMemory, GradientMethod, MemoryInTask
-from nesyjax.training.penalties import zeros_like
-from nesyjax.training.per_task import appended, no_tasks_like
+from nesyjax.training.gradient_learner import split_task_key
+from nesyjax.training.growth import fresh_head, resize_heads
+from nesyjax.training.per_task import PerTaskTrainer, TaskKeys, append_task, no_tasks_like
 from nesyjax.training.strategy import Strategy
+from nesyjax.training.trainer import require_converged
 
 
 class SeparateMemory(NamedTuple):
@@ -29,7 +29,22 @@ class SeparateMemory(NamedTuple):
     body: Params
     head: Any
     model_states: ModelState
-    newest: MemoryInTask | None = None
+    frozen: Params
+    training: Any = None  # a `Training`, within a task
+
+
+class _SeparateTrainer(PerTaskTrainer):
+    """It draws each network as `finetune` draws its only one."""
+
+    def task_keys(self, key: Key) -> TaskKeys:
+        keys = split_task_key(jax.random.split(key)[1])
+        return TaskKeys(key, keys.order, keys.train, keys.after_task)
+
+    def init_network(self, key: Key, spec: Spec, outputs: int, preview: Preview) -> Variables:
+        body_key, task_key = jax.random.split(key)
+        start = self.network.init(body_key, spec.shape, 1)
+        head = fresh_head(split_task_key(task_key).head, self.network, start.params, outputs)
+        return start._replace(params=start.params | {"head": head})
 
 
 @configured_by(GradientConfig)
@@ -44,74 +59,60 @@ def separate(config: GradientConfig) -> Learner:
         Rusu et al., "Progressive Neural Networks", of which this is the case with no lateral
         connections, https://arxiv.org/abs/1606.04671
     """
-    single, network = GradientMethod(config, Strategy(), head="shared"), config.classifier
+    network = config.classifier
+    trainer = _SeparateTrainer(config, network, Strategy())
 
     def init(key: Key, spec: Spec) -> SeparateMemory:
-        params, model_state = network.shapes(spec.shape, 1)
-        no_rows = zeros_like(params["head"])[:0]
-        return SeparateMemory(
-            no_tasks_like(params.get("body", {})), no_rows, no_tasks_like(model_state)
-        )
-
-    def fresh(key: Key, state: State) -> State:
-        return _alone(state, single.init(jax.random.split(key)[0], state.syllabus.spec))
-
-    def kept(state: State, trained: GradientMemory) -> SeparateMemory:
-        memory = state.memory
-        rows = resize(trained.params["head"], len(state.syllabus.tasks[-1]))
-        return SeparateMemory(
-            appended(memory.body, trained.params.get("body", {})),
-            array_namespace(memory.head, rows).concatenate([memory.head, rows]),
-            appended(memory.model_states, trained.model_state),
-        )
-
-    def begin_task(key: Key, state: State, size: int | None) -> SeparateMemory:
-        newest = single.begin_task(_train_key(key), fresh(key, state), size)
-        return state.memory._replace(newest=newest)
-
-    def step(key: Key, state: State, batch: Examples) -> tuple[SeparateMemory, Info]:
-        newest, info = single.step(key, _alone(state, state.memory.newest), batch)
-        return state.memory._replace(newest=newest), info
+        params, model_states, _ = no_tasks_like(network.shapes(spec.shape, 1))
+        frozen = trainer.init_frozen(key, spec)
+        return SeparateMemory(params.get("body", {}), params["head"][:, 0], model_states, frozen)
 
     def end_task(key: Key, state: State, examples: Examples | None) -> SeparateMemory:
-        return kept(state, single.end_task(key, _alone(state, state.memory.newest), None))
+        require_converged(state.memory.training)
+        memory, own = state.memory, params(state)
+        return SeparateMemory(
+            append_task(memory.body, own.get("body", {})),
+            array_namespace(memory.head, own).concatenate([memory.head, own["head"]]),
+            append_task(memory.model_states, trainer.trained(state).model_state),
+            memory.frozen,
+        )
 
-    def batches(key: Key, state: State, examples: Examples) -> Iterator[tuple[Key, Examples]]:
-        return single.batches(_train_key(key), state, examples)
-
-    def learn(key: Key, state: State, examples: Examples) -> tuple[SeparateMemory, Info]:
-        trained, info = single.learn(_train_key(key), fresh(key, state), examples)
-        return kept(state, trained), info
-
-    def forward(key: Key, state: State, task: int | None) -> Callable[[Any], Outputs]:
+    def variables(state: State, task: int | None = None) -> Variables:
         syllabus, memory = state
         task = len(syllabus.tasks) - 1 if task is None else task
         if syllabus.in_task and task == len(syllabus.tasks) - 1:
-            return single.forward(key, _alone(state, memory.newest), 0)
-        classes = syllabus.tasks[task]
-        outputs = capacity_for(len(classes), syllabus.spec.task_classes)
-        head = resize(memory.head[syllabus.rows_of(task)], outputs)
-        params = {"body": take(memory.body, task), "head": head}
-        variables = jax.device_put((params, take(memory.model_states, task)))
-        readout = readout_of(syllabus, classes, range(len(classes)))
-        return lambda x: read_scores(readout, network.logits(*variables, features_of(x)))
+            return trainer.trained(state)
+        head = resize(memory.head[syllabus.rows_of(task)], class_capacity(syllabus))
+        own = {"body": take(memory.body, task), "head": head}
+        return Variables(own, take(memory.model_states, task), trainer.frozen_weights(state, task))
 
-    return make_learner(
-        name="separate",
-        config=config,
-        init=init,
-        learn=learn,
-        traceable=Traceable(
-            begin_task=begin_task, step=step, end_task=end_task, forward=forward, batches=batches
-        ),
-        footprint=lambda state: Footprint(count_parameters((state.memory.body, state.memory.head))),
+    def params(state: State) -> Params:
+        return resize_heads(variables(state).params, len(state.syllabus.tasks[-1]))
+
+    def apply(key: Key, state: State, x: Any, task: Any) -> Outputs:
+        classes = state.syllabus.tasks[task]
+        readout = readout_of(state.syllabus, classes, range(len(classes)))
+        logits = functools.partial(network.logits, jax.device_put(variables(state, task)))
+        return map_chunks(lambda chunk: read_scores(readout, logits(chunk)), x)
+
+    def footprint(state: State) -> Footprint:
+        return Footprint(
+            count_parameters((state.memory.body, state.memory.head, state.memory.frozen))
+        )
+
+    return Learner(
+        Method(
+            name="separate",
+            config=config,
+            init=init,
+            **trainer.method_fields(),
+            end_task=end_task,
+            apply=apply,
+            needs_task=True,
+            footprint=footprint,
+            params=params,
+            embed=lambda state, x: map_chunks(
+                functools.partial(network.embed, variables(state)), x
+            ),
+        )
     )
-
-
-def _train_key(key: Key) -> Key:
-    return jax.random.split(key)[1]
-
-
-def _alone(state: State, memory: Any) -> State:
-    """The state of a learner that has had the newest task and no other."""
-    return State(dataclasses.replace(state.syllabus, tasks=state.syllabus.tasks[-1:]), memory)

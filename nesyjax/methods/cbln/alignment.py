@@ -12,24 +12,38 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from nesyjax.core.batching import host_rng
 from nesyjax.core.inputs import take
-from nesyjax.methods.cbln.gaussians import Gaussians
+from nesyjax.core.records import Key
+from nesyjax.methods.cbln.elbo import Gaussians
 from nesyjax.methods.cbln.mixture import Mixture
-from nesyjax.nets.network import Params
+from nesyjax.nets.network import Params, Variables, whole_body
 
 Places = Int[np.ndarray, "units weights_of_unit"]  # in the flat vector
 # (where the new network has each unit's weights, where the mixture has them) -> an order of units
 Choose = Callable[[Places, Places], Sequence[int] | np.ndarray]
 
 
-def reordered(weights: Gaussians, shapes: Params, choose: Choose) -> Gaussians:
-    """Layer by layer from the input, so that a unit's inputs are in their new order already.
+def align_units(
+    key: Key, weights: Gaussians, shapes: Variables, earlier: Mixture, at_random: bool
+) -> Gaussians:
+    """Puts a network's units in the order that suits the earlier ones best, or in a random one."""
+    if not at_random:
+        return reorder_units(weights, shapes, nearest_order(weights, earlier))
+    rng = host_rng(key)
+    return reorder_units(weights, shapes, lambda sources, slots: rng.permutation(len(slots)))
+
+
+def reorder_units(weights: Gaussians, shapes: Variables, choose: Choose) -> Gaussians:
+    """Goes layer by layer from the input, so that a unit's inputs are in their new order.
 
     A unit's weights are its incoming ones and its bias and, in the last layer, its outgoing ones.
     """
-    slots, sources = _places(shapes), _places(shapes)
-    layers = [f"Dense_{index}" for index in range(len(shapes.get("body", ())))]
+    slots, sources = _places(shapes.params), _places(shapes.params)
+    layers = [f"Dense_{index}" for index in range(len(whole_body(shapes.params, shapes.frozen)))]
     for name, later in zip(layers, [*layers[1:], None], strict=False):
+        if name in shapes.frozen or later in shapes.frozen:  # all tasks share their order
+            continue
         order = np.asarray(choose(*(_of_units(each, name, later) for each in (sources, slots))))
         layer = sources["body"][name]
         layer.update(kernel=layer["kernel"][:, order], bias=layer["bias"][order])
@@ -41,7 +55,7 @@ def reordered(weights: Gaussians, shapes: Params, choose: Choose) -> Gaussians:
 
 
 def nearest_order(weights: Gaussians, mixture: Mixture) -> Choose:
-    """The assignment of least cost. A weight costs its distance to its slot's nearest Gaussian."""
+    """Finds the cheapest assignment. A weight costs its distance to its slot's nearest Gaussian."""
     from scipy.optimize import linear_sum_assignment  # slow to import, and most runs never align
 
     def choose(sources: Places, slots: Places) -> np.ndarray:
@@ -61,14 +75,17 @@ def nearest_order(weights: Gaussians, mixture: Mixture) -> Choose:
 
 
 def hellinger(a: Gaussians, b: Gaussians) -> Any:
-    """Squared. It is at most 1, as a weight that cannot merge costs the same however far it is."""
+    """Returns the squared Hellinger distance.
+
+    It is at most 1, as a weight that cannot merge costs the same however far it is.
+    """
     variances = a.deviation**2 + b.deviation**2
     overlap = np.sqrt(2 * a.deviation * b.deviation / variances)
     return 1 - overlap * np.exp(-((a.mean - b.mean) ** 2) / (4 * variances))
 
 
 def _places(shapes: Params) -> Params:
-    """Each parameter's index in the flat vector."""
+    """Returns each parameter's index in the flat vector."""
     leaves, structure = jax.tree.flatten(shapes)
     ends = np.cumsum([leaf.size for leaf in leaves])
     parts = np.split(np.arange(ends[-1]), ends[:-1])

@@ -1,15 +1,15 @@
-"""EM on one weight's Gaussians. `nesyjax.methods.cbln.mixture` runs it over all weights."""
+"""Merges the Gaussians of one weight by EM. `mixture.py` runs it over all weights."""
 
 import dataclasses
-from typing import Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from nesyjax.core.config import Config, Count, NonNegative, at_least, one_of
 from nesyjax.core.records import Key
-from nesyjax.errors import require_choice, require_count, require_non_negative
-from nesyjax.methods.cbln.gaussians import Gaussians
+from nesyjax.methods.cbln.elbo import Gaussians
 
 VARIANCE_FLOOR = 1e-10
 
@@ -23,7 +23,7 @@ class Components(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class MergeSettings:
+class MergeSettings(Config):
     """How CBLN merges.
 
     Attributes:
@@ -33,25 +33,19 @@ class MergeSettings:
         keep: tasks that merge share the "moments" of their Gaussians, or the "fitted" component.
     """
 
-    samples: int = 40
-    iterations: int = 30
-    tolerance: float = 1e-4
-    keep: Literal["fitted", "moments"] = "fitted"
-
-    def __post_init__(self) -> None:
-        require_count("samples", self.samples, minimum=2)
-        require_count("iterations", self.iterations)
-        require_non_negative("tolerance", self.tolerance)
-        require_choice("keep", self.keep, ("moments", "fitted"))
+    samples: Annotated[int, at_least(2)] = 40
+    iterations: Count = 30
+    tolerance: NonNegative = 1e-4
+    keep: Annotated[str, one_of("moments", "fitted")] = "fitted"
 
     def merge_settings(self) -> "MergeSettings":
-        """These fields alone, of a configuration that extends them and may not be hashable."""
+        """Returns these fields alone, since a config that extends them may not be hashable."""
         names = [field.name for field in dataclasses.fields(MergeSettings)]
         return MergeSettings(**{name: getattr(self, name) for name in names})
 
 
 def log_joint(x: Float[Array, " points"], mixture: Components) -> Float[Array, "components points"]:
-    """log(share · N(x | mean, variance))."""
+    """Returns log(share · N(x | mean, variance))."""
     offset = jnp.log(mixture.share) - 0.5 * jnp.log(2 * jnp.pi * mixture.variance)
     squares = (x - mixture.mean[:, None]) ** 2
     return offset[:, None] - squares * (0.5 / mixture.variance)[:, None]
@@ -124,7 +118,7 @@ def merge_weight(
     slots = jnp.arange(len(tasks))
     share = tasks / jnp.maximum(tasks.sum(), 1)
     variance = jnp.maximum(gaussians.deviation**2, VARIANCE_FLOOR)
-    noise = jax.random.normal(key, (len(tasks), settings.samples))
+    noise = jax.random.normal(key, (len(tasks), settings.samples), gaussians.mean.dtype)
     fitted = fit_mixture(
         (gaussians.mean[:, None] + gaussians.deviation[:, None] * noise).ravel(),
         Components(share, gaussians.mean, variance),

@@ -1,59 +1,48 @@
-"""CBLN: Li, Barnaghi, Enshaeifar and Ganz, "Continual Learning Using Bayesian Neural Networks"."""
+"""The CBLN learner: it trains a Bayesian network on each task, merges it, and asks the surest.
+
+`elbo.py` has the loss, `em.py` the merge of one weight, `mixture.py` the merge of all weights, and
+`predictive.py` the predictions with their uncertainty.
+"""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
-from nesyjax.core.batching import host_rng, map_chunks
+from nesyjax.core.batching import map_chunks, resize
+from nesyjax.core.config import Flag
 from nesyjax.core.factories import configured_by
-from nesyjax.core.inputs import features_of, take
-from nesyjax.core.learner import make_learner
-from nesyjax.core.readout import Readout, label_capacity, read_scores, readout_of
-from nesyjax.core.records import (
-    Examples,
-    Footprint,
-    Info,
-    Inputs,
-    Key,
-    Learner,
-    Outputs,
-    Spec,
-    State,
-    Syllabus,
-)
-from nesyjax.core.traceable import Traceable
+from nesyjax.core.inputs import take
+from nesyjax.core.learner import Learner
+from nesyjax.core.method import Method, Preview
+from nesyjax.core.readout import UNKNOWN, Readout, label_capacity, look_up, read_scores, readout_of
+from nesyjax.core.records import Examples, Footprint, Key, Outputs, Spec, State, Syllabus
 from nesyjax.core.tracing import array_namespace
-from nesyjax.errors import InputError, require_choice, require_flag
-from nesyjax.methods.cbln.alignment import nearest_order, reordered
-from nesyjax.methods.cbln.config import BayesianSettings
+from nesyjax.errors import InputError, require_choice
+from nesyjax.methods.cbln import elbo, mixture
+from nesyjax.methods.cbln.alignment import align_units
+from nesyjax.methods.cbln.elbo import BayesianSettings, Gaussians
 from nesyjax.methods.cbln.em import MergeSettings
-from nesyjax.methods.cbln.gaussians import Gaussians
-from nesyjax.methods.cbln.mixture import (
-    Mixture,
-    add_task,
-    checked_merge,
-    empty_mixture,
-    merge_mixture,
-    pack_mixture,
-    unpack_mixture,
-)
+from nesyjax.methods.cbln.mixture import Mixture
 from nesyjax.methods.cbln.predictive import (
+    MEASURES,
     MakePredictive,
     Posterior,
     Predictive,
+    Uncertainty,
+    count_weights,
     posterior_predictive,
+    unflatten_weights,
 )
-from nesyjax.methods.cbln.trainer import BayesianTrainer
-from nesyjax.methods.cbln.uncertainty import MEASURES, Uncertainty
-from nesyjax.nets.network import ModelState
-from nesyjax.training.contexts import only_task
-from nesyjax.training.per_task import appended, no_tasks_like
+from nesyjax.nets.classifier import count_parameters
+from nesyjax.nets.network import ModelState, Params, Variables
+from nesyjax.training.penalties import zeros_like
+from nesyjax.training.per_task import PerTaskTrainer, append_task, no_tasks_like
+from nesyjax.training.strategy import Strategy
 from nesyjax.training.trainer import require_converged
 
 Merge = Callable[[Key, Mixture], Mixture]
@@ -78,11 +67,10 @@ class CblnConfig(BayesianSettings, MergeSettings):
     merge: str | Merge = "sequential"
     uncertainty: str | Uncertainty = "variance"
     align: bool | str = False
-    same_start: bool = False
+    same_start: Flag = False
 
     def __post_init__(self) -> None:
-        BayesianSettings.__post_init__(self)
-        MergeSettings.__post_init__(self)
+        super().__post_init__()
         if not callable(self.merge):
             require_choice("merge", self.merge, ("sequential", "parallel", "none"))
         if not callable(self.uncertainty):
@@ -91,7 +79,6 @@ class CblnConfig(BayesianSettings, MergeSettings):
             raise InputError(f'align must be True, False or "random"; got {self.align!r}')
         if self.align and self.network is not None:
             raise InputError("align knows the units of the default MLP alone, not of a network")
-        require_flag("same_start", self.same_start)
 
 
 class CblnMemory(NamedTuple):
@@ -99,17 +86,18 @@ class CblnMemory(NamedTuple):
     unmerged: Mixture  # empty unless merging is parallel
     outputs: np.ndarray  # [tasks]: how many labels were known when each task was learnt
     model_states: ModelState  # each task's own, such as its BatchNorm statistics
-    training: Any = None  # a `Training`, within a task
+    frozen: Params
     start: Any = None  # under `same_start`, the data of the key that draws every network
+    training: Any = None  # a `Training`, within a task
 
 
 @configured_by(CblnConfig)
 def cbln(config: CblnConfig) -> Learner:
-    """A Bayesian neural network for each task, merged weight by weight; the surest one answers.
+    """Trains a Bayesian neural network for each task, and merges them weight by weight.
 
-    Every known label has an output that takes part in training, whether or not the task has that
-    class. A task's score is the negated uncertainty of its network. `end_task` merges on the host,
-    so it cannot be traced; it needs no examples.
+    A task's score is the negated uncertainty of its network, so with no task given the surest
+    network answers. Every known label has an output that takes part in training, whether or not the
+    task has that class. `end_task` needs no examples, and merges on the host.
 
     Example:
         >>> import numpy as np, nesyjax
@@ -123,199 +111,180 @@ def cbln(config: CblnConfig) -> Learner:
         Li, Barnaghi, Enshaeifar and Ganz, "Continual Learning Using Bayesian Neural Networks",
         https://arxiv.org/abs/1910.04112
     """
-    measure, trainer = config.uncertainty, BayesianTrainer(config)
+    measure, network, trainer = config.uncertainty, config.classifier, CblnTrainer(config)
     predictive = posterior_predictive(config, measure if callable(measure) else MEASURES[measure])
 
     def init(key: Key, spec: Spec) -> CblnMemory:
-        memory = _no_tasks(no_tasks_like(config.classifier.shapes(spec.shape, 1).model_state))
-        return memory._replace(start=jax.random.key_data(key) if config.same_start else None)
+        model_states = no_tasks_like(network.shapes(spec.shape, 1).model_state)
+        start = jax.random.key_data(key) if config.same_start else None
+        return CblnMemory(*_no_tasks(), model_states, trainer.init_frozen(key, spec), start)
 
-    def begin_task(key: Key, state: State, size: int | None) -> CblnMemory:
-        syllabus = state.syllabus
-        if len(syllabus.labels) < 2:
+    def end_task(key: Key, state: State, examples: Examples | None) -> CblnMemory:
+        require_converged(state.memory.training)
+        posterior, outputs = trainer.task_posterior(state, -1)
+        return trainer.merge_task(key, state, posterior, outputs)
+
+    def apply(key: Key, state: State, x: Any, task: int | None) -> Outputs:
+        syllabus, xp = state.syllabus, jnp if isinstance(x, jax.Array) else np
+
+        def ask(task: int) -> tuple[Any, Any]:  # one task's draws are held at a time
+            predict = trainer.task_predictive(predictive, key, state, task)
+            readout = readout_of(syllabus, syllabus.tasks[task], syllabus.tasks[task])
+            return map_chunks(lambda chunk: _read(readout, predict(chunk)), x)
+
+        log_probs, best = ask(task or 0)
+        scores = [best]
+        for other in range(1, len(syllabus.tasks)) if task is None else ():
+            own, score = ask(other)
+            log_probs = xp.where((score > best)[:, None], own, log_probs)
+            best = xp.maximum(best, score)
+            scores.append(score)
+        return Outputs(log_probs, xp.stack(scores) if task is None else None)
+
+    def params(state: State) -> Params:
+        weights = trainer.task_posterior(state, -1)[0].weights
+        shape, outputs = state.syllabus.spec.shape, len(state.syllabus.labels)
+        mean, deviation = (unflatten_weights(network, shape, outputs, each) for each in weights)
+        return mean | {"deviation": deviation}
+
+    def embed(state: State, x: Any) -> Any:
+        variables = Variables(params(state), *trainer.task_posterior(state, -1)[0][1:])
+        return map_chunks(functools.partial(network.embed, variables), x)
+
+    def footprint(state: State) -> Footprint:
+        return Footprint(state.memory.merged.parameters + count_parameters(state.memory.frozen))
+
+    return Learner(
+        Method(
+            name="cbln",
+            config=config,
+            init=init,
+            **trainer.method_fields(),
+            end_task=end_task,
+            apply=apply,
+            task_info=lambda state: {"parameters": state.memory.merged.parameters},
+            footprint=footprint,
+            compact=functools.partial(_map_mixtures, mixture.pack_mixture),
+            expand=functools.partial(_map_mixtures, mixture.unpack_mixture),
+            params=params,
+            embed=embed,
+        )
+    )
+
+
+class BayesianTrainer(PerTaskTrainer):
+    """Trains a fresh mean-field network for each task on the ELBO, from the zero-mean prior."""
+
+    config: BayesianSettings
+
+    def __init__(self, config: BayesianSettings, loss: Any = elbo.elbo_of_step) -> None:
+        super().__init__(config, config.classifier, Strategy(loss=functools.partial(loss, config)))
+        self.plan = elbo.elbo_plan(elbo.zero_mean(config.prior_deviation))
+        self._flatten = elbo.compile_posterior(config)
+
+    def init_network(self, key: Key, spec: Spec, outputs: int, preview: Preview) -> Variables:
+        start = self.network.init(elbo.layer_key(key), spec.shape, outputs)
+        return start._replace(params=start.params | {"rho": zeros_like(start.params)})
+
+    def posterior(self, state: State, outputs: int) -> Posterior:
+        """Returns the network in training, without the weights of outputs beyond the first few."""
+        variables = self.trained(state)
+        count = count_weights(self.network, state.syllabus.spec.shape, outputs)
+        weights = jax.tree.map(lambda values: resize(values, count), self._flatten(variables))
+        return Posterior(weights, *variables[1:])
+
+    def merged_posterior(self, state: State, row: int) -> Posterior:
+        """Returns the network that has this row in the memory's `merged` and `model_states`."""
+        merged, model_state = take((state.memory.merged, state.memory.model_states), row)
+        weights = Gaussians(merged.mean, merged.deviation)
+        return Posterior(weights, model_state, self.frozen_weights(state, row))
+
+
+class CblnTrainer(BayesianTrainer):
+    """Gives each task's network an output for every known label, and merges it with the others."""
+
+    config: CblnConfig
+
+    def outputs_in_use(self, syllabus: Syllabus, task: int = -1) -> np.ndarray:
+        return np.arange(label_capacity(syllabus)) < len(syllabus.labels)
+
+    def targets(self, syllabus: Syllabus, y: Any) -> Any:
+        return look_up(np.arange(len(syllabus.labels)), y, UNKNOWN)
+
+    def begin_task(self, key: Key, state: State, preview: Preview) -> CblnMemory:
+        if len(state.syllabus.labels) < 2:
             raise InputError(
                 "a network with one output is never unsure, so cbln needs two labels or more; "
                 "list those of later tasks in Spec.labels"
             )
-        allowed = np.arange(label_capacity(syllabus)) < len(syllabus.labels)
+        return super().begin_task(key, state, preview)
+
+    def start_key(self, key: Key, state: State) -> Key:
         same = state.memory.start
-        start = _keys_of(key).start if same is None else jax.random.wrap_key_data(same)
-        training = trainer.begin_fresh(start, syllabus.spec.shape, allowed, size)
-        return state.memory._replace(training=training)
+        return super().start_key(key, state) if same is None else jax.random.wrap_key_data(same)
 
-    def step(key: Key, state: State, batch: Examples) -> tuple[CblnMemory, Info]:
-        training, info = trainer.step(key, state.memory.training, only_task(*batch), {})
-        return state.memory._replace(training=training), info
-
-    def many_steps(key: Key, state: State, data: Examples, size: int) -> tuple[CblnMemory, Info]:
-        training, info = trainer.in_order(key, state.memory.training, only_task(*data), {}, size)
-        return state.memory._replace(training=training), info
-
-    def in_training(state: State) -> Posterior:
+    def task_posterior(self, state: State, task: int) -> tuple[Posterior, Any]:
+        """Returns a task's network, merged or still in training, and its number of outputs."""
         syllabus = state.syllabus
-        return trainer.posterior(state.memory.training, syllabus.spec.shape, len(syllabus.labels))
+        if syllabus.in_task and task in (-1, len(syllabus.tasks) - 1):
+            return self.posterior(state, len(syllabus.labels)), len(syllabus.labels)
+        return self.merged_posterior(state, task), state.memory.outputs[task]
 
-    def end_task(key: Key, state: State, examples: Examples | None) -> CblnMemory:
-        require_converged(state.memory.training)
-        return _remember(config, key, state, in_training(state), len(state.syllabus.labels))
+    def task_predictive(
+        self, predictive: MakePredictive, key: Key, state: State, task: int
+    ) -> Callable[[Any], Predictive]:
+        posterior, outputs = self.task_posterior(state, task)
+        allowed = array_namespace(outputs).arange(label_capacity(state.syllabus)) < outputs
+        shape = state.syllabus.spec.shape
+        return predictive(jax.random.fold_in(key, task), posterior, allowed, shape)
 
-    def batches(key: Key, state: State, examples: Examples) -> Iterator[tuple[Key, Examples]]:
-        keys = _keys_of(key)
-        return trainer.batches(keys.order, keys.train, examples)
-
-    def learn(key: Key, state: State, examples: Examples) -> tuple[CblnMemory, Info]:
-        keys, memory = _keys_of(key), begin_task(key, state, len(examples.y))
-        source = trainer.source(keys.order, only_task(*examples))
-        training, info = trainer.fit(keys.train, memory.training, source, {})
-        memory = end_task(key, State(state.syllabus, memory._replace(training=training)), None)
-        return memory, {**info, "parameters": memory.merged.parameters}
-
-    def under_task(key: Key, state: State, task: int) -> Callable[[Any], tuple[Any, Any]]:
-        """`x -> (log-probabilities among the task's classes, the task's score)`."""
-        syllabus = state.syllabus
-        training = syllabus.in_task and task == len(syllabus.tasks) - 1
-        predict = task_predictive(
-            predictive, key, state, task, in_training(state) if training else None
+    def merge_task(
+        self, key: Key, state: State, posterior: Posterior, outputs: int, merge: bool = True
+    ) -> CblnMemory:
+        """Adds a task's network to the mixture, and merges each weight's Gaussians."""
+        config, memory, parallel = self.config, state.memory, self.config.merge == "parallel"
+        earlier, weights = memory.unmerged if parallel else memory.merged, posterior.weights
+        if config.align and len(earlier.owner):
+            shapes = self.network.shapes(state.syllabus.spec.shape, int(outputs))
+            weights = align_units(key, weights, shapes, earlier, config.align == "random")
+        merged = grown = mixture.add_task(earlier, weights)
+        merge_key = self.task_keys(key).end
+        if merge and callable(config.merge):
+            merged = mixture.checked_merge(config.merge, merge_key, grown)
+        elif merge and config.merge != "none":
+            merged = mixture.merge_mixture(merge_key, grown, config.merge_settings())
+        return memory._replace(
+            merged=merged,
+            unmerged=grown if parallel else memory.unmerged,
+            outputs=np.append(memory.outputs, np.int32(outputs)),
+            model_states=append_task(memory.model_states, posterior.model_state),
+            training=None,
         )
-        readout = readout_of(syllabus, syllabus.tasks[task], syllabus.tasks[task])
-        return lambda x: _read(readout, predict(x))
-
-    def forward(key: Key, state: State, task: int | None) -> Callable[[Any], Outputs]:
-        def run(x: Any, task: int) -> tuple[Any, Any]:
-            return under_task(key, state, task)(features_of(x))
-
-        return lambda x: _surest(functools.partial(run, x), state.syllabus, task, jnp)
-
-    def outputs(key: Key, state: State, x: Inputs, task: int | None) -> Outputs:
-        # Task by task and not chunk by chunk, so that one task's draws are held at a time.
-        def run(task: int) -> tuple[Any, Any]:
-            return map_chunks(under_task(key, state, task), features_of(x))
-
-        return _surest(run, state.syllabus, task, np)
-
-    return make_learner(
-        name="cbln",
-        config=config,
-        init=init,
-        learn=learn,
-        traceable=Traceable(
-            begin_task=begin_task,
-            step=step,
-            end_task=end_task,
-            forward=forward,
-            batches=batches,
-            many_steps=many_steps,
-        ),
-        outputs=outputs,
-        derive=("task_scores",),
-        footprint=lambda state: Footprint(state.memory.merged.parameters),
-        compact=functools.partial(_map_mixtures, pack_mixture),
-        expand=functools.partial(_map_mixtures, unpack_mixture),
-    )
-
-
-def task_predictive(
-    predictive: MakePredictive, key: Key, state: State, task: int, training: Posterior | None = None
-) -> Callable[[Any], Predictive]:
-    """Of one task's merged network, or of the network that is still in `training`."""
-    syllabus, memory = state
-    posterior = training or _posterior_of(memory, task)
-    outputs = len(syllabus.labels) if training else memory.outputs[task]
-    allowed = array_namespace(outputs).arange(label_capacity(syllabus)) < outputs
-    return predictive(jax.random.fold_in(key, task), posterior, allowed, syllabus.spec.shape)
 
 
 def merge_afterwards(config: CblnConfig, keys: Sequence[Key], state: State) -> State:
-    """From a state that was never merged, the one that `config` gives with the same keys."""
-    unmerged = state.memory
-    memory = _no_tasks(take(unmerged.model_states, slice(0)))._replace(start=unmerged.start)
+    """Turns a state that was never merged into the one that `config` gives with the same keys."""
+    trainer, (syllabus, unmerged) = CblnTrainer(config), state
+    memory = CblnMemory(*_no_tasks(), take(unmerged.model_states, slice(0)), *unmerged[4:])
     for task, key in enumerate(keys):
-        weights, model_state = _posterior_of(unmerged, task)
-        posterior = Posterior(take(weights, unmerged.merged.owner[task] >= 0), model_state)
-        last_only = config.merge == "parallel" and task < len(keys) - 1  # it starts anew each time
-        outputs = unmerged.outputs[task]
-        so_far = State(state.syllabus, memory)
-        memory = _remember(config, key, so_far, posterior, outputs, merge=not last_only)
-    return State(state.syllabus, memory)
+        posterior, outputs = trainer.task_posterior(state, task)
+        weights = take(posterior.weights, unmerged.merged.owner[task] >= 0)
+        due = config.merge != "parallel" or task == len(keys) - 1  # it starts anew each time
+        own = posterior._replace(weights=weights)
+        memory = trainer.merge_task(key, State(syllabus, memory), own, outputs, due)
+    return State(syllabus, memory)
 
 
-class _TaskKeys(NamedTuple):
-    start: Key
-    order: Key
-    train: Key
-    merge: Key
-
-
-def _keys_of(key: Key) -> _TaskKeys:
-    return _TaskKeys(*jax.random.split(key, len(_TaskKeys._fields)))
-
-
-def _no_tasks(model_states: ModelState) -> CblnMemory:
-    return CblnMemory(empty_mixture(), empty_mixture(), np.zeros(0, np.int32), model_states)
-
-
-def _posterior_of(memory: CblnMemory, task: int) -> Posterior:
-    weights = Gaussians(memory.merged.mean[task], memory.merged.deviation[task])
-    return Posterior(weights, take(memory.model_states, task))
+def _no_tasks() -> tuple[Mixture, Mixture, np.ndarray]:
+    return mixture.empty_mixture(), mixture.empty_mixture(), np.zeros(0, np.int32)
 
 
 @jax.jit
-def _read(readout: Readout, predictive: Predictive) -> tuple[Array, Array]:
+def _read(readout: Readout, predictive: Predictive) -> tuple[jax.Array, jax.Array]:
+    """Returns the log-probabilities among a task's classes, and the task's score."""
     if predictive.uncertainty.ndim != 1:
         raise InputError("uncertainty must map [draws, examples, classes] to [examples]")
     return read_scores(readout, predictive.log_probs).log_probs, -predictive.uncertainty
-
-
-def _surest(run: Callable[[int], Any], syllabus: Syllabus, task: int | None, xp: Any) -> Outputs:
-    """Each example's answer under `task` or, with none, under the task with the best score."""
-    log_probs, best = run(task or 0)
-    scores = [best]
-    for other in range(1, len(syllabus.tasks)) if task is None else ():
-        own, score = run(other)
-        log_probs = xp.where((score > best)[:, None], own, log_probs)
-        best = xp.maximum(best, score)
-        scores.append(score)
-    return Outputs(log_probs[:, : len(syllabus.labels)], xp.stack(scores) if task is None else None)
-
-
-def _remember(
-    config: CblnConfig,
-    key: Key,
-    state: State,
-    posterior: Posterior,
-    outputs: int,
-    merge: bool = True,
-) -> CblnMemory:
-    memory, parallel = state.memory, config.merge == "parallel"
-    earlier, weights = memory.unmerged if parallel else memory.merged, posterior.weights
-    if config.align and len(earlier.owner):
-        shapes = config.classifier.shapes(state.syllabus.spec.shape, int(outputs)).params
-        weights = _aligned(config, key, weights, shapes, earlier)
-    grown = add_task(earlier, weights)
-    return CblnMemory(
-        merged=_merge_function(config)(_keys_of(key).merge, grown) if merge else grown,
-        unmerged=grown if parallel else memory.unmerged,
-        outputs=np.append(memory.outputs, np.int32(outputs)),
-        model_states=appended(memory.model_states, posterior.model_state),
-        start=memory.start,
-    )
-
-
-def _aligned(
-    config: CblnConfig, key: Key, weights: Gaussians, shapes: Any, earlier: Mixture
-) -> Gaussians:
-    if config.align != "random":
-        return reordered(weights, shapes, nearest_order(weights, earlier))
-    rng = host_rng(key)
-    return reordered(weights, shapes, lambda sources, slots: rng.permutation(len(slots)))
-
-
-def _merge_function(config: CblnConfig) -> Merge:
-    if callable(config.merge):
-        return functools.partial(checked_merge, config.merge)
-    if config.merge == "none":
-        return lambda key, mixture: mixture
-    return functools.partial(merge_mixture, settings=config.merge_settings())
 
 
 def _map_mixtures(convert: Callable, state: State) -> CblnMemory:

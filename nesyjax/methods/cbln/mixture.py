@@ -17,8 +17,8 @@ from nesyjax.core.inputs import take
 from nesyjax.core.records import Key
 from nesyjax.core.tracing import array_namespace, is_traced
 from nesyjax.errors import InputError
+from nesyjax.methods.cbln.elbo import Gaussians
 from nesyjax.methods.cbln.em import MergeSettings, merge_weight
-from nesyjax.methods.cbln.gaussians import Gaussians
 
 _NARROWEST_BLOCK = 6  # Gaussians a weight; a few widths serve all merges, so few are compiled
 _BLOCK_ELEMENTS = 2**20  # responsibilities held at once: small enough for a processor's cache
@@ -123,7 +123,7 @@ def merge_mixture(
         merged, first_slot = map_chunks(kernel, (columns.astype(np.int32), *padded), block)
         mean[slots], deviation[slots] = merged.mean[:, :used], merged.deviation[:, :used]
         owner[slots] = np.take_along_axis(slots[0], first_slot[:, :used], axis=1)
-    return _shared_out(Mixture(mean, deviation, owner), mixture.owner)
+    return _share_out(Mixture(mean, deviation, owner), mixture.owner)
 
 
 def checked_merge(merge: Callable[[Key, Mixture], Mixture], key: Key, mixture: Mixture) -> Mixture:
@@ -156,7 +156,7 @@ def _merge_at_capacity(key: Key, mixture: Mixture, settings: MergeSettings) -> M
 
     columns = (jnp.arange(weights), *(table.T for table in mixture))
     merged = jax.lax.map(merge, columns, batch_size=min(_block_size(tasks, settings), weights))
-    return _shared_out(Mixture(*(table.T for table in merged)), mixture.owner)
+    return _share_out(Mixture(*(table.T for table in merged)), mixture.owner)
 
 
 def _block_size(width: int, settings: MergeSettings) -> int:
@@ -172,7 +172,7 @@ def _merge_slots(
     return merged, (group[:, None] == group).argmax(axis=1)
 
 
-def _shared_out(merged: Mixture, owner: np.ndarray) -> Mixture:
+def _share_out(merged: Mixture, owner: np.ndarray) -> Mixture:
     """Gives each task what became of the Gaussian that it shared before."""
     mean, deviation = _of_owner(merged.mean, owner), _of_owner(merged.deviation, owner)
     return Mixture(mean, deviation, _of_owner(merged.owner, owner, -1))

@@ -17,10 +17,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from nesyjax.core.batching import CHUNK, capacity_for, map_chunks, resize
 from nesyjax.core.compiling import once_jit, quick_jit
+from nesyjax.core.config import Config
 from nesyjax.core.evidence import (
     UNSEEN,
     LogWeights,
-    entries_of,
     entry_capacity,
     entry_readout,
     read_entries,
@@ -51,7 +51,7 @@ _CHUNK_VALUES = 2**16  # narrow rows go in longer chunks, or calling would cost 
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DensityConfig:
+class DensityConfig(Config):
     """Settings of `density`.
 
     Attributes:
@@ -64,6 +64,7 @@ class DensityConfig:
     features: str = "fixed"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_count("rank", self.rank)
         require_choice("features", self.features, ("fixed", "raw"))
 
@@ -187,19 +188,12 @@ def density_forward(
     return outputs
 
 
-def density_evidence(
-    config: DensityConfig, state: State, x: Inputs, task: int | None
-) -> LogWeights:
-    """On the host. Given a task, it measures only that task's classes."""
-    return _on_host(config, state, x, task)[0]
-
-
 def density_assessment(
     config: DensityConfig, state: State, x: Inputs, task: int | None
-) -> tuple[LogWeights, np.ndarray]:
-    """`density_evidence` and the novelty, from one pass on the host."""
-    evidence, novelty = _on_host(config, state, x, None)
-    return evidence[:, entries_of(state.syllabus, task)], novelty
+) -> tuple[LogWeights, np.ndarray | None]:
+    """On the host. Given a task, it measures only that task's classes, and gives no novelty."""
+    evidence, novelty = _on_host(config, state, x, task)
+    return evidence, novelty if task is None else None
 
 
 def feature_kind(config: DensityConfig, spec: Spec) -> Kind:

@@ -6,9 +6,8 @@ import jax
 import numpy as np
 
 from nesyjax.core.batching import resize
-from nesyjax.core.readout import Readout, class_capacity, label_capacity, readout_of
+from nesyjax.core.readout import Readout, class_capacity, label_capacity, look_up, readout_of
 from nesyjax.core.records import Syllabus
-from nesyjax.core.traceable import looked_up
 
 
 def with_room(rows: Any, syllabus: Syllabus) -> Any:
@@ -34,7 +33,7 @@ def from_seen_rows(rows: Any, syllabus: Syllabus) -> Any:
 def rows_of_task(syllabus: Syllabus, y: Any) -> Any:
     """Each label index, or -1 if it is no class of the current task."""
     labels = np.arange(len(syllabus.labels), dtype=np.int32)
-    return looked_up(np.where(np.isin(labels, syllabus.tasks[-1]), labels, -1), y)
+    return look_up(np.where(np.isin(labels, syllabus.tasks[-1]), labels, -1), y)
 
 
 def task_classes(syllabus: Syllabus) -> np.ndarray:
@@ -44,4 +43,4 @@ def task_classes(syllabus: Syllabus) -> np.ndarray:
 
 def readout_for(syllabus: Syllabus, task: int | None) -> Readout:
     classes = syllabus.seen if task is None else syllabus.tasks[task]
-    return readout_of(syllabus, classes, classes, task is None)
+    return readout_of(syllabus, classes, classes)

@@ -1,6 +1,5 @@
 """A compact generative model of each class, on features that never change."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,19 +7,18 @@ import numpy as np
 from nesyjax.core.batching import CHUNK
 from nesyjax.core.evidence import held_out, read_evidence
 from nesyjax.core.factories import configured_by
-from nesyjax.core.learner import make_learner
-from nesyjax.core.records import Examples, Footprint, Inputs, Key, Learner, Outputs, State
-from nesyjax.core.traceable import Traceable
+from nesyjax.core.learner import Learner
+from nesyjax.core.method import Method
+from nesyjax.core.records import Examples, Footprint, Key, Outputs, State
 from nesyjax.methods.closed_form.batches import in_order
 from nesyjax.methods.closed_form.class_densities import (
     DensityConfig,
     DensityMemory,
     compact_density,
-    density_evidence,
+    density_assessment,
     density_forward,
     density_parameters,
     expand_density,
-    migrate_density,
     no_density,
 )
 from nesyjax.methods.closed_form.density_fit import fit_density
@@ -61,28 +59,28 @@ def density(config: DensityConfig) -> Learner:
     def so_far(state: State) -> State:
         return state._replace(memory=keep_running(state)) if state.syllabus.in_task else state
 
-    def forward(key: Key, state: State, task: int | None) -> Callable[[Any], Outputs]:
-        return density_forward(config, so_far(state), task)
+    def apply(key: Key, state: State, x: Any, task: int | None) -> Outputs:
+        if isinstance(x, np.ndarray):
+            assessment = density_assessment(config, so_far(state), x, task)
+            return read_evidence(state.syllabus, task, *assessment)
+        return density_forward(config, so_far(state), task)(x)
 
-    def evidence(key: Key, state: State, x: Inputs, task: int | None) -> np.ndarray:
-        return density_evidence(config, so_far(state), x, task)
-
-    return make_learner(
-        name="density",
-        config=config,
-        init=lambda key, spec: no_density(spec),
-        learn=lambda key, state, examples: (end_task(key, state, examples), {}),
-        traceable=Traceable(
+    return Learner(
+        Method(
+            name="density",
+            config=config,
+            init=lambda key, spec: no_density(spec),
+            fit=lambda key, state, examples: (end_task(key, state, examples), {}),
             begin_task=lambda key, state, size: begin_running(config, state),
             step=lambda key, state, batch: (update_running(config, state, batch), {}),
             end_task=end_task,
-            forward=forward,
+            apply=apply,
             batches=lambda key, state, examples: in_order(key, examples, CHUNK),
-        ),
-        predict=read_evidence(evidence)["predict"],  # with no novelty, it measures one task alone
-        derive=("task_scores", "marginal", "novelty"),
-        compact=lambda state: compact_density(state.memory),
-        expand=lambda state: expand_density(state.memory),
-        migrate=migrate_density,
-        footprint=lambda state: Footprint(density_parameters(so_far(state).memory)),
+            chunk_size=None,
+            detects_novelty=True,
+            self_scaling=("vector",),
+            compact=lambda state: compact_density(state.memory),
+            expand=lambda state: expand_density(state.memory),
+            footprint=lambda state: Footprint(density_parameters(so_far(state).memory)),
+        )
     )

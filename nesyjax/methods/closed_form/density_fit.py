@@ -26,7 +26,7 @@ from nesyjax.methods.closed_form.class_densities import (
     DensityMemory,
     bounded,
     bounded_columns,
-    density_evidence,
+    density_assessment,
     feature_kind,
     first_task,
     gaussian_capacity,
@@ -132,7 +132,9 @@ def extend_density(
     memory, trial = fit_density(config, state, examples, held)
     if not held.any():
         return memory, np.zeros((0, len(syllabus.tasks[newest])))
-    return memory, density_evidence(config, State(syllabus, trial), take(examples.x, held), newest)
+    return memory, density_assessment(
+        config, State(syllabus, trial), take(examples.x, held), newest
+    )[0]
 
 
 def adds_little(syllabus: Syllabus, memory: DensityMemory) -> bool:

@@ -9,9 +9,8 @@ import numpy as np
 from jaxtyping import Array
 
 from nesyjax.core.inputs import features_of
-from nesyjax.core.readout import class_capacity
+from nesyjax.core.readout import class_capacity, class_positions
 from nesyjax.core.records import Examples, Kind, State
-from nesyjax.core.traceable import class_positions
 from nesyjax.core.tracing import array_namespace
 from nesyjax.features.columns import is_table, scaled_columns
 from nesyjax.features.fixed import feature_count, is_flattened

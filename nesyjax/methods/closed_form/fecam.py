@@ -13,14 +13,14 @@ from jaxtyping import Array, Float, Int
 from nesyjax.core.evidence import UNSEEN
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of
-from nesyjax.core.learner import make_learner
-from nesyjax.core.readout import Readout, read_scores
-from nesyjax.core.records import Examples, Footprint, Info, Key, Learner, Outputs, Spec, State
-from nesyjax.core.traceable import Traceable
+from nesyjax.core.learner import Learner
+from nesyjax.core.method import Method, Preview
+from nesyjax.core.readout import Readout, outputs_in_chunks, read_scores
+from nesyjax.core.records import Examples, Footprint, Info, Key, Outputs, Spec, State
 from nesyjax.errors import require_positive
 from nesyjax.features.vectors import flat, unit_length
 from nesyjax.methods.closed_form import class_rows
-from nesyjax.methods.closed_form.batches import after_steps, in_order
+from nesyjax.methods.closed_form.batches import in_order
 from nesyjax.statistics.moments import ClassMeans, gram, sum_from, update_means
 
 MAX_FEATURES = 2048  # a ResNet-50's; each class then takes 34 MB of memory
@@ -91,11 +91,6 @@ def fecam(config: FecamConfig) -> Learner:
         (counts, means), scatters = state.memory
         return whitened(counts, means.value, scatters)
 
-    def learn(key: Key, state: State, examples: Examples) -> tuple[FecamMemory, Info]:
-        state = state._replace(memory=_begin_task(key, state, None))
-        state = after_steps(_step, state, _batches(key, state, examples))
-        return end_task(key, state, None), {}
-
     def forward(key: Key, state: State, task: int | None) -> Callable[[Any], Outputs]:
         memory = end_task(key, state, None) if state.syllabus.in_task else state.memory
         readout = class_rows.readout_for(state.syllabus, task)
@@ -110,19 +105,22 @@ def fecam(config: FecamConfig) -> Learner:
         scatters[:, columns, rows] = lower
         return whitened(counts, means, scatters)
 
-    return make_learner(
-        name="fecam",
-        config=config,
-        init=_init,
-        learn=learn,
-        traceable=Traceable(
-            begin_task=_begin_task, step=_step, end_task=end_task, forward=forward, batches=_batches
-        ),
-        derive=("task_scores", "marginal"),
-        compact=_compact,
-        expand=expand,
-        refusal=_refusal,
-        footprint=_footprint,
+    return Learner(
+        Method(
+            name="fecam",
+            config=config,
+            init=_init,
+            begin_task=_begin_task,
+            step=_step,
+            end_task=end_task,
+            apply=lambda key, state, x, task: outputs_in_chunks(forward(key, state, task), x),
+            batches=_batches,
+            chunk_size=None,
+            compact=_compact,
+            expand=expand,
+            refusal=_refusal,
+            footprint=_footprint,
+        )
     )
 
 
@@ -132,7 +130,7 @@ def _init(key: Key, spec: Spec) -> FecamMemory:
     return FecamMemory(np.zeros(0, np.int32), matrices[:, 0], matrices, matrices)
 
 
-def _begin_task(key: Key, state: State, size: int | None) -> FecamMoments:
+def _begin_task(key: Key, state: State, preview: Preview) -> FecamMoments:
     counts, means, scatters = class_rows.with_room(state.memory[:3], state.syllabus)
     return FecamMoments(ClassMeans(counts, sum_from(means)), scatters)
 

@@ -14,10 +14,10 @@ from jaxtyping import Array, Float, Int
 from nesyjax.core.evidence import UNSEEN
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of
-from nesyjax.core.learner import make_learner
-from nesyjax.core.readout import Readout, read_scores
-from nesyjax.core.records import Examples, Footprint, Info, Key, Learner, Outputs, Spec, State
-from nesyjax.core.traceable import Traceable
+from nesyjax.core.learner import Learner
+from nesyjax.core.method import Method, Preview
+from nesyjax.core.readout import Readout, outputs_in_chunks, read_scores
+from nesyjax.core.records import Examples, Footprint, Info, Key, Outputs, Spec, State
 from nesyjax.errors import require_choice
 from nesyjax.features.vectors import flat, unit_length
 from nesyjax.methods.closed_form import class_rows
@@ -78,22 +78,23 @@ def ncm(config: NcmConfig) -> Learner:
         shared = jax.device_put((class_rows.readout_for(state.syllabus, task), memory))
         return lambda x: _outputs(*shared, features_of(x), config.metric)
 
-    return make_learner(
-        name="ncm",
-        config=config,
-        init=_init,
-        learn=_learn,
-        traceable=Traceable(
+    return Learner(
+        Method(
+            name="ncm",
+            config=config,
+            init=_init,
             begin_task=_begin_task,
             step=_step,
             end_task=_end_task,
-            forward=forward,
+            apply=lambda key, state, x, task: outputs_in_chunks(forward(key, state, task), x),
             batches=_batches,
-        ),
-        derive=("task_scores", "marginal"),
-        compact=lambda state: class_rows.seen_rows(state.memory, state.syllabus),
-        expand=lambda state: class_rows.from_seen_rows(state.memory, state.syllabus),
-        footprint=lambda state: Footprint(len(state.syllabus.seen) * state.memory.means.shape[1]),
+            chunk_size=None,
+            compact=lambda state: class_rows.seen_rows(state.memory, state.syllabus),
+            expand=lambda state: class_rows.from_seen_rows(state.memory, state.syllabus),
+            footprint=lambda state: Footprint(
+                len(state.syllabus.seen) * state.memory.means.shape[1]
+            ),
+        )
     )
 
 
@@ -101,7 +102,7 @@ def _init(key: Key, spec: Spec) -> NcmMemory:
     return NcmMemory(np.zeros(0, np.int32), np.zeros((0, math.prod(spec.shape)), np.float32))
 
 
-def _begin_task(key: Key, state: State, size: int | None) -> ClassMeans:
+def _begin_task(key: Key, state: State, preview: Preview) -> ClassMeans:
     counts, means = class_rows.with_room(state.memory, state.syllabus)
     return ClassMeans(counts, sum_from(means))
 
@@ -117,13 +118,6 @@ def _end_task(key: Key, state: State, examples: Any) -> NcmMemory:
 
 def _batches(key: Key, state: State, examples: Examples) -> Iterator[tuple[Key, Examples]]:
     return in_order(key, examples, _BATCH)
-
-
-def _learn(key: Key, state: State, examples: Examples) -> tuple[NcmMemory, Info]:
-    state = state._replace(memory=_begin_task(key, state, None))
-    for _, batch in _batches(key, state, examples):
-        state = state._replace(memory=_step(key, state, batch)[0])
-    return _end_task(key, state, None), {}
 
 
 @jax.jit

@@ -11,13 +11,14 @@ import numpy as np
 from nesyjax.core.batching import capacity_for, host_rng, resize
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of
-from nesyjax.core.learner import make_learner
-from nesyjax.core.records import Examples, Footprint, Info, Key, Learner, Outputs, Spec, State
-from nesyjax.core.traceable import Traceable
+from nesyjax.core.learner import Learner
+from nesyjax.core.method import Method, Preview
+from nesyjax.core.readout import outputs_in_chunks
+from nesyjax.core.records import Examples, Footprint, Info, Key, Outputs, Spec, State
 from nesyjax.errors import InputError, require_count, require_positive
 from nesyjax.methods.closed_form import class_rows
 from nesyjax.methods.closed_form import ranpac_kernels as kernels
-from nesyjax.methods.closed_form.batches import after_steps, in_order
+from nesyjax.methods.closed_form.batches import in_order
 from nesyjax.methods.closed_form.ranpac_kernels import ClassRows, RanpacMemory
 
 MAX_WIDTH = 16_384  # the Gram matrix of more would take gigabytes
@@ -91,31 +92,29 @@ def ranpac(config: RanpacConfig) -> Learner:
         weights = kernels.solved(memory.gram, memory.classes.sums, memory.ridge)
         return memory._replace(classes=memory.classes._replace(weights=weights))
 
-    def learn(key: Key, state: State, examples: Examples) -> tuple[RanpacMemory, Info]:
-        state = state._replace(memory=_begin_task(key, state, None))
-        state = after_steps(_step, state, _batches(key, state, examples))
-        memory = end_task(key, state, examples)
-        return memory, {"ridge": float(memory.ridge)}
-
     def forward(key: Key, state: State, task: int | None) -> Callable[[Any], Outputs]:
         memory = end_task(key, state, None) if state.syllabus.in_task else state.memory
         readout = class_rows.readout_for(state.syllabus, task)
         shared = jax.device_put((readout, memory.projection, memory.classes))
         return lambda x: kernels.outputs(*shared, features_of(x))
 
-    return make_learner(
-        name="ranpac",
-        config=config,
-        init=init,
-        learn=learn,
-        traceable=Traceable(
-            begin_task=_begin_task, step=_step, end_task=end_task, forward=forward, batches=_batches
-        ),
-        derive=("task_scores", "marginal"),
-        compact=lambda state: _with_rows(class_rows.seen_rows, state),
-        expand=lambda state: _with_rows(class_rows.from_seen_rows, state),
-        refusal=_refusal,
-        footprint=_footprint,
+    return Learner(
+        Method(
+            name="ranpac",
+            config=config,
+            init=init,
+            begin_task=_begin_task,
+            step=_step,
+            end_task=end_task,
+            apply=lambda key, state, x, task: outputs_in_chunks(forward(key, state, task), x),
+            batches=_batches,
+            chunk_size=None,
+            task_info=lambda state: {"ridge": float(state.memory.ridge)},
+            compact=lambda state: _with_rows(class_rows.seen_rows, state),
+            expand=lambda state: _with_rows(class_rows.from_seen_rows, state),
+            refusal=_refusal,
+            footprint=_footprint,
+        )
     )
 
 
@@ -123,7 +122,7 @@ def _with_rows(change: Callable[..., ClassRows], state: State) -> RanpacMemory:
     return state.memory._replace(classes=change(state.memory.classes, state.syllabus))
 
 
-def _begin_task(key: Key, state: State, size: int | None) -> RanpacMemory:
+def _begin_task(key: Key, state: State, preview: Preview) -> RanpacMemory:
     return _with_rows(class_rows.with_room, state)
 
 

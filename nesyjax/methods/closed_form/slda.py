@@ -14,20 +14,10 @@ from jaxtyping import Array, Float, Int
 from nesyjax.core.batching import resize
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of
-from nesyjax.core.learner import make_learner
-from nesyjax.core.readout import Readout, read_scores, readout_of
-from nesyjax.core.records import (
-    Examples,
-    Footprint,
-    Info,
-    Key,
-    Learner,
-    Outputs,
-    Spec,
-    State,
-    Syllabus,
-)
-from nesyjax.core.traceable import Traceable, looked_up
+from nesyjax.core.learner import Learner
+from nesyjax.core.method import Method, Preview
+from nesyjax.core.readout import Readout, look_up, outputs_in_chunks, read_scores, readout_of
+from nesyjax.core.records import Examples, Footprint, Info, Key, Outputs, Spec, State, Syllabus
 from nesyjax.errors import require_fraction, require_positive
 from nesyjax.methods.closed_form.batches import in_order
 from nesyjax.statistics.discriminant import discriminant_scores, discriminant_weights
@@ -100,31 +90,26 @@ def slda(config: SldaConfig) -> Learner:
         syllabus = state.syllabus
         memory = end_task(key, state, None) if syllabus.in_task else state.memory
         classes = list(syllabus.seen if task is None else syllabus.tasks[task])
-        readout = readout_of(syllabus, classes, _rows(syllabus)[classes].tolist(), task is None)
+        readout = readout_of(syllabus, classes, _rows(syllabus)[classes].tolist())
         shared = jax.device_put((readout, memory.counts, memory.means, memory.weights))
         return lambda x: _outputs(*shared, features_of(x))
 
-    def learn(key: Key, state: State, examples: Examples) -> tuple[SldaMemory, Info]:
-        rows = _rows(state.syllabus)
-        moments = _begin_task(key, state, None)
-        for _, (x, y) in _batches(key, state, examples):
-            # Waiting keeps a queue of steps from each holding a scatter matrix.
-            moments = jax.block_until_ready(_folded(moments, x, looked_up(rows, y)))
-        return _solved(moments, config.shrinkage), {}
-
-    return make_learner(
-        name="slda",
-        config=config,
-        init=_init,
-        learn=learn,
-        traceable=Traceable(
-            begin_task=_begin_task, step=_step, end_task=end_task, forward=forward, batches=_batches
-        ),
-        derive=("task_scores", "marginal"),
-        compact=_compact,
-        expand=_expand,
-        refusal=_refusal,
-        footprint=_footprint,
+    return Learner(
+        Method(
+            name="slda",
+            config=config,
+            init=_init,
+            begin_task=_begin_task,
+            step=_step,
+            end_task=end_task,
+            apply=lambda key, state, x, task: outputs_in_chunks(forward(key, state, task), x),
+            batches=_batches,
+            chunk_size=None,
+            compact=_compact,
+            expand=_expand,
+            refusal=_refusal,
+            footprint=_footprint,
+        )
     )
 
 
@@ -134,7 +119,7 @@ def _init(key: Key, spec: Spec) -> SldaMemory:
     return SldaMemory(np.zeros(0, np.int32), rows, np.zeros((features, features), np.float32), rows)
 
 
-def _begin_task(key: Key, state: State, size: int | None) -> SldaMoments:
+def _begin_task(key: Key, state: State, preview: Preview) -> SldaMoments:
     memory = state.memory
     capacity = heads_of(state.syllabus, "per_class").capacity
     classes = ClassMeans(resize(memory.counts, capacity), sum_from(resize(memory.means, capacity)))
@@ -142,7 +127,7 @@ def _begin_task(key: Key, state: State, size: int | None) -> SldaMoments:
 
 
 def _step(key: Key, state: State, batch: Examples) -> tuple[SldaMoments, Info]:
-    rows = looked_up(_rows(state.syllabus), batch.y)
+    rows = look_up(_rows(state.syllabus), batch.y)
     return _folded(state.memory, features_of(batch.x), rows), {}
 
 
@@ -175,7 +160,7 @@ def _solved(moments: SldaMoments, shrinkage: float) -> SldaMemory:
 
 @jax.jit
 def _outputs(readout: Readout, counts: Array, means: Array, weights: Array, x: Array) -> Outputs:
-    allowed = jnp.isin(jnp.arange(len(counts)), readout.columns) & (counts > 0)
+    allowed = jnp.isin(jnp.arange(len(counts)), readout) & (counts > 0)
     return read_scores(readout, discriminant_scores(means, weights, allowed, _flat(x)))
 
 

@@ -1,55 +1,44 @@
-"""NeSyBiCL: Banayeeanzade and Rostami, "Hybrid Learners Do Not Forget"."""
+"""The NeSyBiCL learner: a neural reasoner for the newest task, and a symbolic one for the rest.
+
+`reasoner.py` has the neural reasoner and its loss, and `symbolic.py` the symbolic reasoner.
+"""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Float
 
-from nesyjax.core.batching import capacity_for
+from nesyjax.core.batching import capacity_for, map_chunks
 from nesyjax.core.compiling import once_jit
+from nesyjax.core.config import NonNegative
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of
-from nesyjax.core.learner import make_learner
-from nesyjax.core.percepts import Objects, Percepts
+from nesyjax.core.learner import Learner
+from nesyjax.core.method import Method, Preview, require_examples
+from nesyjax.core.percepts import Percepts
 from nesyjax.core.readout import read_scores, readout_of
-from nesyjax.core.records import (
-    Examples,
-    Footprint,
-    Info,
-    Key,
-    Learner,
-    Outputs,
-    Spec,
-    State,
-    Syllabus,
-)
-from nesyjax.core.traceable import Traceable, class_positions, in_chunks, require_examples
-from nesyjax.core.tracing import array_namespace
-from nesyjax.errors import InputError, require_non_negative
-from nesyjax.methods.nesybicl.reasoner import reasoning_loss
+from nesyjax.core.records import Examples, Footprint, Key, Outputs, Spec, State, Syllabus
+from nesyjax.errors import InputError
+from nesyjax.methods.nesybicl.reasoner import Reasoner, attribute_counts, reasoner_loss_of_step
 from nesyjax.methods.nesybicl.symbolic import (
+    ON_SCENES,
     SymbolicConfig,
     extend_knowledge,
-    needs_percepts,
     no_knowledge,
     reason,
 )
 from nesyjax.nets.classifier import Classifier, count_parameters
 from nesyjax.nets.mlp import MLP, checked_widths
-from nesyjax.nets.network import ModelState, Params, Variables, network_of, require_module
-from nesyjax.nets.reasoner import Reasoner
+from nesyjax.nets.network import ModelState, OptionalModule, Params, Variables, network_of
 from nesyjax.scenes.graphs import SceneGraphs
 from nesyjax.training.config import TrainingConfig
-from nesyjax.training.contexts import Batch, only_task
 from nesyjax.training.growth import resize_heads
 from nesyjax.training.penalties import zeros_like
+from nesyjax.training.per_task import PerTaskTrainer
 from nesyjax.training.strategy import Strategy
-from nesyjax.training.trainer import Trainer, require_converged
+from nesyjax.training.trainer import StepInputs, require_converged
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -64,15 +53,12 @@ class NesybiclConfig(SymbolicConfig, TrainingConfig):
 
     epochs: int | None = 10
     hidden: tuple[int, ...] = (128, 128)
-    encoder: Any = None
-    integration_weight: float = 1.5
+    encoder: OptionalModule = None
+    integration_weight: NonNegative = 1.5
 
     def __post_init__(self) -> None:
-        SymbolicConfig.__post_init__(self)
-        TrainingConfig.__post_init__(self)
+        super().__post_init__()
         object.__setattr__(self, "hidden", checked_widths(self.hidden))
-        require_module("encoder", self.encoder)
-        require_non_negative("integration_weight", self.integration_weight)
 
 
 class NesybiclMemory(NamedTuple):
@@ -84,7 +70,7 @@ class NesybiclMemory(NamedTuple):
 
 @configured_by(NesybiclConfig)
 def nesybicl(config: NesybiclConfig) -> Learner:
-    """A fresh neural reasoner answers for the newest task, and the symbolic one for older tasks.
+    """Answers the newest task with a fresh neural reasoner, and older tasks with the symbolic one.
 
     It needs `Percepts`, and the task at test time. The traceable layer is the neural reasoner's.
     Scene graphs live on the host, so `apply` refuses older tasks and `end_task` cannot be traced.
@@ -100,141 +86,101 @@ def nesybicl(config: NesybiclConfig) -> Learner:
         Banayeeanzade and Rostami, "Hybrid Learners Do Not Forget: A Brain-Inspired Neuro-Symbolic
         Approach to Continual Learning", https://arxiv.org/abs/2503.12635
     """
-    network = network_of(MLP(config.hidden) if config.encoder is None else config.encoder)
-    loss = functools.partial(reasoning_loss, integration_weight=config.integration_weight)
-    trainer = Trainer(config, network, Strategy(loss=loss))
-
-    @functools.partial(once_jit, static_argnums=(1, 2, 3))
-    def random_reasoner(key: Key, shape: tuple[int, ...], outputs: int, counts: int) -> Any:
-        reasoner = Reasoner(Classifier(network.body, outputs), counts)
-        variables = reasoner.init(key, jnp.zeros((1, *shape)))
-        classifier = {name: tree["classifier"] for name, tree in variables.items()}
-        head = {name: tree for name, tree in variables["params"].items() if name != "classifier"}
-        return classifier, head
+    trainer = ReasonerTrainer(config)
+    network = trainer.network
 
     def init(key: Key, spec: Spec) -> NesybiclMemory:
-        return NesybiclMemory(no_knowledge(), *zeros_like(network.shapes(spec.shape, 1)))
-
-    def begin(key: Key, state: State, size: int | None, sizes: tuple[int, ...]) -> NesybiclMemory:
-        syllabus, outputs = state.syllabus, _outputs(state.syllabus)
-        start_key = _keys_of(key).start
-        classifier, head = random_reasoner(start_key, syllabus.spec.shape, outputs, sum(sizes) or 1)
-        params, model_state = network.with_initial(classifier)
-        allowed = np.arange(outputs)[None] < _newest_classes(syllabus)
-        training = trainer.begin(
-            Variables(params | {"integration": head}, model_state), allowed, size
-        )
-        return state.memory._replace(training=training)
-
-    def begin_task(key: Key, state: State, size: int | None) -> NesybiclMemory:
-        if (sizes := state.syllabus.spec.attribute_sizes) is None:
-            raise InputError(
-                "begin_task needs the spec's attribute_sizes, for the integration head"
-            )
-        return begin(key, state, size, sizes)
-
-    def step(key: Key, state: State, batch: Examples) -> tuple[NesybiclMemory, Info]:
-        data, extras = _reasoner_data(state.syllabus, batch)
-        training, info = trainer.step(key, state.memory.training, data, extras)
-        return state.memory._replace(training=training), info
+        return NesybiclMemory(no_knowledge(), *zeros_like(network.shapes(spec.shape, 1)[:2]))
 
     def end_task(key: Key, state: State, examples: Examples | None) -> NesybiclMemory:
         examples = require_examples(examples, "for the symbolic reasoner's prototypes")
         require_converged(state.memory.training)
-        return NesybiclMemory(extend_knowledge(config, state, examples), *_neural(state.memory))
+        return NesybiclMemory(extend_knowledge(config, state, examples), *_neural(state)[:2])
 
-    def batches(key: Key, state: State, examples: Examples) -> Iterator[tuple[Key, Examples]]:
-        keys = _keys_of(key)
-        return trainer.batches(keys.order, keys.train, examples)
-
-    def learn(key: Key, state: State, examples: Examples) -> tuple[NesybiclMemory, Info]:
-        keys = _keys_of(key)
-        memory = begin(key, state, len(examples.y), examples.x.objects.attribute_sizes)
-        data, extras = _reasoner_data(state.syllabus, examples)
-        source = trainer.source(keys.order, data)
-        training, info = trainer.fit(keys.train, memory.training, source, extras)
-        trained = State(state.syllabus, memory._replace(training=training))
-        return end_task(key, trained, examples), info
-
-    def forward(key: Key, state: State, task: int | None) -> Callable[[Any], Outputs]:
-        syllabus = state.syllabus
-        if task not in (None, len(syllabus.tasks) - 1):
+    def apply(key: Key, state: State, x: Any, task: Any) -> Outputs:
+        syllabus, classes = state.syllabus, state.syllabus.tasks[task]
+        if task == len(syllabus.tasks) - 1:
+            readout = readout_of(syllabus, classes, range(len(classes)))
+            logits = functools.partial(network.logits, jax.device_put(_neural(state)))
+            return map_chunks(lambda chunk: read_scores(readout, logits(chunk)), features_of(x))
+        if isinstance(features_of(x), jax.Array):
             raise InputError(
                 "nesybicl answers older tasks by scene graphs on the host, which cannot be traced; "
                 "use predict"
             )
-        classes = syllabus.tasks[-1]
-        readout = readout_of(syllabus, classes, range(len(classes)))
-        variables = jax.device_put(_neural(state.memory))
-        return lambda x: read_scores(readout, network.logits(*variables, features_of(x)))
-
-    def predict(key: Key, state: State, x: Percepts, task: int) -> np.ndarray:
-        syllabus = state.syllabus
-        if task == len(syllabus.tasks) - 1:
-            return np.exp(in_chunks(forward)(key, state, x, task).log_probs)
         if syllabus.in_task:  # the newest task has no prototypes yet
             syllabus = dataclasses.replace(syllabus, tasks=syllabus.tasks[:-1])
         return reason(config, State(syllabus, state.memory), x, task)
 
-    def footprint(state: State) -> Footprint:
-        in_use = resize_heads(_neural(state.memory).params, _newest_classes(state.syllabus))
-        return Footprint(count_parameters(in_use))
+    def params(state: State) -> Params:
+        return resize_heads(_neural(state).params, _newest_classes(state.syllabus))
 
-    return make_learner(
-        name="nesybicl",
-        config=config,
-        init=init,
-        learn=learn,
-        predict=predict,
-        traceable=Traceable(
-            begin_task=begin_task, step=step, end_task=end_task, forward=forward, batches=batches
-        ),
-        one_pass=None,
-        refusal=needs_percepts,
-        footprint=footprint,
-        compact=lambda state: resize_heads(state.memory, _newest_classes(state.syllabus)),
-        expand=lambda state: resize_heads(state.memory, _outputs(state.syllabus)),
+    def expand(state: State) -> NesybiclMemory:
+        outputs = capacity_for(_newest_classes(state.syllabus), state.syllabus.spec.task_classes)
+        return resize_heads(state.memory, outputs)
+
+    return Learner(
+        Method(
+            name="nesybicl",
+            config=config,
+            init=init,
+            **trainer.method_fields() | ON_SCENES,
+            end_task=end_task,
+            apply=apply,
+            needs_task=True,
+            footprint=lambda state: Footprint(count_parameters(params(state))),
+            compact=lambda state: resize_heads(state.memory, _newest_classes(state.syllabus)),
+            expand=expand,
+            params=params,
+            embed=lambda state, x: map_chunks(functools.partial(network.embed, _neural(state)), x),
+        )
     )
 
 
-def attribute_counts(objects: Objects) -> Float[np.ndarray, "scenes values"]:
-    """How many objects of each scene's most likely graph have each value of each attribute."""
-    present = (objects.presence >= 0.5)[..., None]
-    counts = [
-        (present & (values.argmax(axis=-1)[..., None] == np.arange(values.shape[-1]))).sum(axis=1)
-        for values in objects.attributes
-    ]
-    xp = array_namespace(objects)
-    return xp.concatenate(counts or [present.sum(axis=1)], axis=1).astype(np.float32)
+class ReasonerTrainer(PerTaskTrainer):
+    """Trains a fresh neural reasoner for each task, on `reasoner_loss`."""
+
+    def __init__(self, config: NesybiclConfig) -> None:
+        network = network_of(MLP(config.hidden) if config.encoder is None else config.encoder)
+        loss = functools.partial(
+            reasoner_loss_of_step, integration_weight=config.integration_weight
+        )
+        super().__init__(config, network, Strategy(loss=loss))
+
+        def init(key: Key, shape: tuple[int, ...], outputs: int, counts: int) -> Any:
+            reasoner = Reasoner(Classifier(network.body, outputs), counts)
+            return reasoner.init(key, jnp.zeros((1, *shape)))
+
+        self._init_reasoner = once_jit(init, static_argnums=(1, 2, 3))
+
+    def init_network(self, key: Key, spec: Spec, outputs: int, preview: Preview) -> Variables:
+        known = spec if preview.examples is None else preview.examples.x.objects
+        if known.attribute_sizes is None:
+            raise InputError(
+                "begin_task needs the spec's attribute_sizes, for the integration head"
+            )
+        variables = self._init_reasoner(key, spec.shape, outputs, sum(known.attribute_sizes) or 1)
+        start = self.network.with_initial({n: t.pop("classifier") for n, t in variables.items()})
+        return start._replace(params=start.params | {"integration": variables["params"]})
+
+    def frozen_weights(self, state: State, task: int = -1) -> Params:
+        return {}
+
+    def step_inputs(self, syllabus: Syllabus, examples: Examples) -> StepInputs:
+        if not isinstance(examples.x, Percepts):
+            raise InputError("nesybicl trains on Percepts, whose objects give the integration loss")
+        batch, _ = super().step_inputs(syllabus, examples)
+        return batch, {"counts": attribute_counts(examples.x.objects)}
 
 
-class _TaskKeys(NamedTuple):
-    start: Key
-    order: Key
-    train: Key
-
-
-def _keys_of(key: Key) -> _TaskKeys:
-    return _TaskKeys(*jax.random.split(key, len(_TaskKeys._fields)))
-
-
-def _reasoner_data(syllabus: Syllabus, examples: Examples) -> tuple[Batch, dict[str, Any]]:
-    x, y = examples
-    if not isinstance(x, Percepts):
-        raise InputError("nesybicl trains on Percepts, whose objects give the integration loss")
-    return only_task(x, class_positions(syllabus, y)), {"counts": attribute_counts(x.objects)}
-
-
-def _neural(memory: NesybiclMemory) -> Variables:
+def _neural(state: State) -> Variables:
+    """Returns the newest task's classifier, without the integration head."""
+    memory = state.memory
     if memory.training is None:
-        return Variables(memory.neural, memory.model_state)
-    params, model_state = memory.training.variables
-    return Variables({name: params[name] for name in memory.neural}, model_state)
+        return Variables(memory.neural, memory.model_state, {})
+    variables = memory.training.variables({})
+    return variables._replace(params={name: variables.params[name] for name in memory.neural})
 
 
 def _newest_classes(syllabus: Syllabus) -> int:
     return len(syllabus.tasks[-1]) if syllabus.tasks else 0
-
-
-def _outputs(syllabus: Syllabus) -> int:
-    return capacity_for(_newest_classes(syllabus), syllabus.spec.task_classes)

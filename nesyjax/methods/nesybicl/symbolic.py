@@ -3,17 +3,21 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from nesyjax.core.config import Check, Config, Count, NonNegative, one_of, require_function
 from nesyjax.core.factories import configured_by
 from nesyjax.core.labels import Label
-from nesyjax.core.learner import make_learner
+from nesyjax.core.learner import Learner
+from nesyjax.core.method import Method
 from nesyjax.core.percepts import Percepts
-from nesyjax.core.records import Examples, Info, Key, Learner, Spec, State
-from nesyjax.errors import InputError, require_choice, require_count, require_non_negative
+from nesyjax.core.readout import log_of
+from nesyjax.core.records import Examples, Info, Key, Outputs, Spec, State
+from nesyjax.errors import InputError
 from nesyjax.scenes.graphs import (
     EditCosts,
     SceneGraphs,
@@ -31,7 +35,7 @@ from nesyjax.scenes.graphs.scenes import Relations
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SymbolicConfig:
+class SymbolicConfig(Config):
     """Settings of the symbolic reasoner.
 
     Attributes:
@@ -43,20 +47,15 @@ class SymbolicConfig:
         prototype: `(graphs of one class, costs) -> SceneGraphs` that holds one graph.
     """
 
-    candidates: str = "task"
-    graphs: int = 1
-    position_deviation: float = 0.5
-    relations: Relations = compass_relations
+    candidates: Annotated[str, one_of("task", "all")] = "task"
+    graphs: Count = 1
+    position_deviation: NonNegative = 0.5
+    relations: Annotated[Relations, Check(require_function)] = compass_relations
     costs: EditCosts = EditCosts()  # noqa: RUF009 (it is frozen)
-    prototype: Callable[[SceneGraphs, EditCosts], SceneGraphs] = medoid
+    prototype: Annotated[Callable[..., SceneGraphs], Check(require_function)] = medoid
 
     def __post_init__(self) -> None:
-        require_choice("candidates", self.candidates, ("task", "all"))
-        require_count("graphs", self.graphs)
-        require_non_negative("position_deviation", self.position_deviation)
-        for name in ("relations", "prototype"):
-            if not callable(getattr(self, name)):
-                raise InputError(f"{name} must be a function; got {getattr(self, name)!r}")
+        super().__post_init__()
         edits = [field.name for field in dataclasses.fields(EditCosts)]
         if isinstance(self.costs, Mapping) and set(self.costs) <= set(edits):
             object.__setattr__(self, "costs", EditCosts(**self.costs))
@@ -90,28 +89,23 @@ def symbolic(config: SymbolicConfig) -> Learner:
         Neuro-Symbolic Approach to Continual Learning", 2025. https://arxiv.org/abs/2503.12635
     """
 
-    def learn(key: Key, state: State, examples: Examples) -> tuple[SymbolicMemory, Info]:
+    def fit(key: Key, state: State, examples: Examples) -> tuple[SymbolicMemory, Info]:
         return SymbolicMemory(extend_knowledge(config, state, examples)), {}
 
-    def task_scores(key: Key, state: State, x: Percepts) -> np.ndarray:
-        each = _match(config, state.memory.knowledge, x)
-        tasks = range(len(state.syllabus.tasks))
-        return np.log([each[:, state.syllabus.rows_of(task)].max(axis=1) for task in tasks])
-
-    return make_learner(
-        name="symbolic",
-        config=config,
-        init=lambda key, spec: SymbolicMemory(no_knowledge()),
-        learn=learn,
-        predict=lambda key, state, x, task: reason(config, state, x, task),
-        task_scores=task_scores,
-        marginal=lambda key, state, x: reason(config, state, x, None),
-        refusal=needs_percepts,
+    return Learner(
+        Method(
+            name="symbolic",
+            config=config,
+            init=lambda key, spec: SymbolicMemory(no_knowledge()),
+            fit=fit,
+            apply=lambda key, state, x, task: reason(config, state, x, task),
+            **ON_SCENES,
+        )
     )
 
 
 def knowledge_base(state: State) -> list[tuple[Label, SceneGraphs]]:
-    """Each label and its prototype, in the order learnt.
+    """Returns each label and its prototype, in the order learnt.
 
     Args:
         state: of `symbolic` or `nesybicl`.
@@ -141,11 +135,15 @@ def needs_percepts(spec: Spec) -> str | None:
     )
 
 
+# The fields of a `Method` that reads objects, on the host.
+ON_SCENES: Mapping[str, Any] = MappingProxyType(
+    {"reads_objects": True, "refusal": needs_percepts, "chunk_size": None}
+)
 no_knowledge = functools.partial(blank_graphs, 0, 0, 1)
 
 
 def extend_knowledge(config: SymbolicConfig, state: State, examples: Examples) -> SceneGraphs:
-    """The knowledge base, with a prototype for each class of the newest task."""
+    """Returns the knowledge base with a prototype for each class of the newest task."""
     graphs = scene_graphs(examples.x.objects, config.relations)
     entries = [state.memory.knowledge] if len(state.memory.knowledge.nodes) else []
     for each in state.syllabus.tasks[-1]:
@@ -156,8 +154,8 @@ def extend_knowledge(config: SymbolicConfig, state: State, examples: Examples) -
     return concatenate_graphs(entries)
 
 
-def reason(config: SymbolicConfig, state: State, x: Percepts, task: int | None) -> np.ndarray:
-    """Class probabilities from the knowledge base."""
+def reason(config: SymbolicConfig, state: State, x: Percepts, task: int | None) -> Outputs:
+    """Answers from the knowledge base. A task's score is that of its nearest prototype."""
     syllabus = state.syllabus
     everything = task is None or config.candidates == "all"
     entries = slice(None) if everything else syllabus.rows_of(task or 0)
@@ -165,7 +163,11 @@ def reason(config: SymbolicConfig, state: State, x: Percepts, task: int | None) 
     probabilities = np.zeros((len(syllabus.labels), len(each)))
     for entry, label in enumerate(sum(syllabus.tasks, ())[entries]):
         probabilities[label] = np.maximum(probabilities[label], each[:, entry])
-    return (probabilities / probabilities.sum(axis=0)).T
+    log_probs = log_of((probabilities / probabilities.sum(axis=0)).T)
+    if task is not None:
+        return Outputs(log_probs)
+    nearest = [each[:, syllabus.rows_of(own)].max(axis=1) for own in range(len(syllabus.tasks))]
+    return Outputs(log_probs, np.log(nearest))
 
 
 def _match(

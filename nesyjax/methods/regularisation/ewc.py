@@ -2,16 +2,16 @@
 
 import dataclasses
 
+from nesyjax.core.config import NonNegative, OptionalCount
 from nesyjax.core.factories import configured_by
-from nesyjax.core.records import Learner
-from nesyjax.errors import require_count, require_non_negative
+from nesyjax.core.learner import Learner
 from nesyjax.nets.network import Params
 from nesyjax.training.config import GradientConfig
 from nesyjax.training.contexts import TaskContext
 from nesyjax.training.fisher import fisher_of_task, make_fisher
 from nesyjax.training.gradient_learner import gradient_learner
 from nesyjax.training.loop import TrainState
-from nesyjax.training.penalties import pooled, weighted_distance, zeros_like
+from nesyjax.training.penalties import pool_mean, weighted_distance, zeros_like
 from nesyjax.training.strategy import Plan, Strategy
 
 
@@ -24,14 +24,8 @@ class EwcConfig(GradientConfig):
         fisher_examples: how many of a task's examples to estimate F from; by default all.
     """
 
-    strength: float = 1e5
-    fisher_examples: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_non_negative("strength", self.strength)
-        if self.fisher_examples is not None:
-            require_count("fisher_examples", self.fisher_examples)
+    strength: NonNegative = 1e5
+    fisher_examples: OptionalCount = None
 
 
 @configured_by(EwcConfig)
@@ -56,7 +50,7 @@ def ewc(config: EwcConfig) -> Learner:
         context: TaskContext, train_state: TrainState, plan: Plan, kept: Params
     ) -> Params:
         information = fisher_of_task(fisher, context, train_state.params, config.fisher_examples)
-        return pooled(kept[0], kept[1], train_state.params, information)
+        return pool_mean(kept[0], kept[1], train_state.params, information)
 
     strategy = Strategy(
         init=lambda params, spec: (zeros_like(params), zeros_like(params)),

@@ -1,22 +1,24 @@
 """IMM: Lee et al., "Overcoming Catastrophic Forgetting by Incremental Moment Matching"."""
 
 import dataclasses
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from nesyjax.core.config import Flag, Fraction, NonNegative, one_of
 from nesyjax.core.factories import configured_by
-from nesyjax.core.records import Key, Learner
-from nesyjax.errors import require_choice, require_flag, require_fraction, require_non_negative
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Key
 from nesyjax.nets.network import Params
 from nesyjax.training.config import GradientConfig
 from nesyjax.training.contexts import Scalar, StepContext, TaskContext
 from nesyjax.training.fisher import fisher_of_task, make_fisher
 from nesyjax.training.gradient_learner import gradient_learner
 from nesyjax.training.loop import TrainState
-from nesyjax.training.penalties import pooled, weighted_distance, zeros_like
+from nesyjax.training.penalties import pool_mean, weighted_distance, zeros_like
 from nesyjax.training.strategy import Plan, Strategy
 
 _FISHER_FLOOR = 1e-8  # where no task has information, mode-IMM falls back on the mean
@@ -35,17 +37,10 @@ class ImmConfig(GradientConfig):
     """
 
     unseen_labels: bool = True  # or only the later networks would speak against a task's classes
-    merge: str = "mode"
-    weight_transfer: bool = True
-    l2_transfer: float = 0.0
-    drop_transfer: float = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_choice("merge", self.merge, ("mean", "mode"))
-        require_flag("weight_transfer", self.weight_transfer)
-        require_non_negative("l2_transfer", self.l2_transfer)
-        require_fraction("drop_transfer", self.drop_transfer)
+    merge: Annotated[str, one_of("mean", "mode")] = "mode"
+    weight_transfer: Flag = True
+    l2_transfer: NonNegative = 0.0
+    drop_transfer: Fraction = 0.0
 
 
 @configured_by(ImmConfig)
@@ -89,7 +84,7 @@ def imm(config: ImmConfig) -> Learner:
         if config.merge == "mode":
             information = fisher_of_task(fisher, context, train_state.params, None)
             weight = jax.tree.map(lambda w, f: w * (f + _FISHER_FLOOR), weight, information)
-        return pooled(kept[0], kept[1], train_state.params, weight)
+        return pool_mean(kept[0], kept[1], train_state.params, weight)
 
     strategy = Strategy(
         init=lambda params, spec: (zeros_like(params), zeros_like(params)),

@@ -6,11 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from nesyjax.core.config import NonNegative, Positive
 from nesyjax.core.factories import configured_by
+from nesyjax.core.learner import Learner
 from nesyjax.core.readout import masked_log_softmax
-from nesyjax.core.records import Learner
-from nesyjax.errors import require_non_negative, require_positive
-from nesyjax.nets.network import Params, Variables
+from nesyjax.nets.classifier import mean_over_examples
+from nesyjax.nets.network import Params
 from nesyjax.training.config import GradientConfig
 from nesyjax.training.contexts import Scalar, StepContext, TaskContext
 from nesyjax.training.gradient_learner import gradient_learner
@@ -28,13 +29,8 @@ class LwfConfig(GradientConfig):
         strength: scales the distillation loss.
     """
 
-    temperature: float = 2.0
-    strength: float = 1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive("temperature", self.temperature)
-        require_non_negative("strength", self.strength)
+    temperature: Positive = 2.0
+    strength: NonNegative = 1.0
 
 
 @configured_by(LwfConfig)
@@ -54,14 +50,14 @@ def lwf(config: LwfConfig) -> Learner:
     def before_task(context: TaskContext, params: Params, kept: Params) -> Plan:
         old_heads = np.zeros_like(context.heads.allowed())
         old_heads[: context.task] = context.heads.earlier().allowed()[: context.task]
-        return Plan(fixed=(Variables(params, context.model_state), old_heads))
+        return Plan(fixed=((params, context.model_state), old_heads))
 
     def loss(params: Params, step: StepContext) -> Scalar:
         teacher, old_heads = step.fixed
         x, y, task = step.batch
         logits = step.logits(params, x)
-        targets = step.network.apply(teacher.params, teacher.model_state, x).logits
-        old = distillation(logits, targets, old_heads, config.temperature)
+        targets = step.teacher_logits(*teacher, x)
+        old = mean_over_examples(distillation(logits, targets, old_heads, config.temperature), y)
         new = step.cross_entropy_of(logits, y, task)
         share = 1 / (step.task + 1)
         return share * new + (1 - share) * config.strength * old
@@ -71,9 +67,9 @@ def lwf(config: LwfConfig) -> Learner:
 
 def distillation(
     student: Logits, teacher: Logits, heads: Bool[Array, "tasks outputs"], temperature: float
-) -> Scalar:
-    """T² times the cross-entropy between softened outputs, as a mean over the non-empty heads."""
+) -> Float[Array, " batch"]:
+    """Returns T² times the cross-entropy of softened outputs, averaged over the heads in use."""
     allowed = heads[:, None]
     target = jnp.exp(masked_log_softmax(teacher / temperature, allowed))
     terms = jnp.where(allowed, target * masked_log_softmax(student / temperature, allowed), 0)
-    return -(temperature**2) * terms.sum() / len(student) / jnp.maximum(heads.any(axis=1).sum(), 1)
+    return -(temperature**2) * terms.sum(axis=(0, 2)) / jnp.maximum(heads.any(axis=1).sum(), 1)

@@ -4,9 +4,10 @@ import dataclasses
 
 import jax
 
+from nesyjax.core.config import Flag
 from nesyjax.core.factories import configured_by
-from nesyjax.core.records import Learner
-from nesyjax.errors import InputError, require_finite, require_flag
+from nesyjax.core.learner import Learner
+from nesyjax.errors import InputError, require_finite
 from nesyjax.methods.regularisation.ewc import EwcConfig
 from nesyjax.nets.network import Params
 from nesyjax.training.contexts import TaskContext
@@ -28,11 +29,10 @@ class OnlineEwcConfig(EwcConfig):
     """
 
     decay: float = 1.0
-    true_labels: bool = False
+    true_labels: Flag = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_flag("true_labels", self.true_labels)
         if not 0 <= require_finite("decay", self.decay) <= 1:
             raise InputError(f"decay must lie from 0 to 1; got {self.decay!r}")
 

@@ -5,10 +5,10 @@ import dataclasses
 import jax
 import numpy as np
 
+from nesyjax.core.config import NonNegative, Positive
 from nesyjax.core.factories import configured_by
-from nesyjax.core.records import Learner
+from nesyjax.core.learner import Learner
 from nesyjax.core.tracing import array_namespace
-from nesyjax.errors import require_non_negative, require_positive
 from nesyjax.nets.network import Params
 from nesyjax.training.config import GradientConfig
 from nesyjax.training.contexts import TaskContext
@@ -27,13 +27,8 @@ class SiConfig(GradientConfig):
         damping: ξ, which bounds the importance of parameters that barely moved.
     """
 
-    strength: float = 10.0
-    damping: float = 0.1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_non_negative("strength", self.strength)
-        require_positive("damping", self.damping)
+    strength: NonNegative = 10.0
+    damping: Positive = 0.1
 
 
 @configured_by(SiConfig)

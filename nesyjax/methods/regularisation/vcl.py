@@ -1,19 +1,29 @@
 """VCL: Nguyen et al., "Variational Continual Learning"."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from nesyjax.core.factories import configured_by
-from nesyjax.core.records import Learner
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Key, Spec, State
 from nesyjax.core.tracing import array_namespace
-from nesyjax.methods.cbln.config import VariationalConfig
-from nesyjax.methods.cbln.gaussians import Gaussians
-from nesyjax.methods.cbln.trainer import compiled_posterior, elbo_plan, variational_strategy
-from nesyjax.nets.network import Params
+from nesyjax.methods.cbln import elbo
+from nesyjax.methods.cbln.predictive import Posterior, posterior_predictive, unflatten_weights
+from nesyjax.nets.network import Params, Variables
+from nesyjax.training.config import GradientConfig
 from nesyjax.training.contexts import TaskContext
-from nesyjax.training.gradient_learner import gradient_learner
-from nesyjax.training.strategy import Plan
+from nesyjax.training.gradient_learner import SequentialTrainer
+from nesyjax.training.penalties import zeros_like
+from nesyjax.training.strategy import Plan, Strategy
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VariationalConfig(elbo.BayesianSettings, GradientConfig):
+    """The settings of `BayesianSettings` and `GradientConfig` together."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,7 +43,7 @@ class VclConfig(VariationalConfig):
 
 @configured_by(VclConfig)
 def vcl(config: VclConfig) -> Learner:
-    """One Bayesian neural network, whose posterior is its prior in the next task. No coreset.
+    """Trains one Bayesian network, whose posterior is its prior in the next task, with no coreset.
 
     The first task, and every new output, has the zero-mean prior. Training starts from random
     means, where the paper starts from a maximum-likelihood fit.
@@ -45,10 +55,10 @@ def vcl(config: VclConfig) -> Learner:
     Reference:
         Nguyen et al., "Variational Continual Learning", https://arxiv.org/abs/1710.10628
     """
-    flatten = compiled_posterior(config)
+    flatten = elbo.compile_posterior(config)
 
     def before_task(context: TaskContext, params: Params, kept: Params) -> Plan:
-        mean, deviation = flatten(params)
+        mean, deviation = flatten(context.variables(params))
         # The output rows come last in the flat posterior.
         outputs, width = params["head"].shape
         new_weights = (
@@ -56,8 +66,38 @@ def vcl(config: VclConfig) -> Learner:
         )
         is_new = np.arange(len(mean)) >= len(mean) - new_weights
         where = array_namespace(mean).where
-        prior = Gaussians(where(is_new, 0, mean), where(is_new, config.prior_deviation, deviation))
-        return elbo_plan(prior)
+        deviation = where(is_new, np.float32(config.prior_deviation), deviation)
+        return elbo.elbo_plan(elbo.Gaussians(where(is_new, 0, mean), deviation))
 
-    strategy = dataclasses.replace(variational_strategy(config), before_task=before_task)
-    return gradient_learner("vcl", config, strategy)
+    return VariationalTrainer(config, variational_strategy(config, before_task)).learner("vcl")
+
+
+def variational_strategy(config: VariationalConfig, before_task: Callable[..., Plan]) -> Strategy:
+    """Makes a strategy that learns a deviation beside each weight, on `elbo_loss`."""
+    return Strategy(
+        more_params=lambda params: {"rho": zeros_like(params)},
+        before_task=before_task,
+        loss=functools.partial(elbo.elbo_of_step, config),
+    )
+
+
+class VariationalTrainer(SequentialTrainer):
+    """Trains one mean-field network on every task in turn, and predicts with draws from it."""
+
+    def __init__(self, config: VariationalConfig, strategy: Strategy) -> None:
+        super().__init__(config, strategy)
+        self._flatten = elbo.compile_posterior(config)
+        self._predictive = posterior_predictive(config)
+
+    def make_logits(
+        self, key: Key, variables: Variables, wanted: np.ndarray, spec: Spec
+    ) -> Callable[[Any], Any]:
+        posterior = Posterior(self._flatten(variables), *variables[1:])
+        predict = self._predictive(key, posterior, wanted, spec.shape)
+        return lambda x: predict(x).log_probs
+
+    def params(self, state: State) -> Params:
+        params, shape = super().params(state), state.syllabus.spec.shape
+        flat = self._flatten(Variables(params, {}, state.memory.frozen)).deviation
+        deviation = unflatten_weights(self.network, shape, len(params["head"]), flat)
+        return {name: params[name] for name in deviation} | {"deviation": deviation}

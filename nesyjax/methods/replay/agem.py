@@ -5,11 +5,15 @@ import jax.numpy as jnp
 from optax import tree
 
 from nesyjax.core.factories import configured_by
-from nesyjax.core.records import Learner
+from nesyjax.core.learner import Learner
+from nesyjax.methods.replay.rehearsal import RehearsalConfig, with_reservoir
 from nesyjax.nets.network import Params
-from nesyjax.training.contexts import Scalar, StepContext
+from nesyjax.training.buffer import (
+    as_batch,
+    sample_replay,
+)
+from nesyjax.training.contexts import StepContext
 from nesyjax.training.gradient_learner import gradient_learner
-from nesyjax.training.rehearsal import RehearsalConfig, as_batch, drawn, with_reservoir
 from nesyjax.training.strategy import Plan
 
 
@@ -29,13 +33,8 @@ def agem(config: RehearsalConfig) -> Learner:
     """
 
     def change_gradient(gradient: Params, params: Params, step: StepContext) -> Params:
-        old = as_batch(drawn(step, step.fixed, config.replay_batch))
-
-        def old_loss(params: Params) -> Scalar:
-            free = step.network.where_frozen(jax.lax.stop_gradient(params), params)
-            return step.cross_entropy(free, old)
-
-        reference = jax.grad(old_loss)(params)
+        old = as_batch(sample_replay(step, step.fixed, config.replay_batch))
+        reference = jax.grad(step.cross_entropy)(params, old)
         agreement, length = tree.vdot(gradient, reference), tree.vdot(reference, reference)
         opposed = (step.fixed.size > 0) & (agreement < 0) & (length > 0)
         return tree.add_scale(gradient, jnp.where(opposed, -agreement / length, 0), reference)

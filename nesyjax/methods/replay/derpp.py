@@ -3,13 +3,16 @@
 import dataclasses
 from typing import Any
 
+from nesyjax.core.config import NonNegative
 from nesyjax.core.factories import configured_by
-from nesyjax.core.records import Learner
-from nesyjax.errors import require_non_negative
+from nesyjax.core.learner import Learner
+from nesyjax.methods.replay.rehearsal import RehearsalConfig, logits_together, with_reservoir
 from nesyjax.nets.network import Params
+from nesyjax.training.buffer import (
+    sample_replay,
+)
 from nesyjax.training.contexts import Scalar, StepContext
 from nesyjax.training.gradient_learner import gradient_learner
-from nesyjax.training.rehearsal import RehearsalConfig, drawn, logits_together, with_reservoir
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,14 +24,9 @@ class DerppConfig(RehearsalConfig):
         beta: the weight of the stored labels. With 0 the method is DER.
     """
 
-    alpha: float = 0.5
-    beta: float = 0.5
+    alpha: NonNegative = 0.5
+    beta: NonNegative = 0.5
     unseen_labels: bool = True  # or a later class's stored logit would be 0, not one that was low
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_non_negative("alpha", self.alpha)
-        require_non_negative("beta", self.beta)
 
 
 @configured_by(DerppConfig)
@@ -51,7 +49,7 @@ def derpp(config: DerppConfig) -> Learner:
     def loss(params: Params, step: StepContext) -> tuple[Scalar, Any]:
         x, y, task = step.batch
         count = config.replay_batch or len(y)
-        old = drawn(step, step.running, 2 * count)
+        old = sample_replay(step, step.running, 2 * count)
         logits, replayed = logits_together(params, step, x, old["x"])
         first, second = slice(count), slice(count, None)
         drift = (replayed[first] - old["logits"][first]) ** 2

@@ -2,19 +2,26 @@
 
 import dataclasses
 
-import jax
 import jax.numpy as jnp
 
+from nesyjax.core.config import Count, Flag, OptionalCount
 from nesyjax.core.factories import configured_by
-from nesyjax.core.records import Learner
-from nesyjax.errors import InputError, require_count, require_flag
+from nesyjax.core.learner import Learner
+from nesyjax.errors import InputError
+from nesyjax.methods.replay.rehearsal import logits_together, with_reservoir
+from nesyjax.nets.classifier import count_examples
 from nesyjax.nets.network import Params
-from nesyjax.training.buffers import balanced, count_examples, joined, no_examples, on_device
+from nesyjax.training.buffer import (
+    Passes,
+    Reservoir,
+    class_balanced,
+    no_examples,
+    sample_replay,
+)
 from nesyjax.training.config import GradientConfig
-from nesyjax.training.contexts import Batch, Scalar, StepContext, TaskContext
+from nesyjax.training.contexts import Scalar, StepContext, TaskContext
 from nesyjax.training.gradient_learner import gradient_learner
 from nesyjax.training.loop import TrainState
-from nesyjax.training.rehearsal import drawn, logits_together, with_reservoir
 from nesyjax.training.strategy import Plan, Strategy
 
 
@@ -30,21 +37,15 @@ class ErConfig(GradientConfig):
         replay_batch: how many a step draws from a reservoir; by default as many as its own.
     """
 
-    buffer_per_class: int = 100
-    buffer_total: int | None = None
-    reservoir: bool = False
-    replay_batch: int | None = None
+    buffer_per_class: Count = 100
+    buffer_total: OptionalCount = None
+    reservoir: Flag = False
+    replay_batch: OptionalCount = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_count("buffer_per_class", self.buffer_per_class)
-        if self.buffer_total is not None:
-            require_count("buffer_total", self.buffer_total)
-        require_flag("reservoir", self.reservoir)
-        if self.replay_batch is not None:
-            require_count("replay_batch", self.replay_batch)
-            if not self.reservoir:
-                raise InputError("replay_batch needs reservoir=True")
+        if self.replay_batch is not None and not self.reservoir:
+            raise InputError("replay_batch needs reservoir=True")
         if self.reservoir and self.buffer_total is None:
             raise InputError("a reservoir needs its size, as buffer_total")
 
@@ -70,39 +71,36 @@ def er(config: ErConfig) -> Learner:
 
 def _reservoir(config: ErConfig) -> Strategy:
     def loss(params: Params, step: StepContext) -> Scalar:
-        (x, y, task), old = step.batch, drawn(step, step.running, config.replay_batch)
+        (x, y, task), old = step.batch, sample_replay(step, step.running, config.replay_batch)
         logits, replayed = logits_together(params, step, x, old["x"])
         count = jnp.minimum(len(old["y"]), step.running.size)  # a draw repeats those of a few
         replay = count * step.cross_entropy_of(replayed, old["y"], old["task"])
-        return (len(y) * step.cross_entropy_of(logits, y, task) + replay) / (len(y) + count)
+        new = count_examples(y)
+        return (new * step.cross_entropy_of(logits, y, task) + replay) / jnp.maximum(new + count, 1)
 
     return with_reservoir(config.buffer_total or 0, loss=loss)
 
 
 def _balanced(config: ErConfig) -> Strategy:
-    def before_task(context: TaskContext, params: Params, buffer: Batch) -> Plan:
+    def before_task(context: TaskContext, params: Params, buffer: Reservoir) -> Plan:
         spec = context.heads.syllabus.spec
-        room = config.buffer_total or config.buffer_per_class * spec.tasks * spec.task_classes
+        capacity = config.buffer_total or config.buffer_per_class * spec.tasks * spec.task_classes
         # The first task replays itself, with no weight, so that all tasks run the same program.
-        return Plan(stored=on_device(context.key(), buffer, room))
+        return Plan(fixed=Passes.over(context.key(), buffer, capacity))
 
     def loss(params: Params, step: StepContext) -> Scalar:
-        # One pass over both batches is faster than two.
-        x, y, task = jax.tree.map(lambda *parts: jnp.concatenate(parts), step.batch, step.replay)
-        halves = (jnp.split(array, 2) for array in (step.logits(params, x), y, task))
-        new, old = map(step.cross_entropy_of, *halves)
-        return (new + step.task * old) / (step.task + 1)
+        new, old = step.batch, step.fixed.next_batch(step)
+        logits, replayed = logits_together(params, step, new.x, old.x)
+        replay = step.task * step.cross_entropy_of(replayed, old.y, old.task)
+        return (step.cross_entropy_of(logits, new.y, new.task) + replay) / (step.task + 1)
 
     def after_task(
-        context: TaskContext, train_state: TrainState, plan: Plan, buffer: Batch
-    ) -> Batch:
-        per_class = config.buffer_per_class if config.buffer_total is None else None
-        return balanced(context.rng, joined(buffer, context.data), per_class, config.buffer_total)
+        context: TaskContext, trained: TrainState, plan: Plan, buffer: Reservoir
+    ) -> Reservoir:
+        total = config.buffer_total
+        per_class = config.buffer_per_class if total is None else None
+        return buffer.refill(
+            context.data, lambda both: class_balanced(context.rng, both, per_class, total)
+        )
 
-    return Strategy(
-        init=no_examples,
-        before_task=before_task,
-        loss=loss,
-        after_task=after_task,
-        stored_examples=count_examples,
-    )
+    return Strategy(init=no_examples, before_task=before_task, loss=loss, after_task=after_task)

@@ -1,14 +1,20 @@
 """ER-ACE: Caccia et al., "New Insights on Reducing Abrupt Representation Change"."""
 
 import jax
+import numpy as np
 
 from nesyjax.core.factories import configured_by
-from nesyjax.core.records import Learner
+from nesyjax.core.learner import Learner
+from nesyjax.methods.replay.rehearsal import RehearsalConfig, logits_together, with_reservoir
 from nesyjax.nets.classifier import cross_entropy
 from nesyjax.nets.network import Params
-from nesyjax.training.contexts import Scalar, StepContext
+from nesyjax.training.buffer import (
+    Reservoir,
+    sample_replay,
+)
+from nesyjax.training.contexts import Scalar, StepContext, TaskContext
 from nesyjax.training.gradient_learner import gradient_learner
-from nesyjax.training.rehearsal import RehearsalConfig, drawn, logits_together, with_reservoir
+from nesyjax.training.strategy import Plan
 
 
 @configured_by(RehearsalConfig)
@@ -16,7 +22,8 @@ def er_ace(config: RehearsalConfig) -> Learner:
     """Replay with an asymmetric cross-entropy, so that new classes do not push old ones down.
 
     The incoming batch's softmax is over its own classes alone. The replayed batch, from a
-    reservoir, has a softmax over all.
+    reservoir, has a softmax over all classes so far. The authors' code also keeps the classes that
+    have not come yet in both; `unseen_labels=True` does that for the labels of the spec.
 
     Example:
         >>> import nesyjax
@@ -27,13 +34,18 @@ def er_ace(config: RehearsalConfig) -> Learner:
         Learning", https://arxiv.org/abs/2104.05025
     """
 
+    def before_task(context: TaskContext, params: Params, buffer: Reservoir) -> Plan:
+        to_come = ~np.isin(np.arange(context.heads.capacity), sum(context.heads.outputs, ()))
+        return Plan(fixed=to_come, running=buffer)
+
     def loss(params: Params, step: StepContext) -> Scalar:
         x, y, task = step.batch
-        old = drawn(step, step.running, config.replay_batch)
+        old = sample_replay(step, step.running, config.replay_batch)
         logits, replayed = logits_together(params, step, x, old["x"])
         present = jax.nn.one_hot(y, logits.shape[1], dtype=bool).any(axis=0)
         replay = step.cross_entropy_of(replayed, old["y"], old["task"])
-        incoming = cross_entropy(logits, y, present & step.allowed[task])
+        incoming = cross_entropy(logits, y, (present | step.fixed) & step.allowed[task])
         return incoming + (step.running.size > 0) * replay
 
-    return gradient_learner("er_ace", config, with_reservoir(config.buffer_total, loss=loss))
+    strategy = with_reservoir(config.buffer_total, before_task=before_task, loss=loss)
+    return gradient_learner("er_ace", config, strategy)

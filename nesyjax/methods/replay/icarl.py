@@ -8,16 +8,20 @@ import numpy as np
 import optax
 from jaxtyping import Float
 
-from nesyjax.core.batching import resize
 from nesyjax.core.factories import configured_by
-from nesyjax.core.inputs import take
-from nesyjax.core.records import Learner, Spec
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Spec
 from nesyjax.errors import InputError
+from nesyjax.methods.replay.rehearsal import RehearsalConfig, logits_together
+from nesyjax.nets.classifier import mean_over_examples
 from nesyjax.nets.network import Params
-from nesyjax.training.contexts import Scalar, StepContext, TaskContext
+from nesyjax.training.buffer import (
+    no_examples,
+    sample_replay,
+)
+from nesyjax.training.contexts import Batch, Scalar, StepContext, TaskContext
 from nesyjax.training.gradient_learner import gradient_learner
 from nesyjax.training.loop import TrainState
-from nesyjax.training.rehearsal import RehearsalConfig, drawn, empty_buffer, logits_together
 from nesyjax.training.strategy import Plan, Strategy
 
 _SHORTEST = 1e-12  # a vector of no length stays 0
@@ -43,23 +47,25 @@ def icarl(config: RehearsalConfig) -> Learner:
 
     def init(params: Params, spec: Spec) -> dict[str, Any]:
         means = np.zeros(params["head"].shape, np.float32)  # as an output layer, so that it grows
-        return {"exemplars": empty_buffer(config.buffer_total, spec), "head": means}
+        return {"exemplars": no_examples(params, spec), "head": means}
 
     def before_task(context: TaskContext, params: Params, kept: dict[str, Any]) -> Plan:
         heads, outputs = context.heads, np.arange(context.heads.capacity)
         distilled = (outputs < heads.earlier().used) & ~np.isin(outputs, heads.outputs[-1])
-        return Plan(fixed=(kept["exemplars"], params, context.model_state, distilled))
+        exemplars = kept["exemplars"].with_capacity(config.buffer_total)
+        return Plan(fixed=(exemplars, params, context.model_state, distilled))
 
     def loss(params: Params, step: StepContext) -> Scalar:
         exemplars, teacher, teacher_state, distilled = step.fixed
 
         def mean_loss(logits: Any, x: Any, y: Any) -> Scalar:
-            taught = jax.nn.sigmoid(step.network.apply(teacher, teacher_state, x).logits)
+            taught = jax.nn.sigmoid(step.teacher_logits(teacher, teacher_state, x))
             targets = jnp.where(distilled, taught, jax.nn.one_hot(y, len(distilled)))
             losses = optax.sigmoid_binary_cross_entropy(logits, targets)
-            return losses.mean(where=step.allowed.any(axis=0))
+            by_example = losses.mean(axis=1, where=step.allowed.any(axis=0))
+            return mean_over_examples(by_example, y, len(distilled))
 
-        (x, y, _), old = step.batch, drawn(step, exemplars, config.replay_batch)
+        (x, y, _), old = step.batch, sample_replay(step, exemplars, config.replay_batch)
         logits, replayed = logits_together(params, step, x, old["x"])
         share = exemplars.size / (exemplars.size + step.size)
         replay = mean_loss(replayed, old["x"], old["y"])
@@ -68,24 +74,23 @@ def icarl(config: RehearsalConfig) -> Learner:
     def after_task(
         context: TaskContext, trained: TrainState, plan: Plan, kept: dict[str, Any]
     ) -> dict[str, Any]:
-        buffer, new = kept["exemplars"], context.data._asdict()
-        old = take(jax.device_get(buffer.items), slice(int(buffer.seen)))
-        both = jax.tree.map(lambda *parts: np.concatenate(parts), old, new)
-        features = _unit(context.embedding(trained.params, both["x"]))
-        outputs = np.unique(both["y"])
-        if not (each := config.buffer_total // len(outputs)):
-            raise InputError(f"icarl needs a buffer_total of {len(outputs)}, for one of each class")
-        means, chosen = np.zeros_like(kept["head"]), []
-        for output in outputs:
-            rows = np.flatnonzero(both["y"] == output)
-            rows = rows[herded(features[rows], each) if output in new["y"] else slice(each)]
-            means[output, :-1] = _unit(features[rows].mean(axis=0))
-            chosen += rows.tolist()
-        items = jax.tree.map(lambda array: resize(array[chosen], config.buffer_total), both)
-        return {
-            "exemplars": buffer._replace(items=items, seen=np.int32(len(chosen))),
-            "head": means,
-        }
+        means = np.zeros_like(kept["head"])
+
+        def select(both: Batch) -> list[int]:
+            features, outputs = _unit(context.embedding(trained.params, both.x)), np.unique(both.y)
+            if not (each := config.buffer_total // len(outputs)):
+                raise InputError(
+                    f"icarl needs a buffer_total of {len(outputs)}, for one of each class"
+                )
+            chosen = []
+            for output in outputs:
+                rows = np.flatnonzero(both.y == output)
+                rows = rows[herd(features[rows], each) if output in context.data.y else slice(each)]
+                means[output, :-1] = _unit(features[rows].mean(axis=0))
+                chosen += rows.tolist()
+            return chosen
+
+        return {"exemplars": kept["exemplars"].refill(context.data, select), "head": means}
 
     strategy = Strategy(
         init=init,
@@ -104,8 +109,8 @@ def icarl(config: RehearsalConfig) -> Learner:
     return gradient_learner("icarl", config, strategy, refusal=refusal)
 
 
-def herded(features: Float[np.ndarray, "examples width"], count: int) -> list[int]:
-    """Rows in the order that keeps the mean of those so far nearest to the mean of all."""
+def herd(features: Float[np.ndarray, "examples width"], count: int) -> list[int]:
+    """Picks rows in the order that keeps the mean of those so far nearest to the mean of all."""
     mean, squares = features.mean(axis=0), (features**2).sum(axis=1)
     missing, chosen = np.zeros_like(mean), []
     for _ in range(min(count, len(features))):

@@ -1,15 +1,14 @@
 """CBLN for single examples: `density` finds the task, in place of a pool's uncertainty."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import count_of, features_of, take
-from nesyjax.core.packing import unpack_syllabus
-from nesyjax.core.records import Examples, Key, Learner, State
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Examples, Key, State
 from nesyjax.features.columns import is_table
 from nesyjax.features.ranges import ranges_of
 from nesyjax.features.scaling import Scaling
@@ -18,14 +17,12 @@ from nesyjax.methods.closed_form.class_densities import (
     DensityMemory,
     compact_density,
     density_assessment,
-    density_evidence,
     density_parameters,
     expand_density,
-    migrate_density,
     no_density,
 )
 from nesyjax.methods.closed_form.density_fit import adds_little, extend_density
-from nesyjax.methods.routed.experts import ExpertSettings, make_experts
+from nesyjax.methods.routed.experts import Experts, ExpertSettings
 from nesyjax.methods.routed.hybrid import Generative, hybrid_learner
 
 _UNREAD = np.finfo(np.float32).max  # a unit that makes any value 0
@@ -42,10 +39,6 @@ class RoutedDensity(NamedTuple):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CblnRoutedConfig(ExpertSettings, DensityConfig):
     """The settings of `ExpertSettings` and `DensityConfig` together."""
-
-    def __post_init__(self) -> None:
-        ExpertSettings.__post_init__(self)
-        DensityConfig.__post_init__(self)
 
 
 @configured_by(CblnRoutedConfig)
@@ -84,7 +77,6 @@ def cbln_routed(config: CblnRoutedConfig) -> Learner:
     half = Generative(
         empty=lambda spec: RoutedDensity(no_density(spec), _NO_SCALINGS),
         extend=extend,
-        evidence=lambda state, x, task: density_evidence(config, own(state), x, task),
         assess=lambda state, x, task: density_assessment(config, own(state), x, task),
         parameters=lambda memory: density_parameters(memory.density),
         inputs=lambda memory, x, task: take(memory.scalings, task)(features_of(x)),
@@ -93,8 +85,9 @@ def cbln_routed(config: CblnRoutedConfig) -> Learner:
         compact=_compacted,
         expand=_expanded,
     )
-    experts = make_experts(config)
-    return hybrid_learner(half, experts, name="cbln_routed", config=config, migrate=_migrated)
+    return hybrid_learner(
+        half, Experts(config), name="cbln_routed", config=config, self_scaling=("vector",)
+    )
 
 
 def _network_scaling(state: State, scaling: Scaling, x: np.ndarray) -> Scaling:
@@ -114,15 +107,3 @@ def _compacted(memory: RoutedDensity) -> dict[str, Any]:
 def _expanded(stored: dict[str, Any]) -> RoutedDensity:
     density = DensityMemory(*(stored[name] for name in DensityMemory._fields))
     return RoutedDensity(expand_density(density), stored["scalings"])
-
-
-def _migrated(arrays: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-    """In release 0.1, every network read the one scaling of the first task."""
-    folder = "memory/generative"
-    if (found := migrate_density(arrays, folder)) is arrays:
-        return arrays
-    tasks = len(unpack_syllabus(arrays).tasks)
-    return dict(found) | {
-        f"{folder}/scalings/{name}": np.tile(arrays[f"{folder}/scaling/{name}"], (tasks, 1))
-        for name in Scaling._fields
-    }

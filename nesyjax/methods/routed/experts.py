@@ -4,28 +4,28 @@ Something else finds the task, so a network need not be unsure of other tasks' e
 """
 
 import dataclasses
-from collections.abc import Callable
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from nesyjax.core.batching import map_chunks
-from nesyjax.core.inputs import take
-from nesyjax.core.readout import class_capacity
-from nesyjax.core.records import Key, Spec, Syllabus
-from nesyjax.errors import require_count, require_flag
-from nesyjax.methods.cbln.config import BayesianSettings
+from nesyjax.core.compiling import once_jit
+from nesyjax.core.config import Count, Flag
+from nesyjax.core.method import Preview
+from nesyjax.core.records import Key, Spec, State
+from nesyjax.methods.cbln.elbo import BayesianSettings, elbo_of_step
 from nesyjax.methods.cbln.em import MergeSettings
-from nesyjax.methods.cbln.gaussians import Gaussians
+from nesyjax.methods.cbln.learner import BayesianTrainer
 from nesyjax.methods.cbln.mixture import Mixture, add_task, empty_mixture, merge_mixture
-from nesyjax.methods.cbln.predictive import Posterior, posterior_predictive
-from nesyjax.methods.cbln.trainer import BayesianTrainer
-from nesyjax.methods.nesybicl.reasoner import ReasonerBatch
-from nesyjax.nets.network import ModelState
-from nesyjax.training.contexts import only_task
-from nesyjax.training.per_task import appended, no_tasks_like
+from nesyjax.methods.cbln.predictive import posterior_predictive
+from nesyjax.methods.nesybicl.reasoner import IntegrationHead, reasoner_loss_of_step
+from nesyjax.nets.network import ModelState, Params, Variables
+from nesyjax.training.contexts import Scalar, StepContext
+from nesyjax.training.per_task import append_task, no_tasks_like
 from nesyjax.training.trainer import require_converged
 
 _LEAST_PROBABILITY = 1e-6  # so that no network can veto a class alone
@@ -44,82 +44,96 @@ class ExpertSettings(BayesianSettings, MergeSettings):
     draws: int = 10
     samples: int = 20
     iterations: int = 10
-    components: int = 11
-    network_alone: bool = False
-
-    def __post_init__(self) -> None:
-        BayesianSettings.__post_init__(self)
-        MergeSettings.__post_init__(self)
-        require_count("components", self.components)
-        require_flag("network_alone", self.network_alone)
+    components: Count = 11
+    network_alone: Flag = False
 
 
 class MergedNetworks(NamedTuple):
-    """Each has a row of the mixture, and a model state of its own."""
+    """Each network has a row of the mixture, and a model state of its own."""
 
-    mixture: Mixture
+    merged: Mixture
     model_states: ModelState
+    frozen: Params
+    training: Any = None  # a `Training`, while one is learnt
 
 
-class Experts(NamedTuple):
-    """For tasks of two classes or more.
+class CountedExamples(NamedTuple):
+    """A network's inputs and their classes, with the counts for any integration loss."""
 
-    Attributes:
-        init: `(spec) -> networks`.
-        learn: `(key, syllabus, networks, batch) -> networks`, with the newest task's merged in.
-        ask: `(key, syllabus, networks, task, row, x) -> [examples, its classes]`, the
-            log-probabilities from the task's network, which is in that row.
+    x: Any
+    y: Any
+    counts: Any
+
+
+class Experts(BayesianTrainer):
+    """Trains, merges and asks the networks, whose memory is a `MergedNetworks`.
+
+    They minimise CBLN's `elbo_loss`. With an `integration_weight`, its likelihood term is
+    NeSyBiCL's `reasoner_loss`.
     """
 
-    init: Callable[[Spec], MergedNetworks]
-    learn: Callable[[Key, Syllabus, MergedNetworks, ReasonerBatch], MergedNetworks]
-    ask: Callable[[Key, Syllabus, MergedNetworks, int, int, np.ndarray], np.ndarray]
+    config: ExpertSettings
 
+    def __init__(self, config: ExpertSettings, integration_weight: float = 0.0) -> None:
+        integrated = functools.partial(_integrated_elbo, integration_weight=integration_weight)
+        super().__init__(config, integrated if integration_weight else elbo_of_step)
+        self.integration_weight = integration_weight
+        self._predictive = posterior_predictive(config)
 
-def make_experts(settings: ExpertSettings, integration_weight: float = 0.0) -> Experts:
-    """Training minimises CBLN's loss, plus NeSyBiCL's integration loss on the batch's counts."""
-    trainer = BayesianTrainer(settings, integration_weight)
-    predictive = posterior_predictive(settings)
+    def init(self, key: Key, spec: Spec) -> MergedNetworks:
+        model_states = no_tasks_like(self.network.shapes(spec.shape, 1).model_state)
+        return MergedNetworks(empty_mixture(), model_states, self.init_frozen(key, spec))
 
-    def init(spec: Spec) -> MergedNetworks:
-        model_state = settings.classifier.shapes(spec.shape, 1).model_state
-        return MergedNetworks(empty_mixture(), no_tasks_like(model_state))
+    def init_network(self, key: Key, spec: Spec, outputs: int, preview: Preview) -> Variables:
+        start = super().init_network(key, spec, outputs, preview)
+        if not self.integration_weight:
+            return start
+        width, counts = start.params["head"].shape[1] - 1, preview.examples.counts.shape[1]
+        return start._replace(params=start.params | {"integration": _init_head(key, width, counts)})
 
-    def learn(
-        key: Key, syllabus: Syllabus, networks: MergedNetworks, data: ReasonerBatch
-    ) -> MergedNetworks:
-        start_key, order_key, train_key, merge_key = jax.random.split(key, 4)
-        shape = syllabus.spec.shape
-        counts = data.counts.shape[1] if integration_weight else 0
-        training = trainer.begin_fresh(
-            start_key, shape, _allowed(syllabus, -1), len(data.y), counts
+    def learn(self, key: Key, state: State, examples: Any) -> MergedNetworks:
+        """Trains a network on the newest task's `CountedExamples`, and merges it in."""
+        syllabus, networks = state
+        state = State(syllabus, self.begin_task(key, state, Preview(len(examples.y), examples)))
+        state = State(syllabus, self.run_steps(state, self.batches(key, state, examples))[0])
+        require_converged(state.memory.training)
+        posterior = self.posterior(state, max(map(len, syllabus.tasks)))
+        grown = add_task(networks.merged, posterior.weights)
+        merged = merge_mixture(self.task_keys(key).end, grown, self.config.merge_settings())
+        return networks._replace(
+            merged=cap_components(merged, self.config.components),
+            model_states=append_task(networks.model_states, posterior.model_state),
         )
-        source = trainer.source(order_key, only_task(data.features, data.y))
-        training, _ = trainer.fit(train_key, training, source, {"counts": data.counts})
-        require_converged(training)
-        posterior = trainer.posterior(training, shape, max(map(len, syllabus.tasks)))
-        grown = add_task(networks.mixture, posterior.weights)
-        merged = merge_mixture(merge_key, grown, settings.merge_settings())
-        model_states = appended(networks.model_states, posterior.model_state)
-        return MergedNetworks(capped(merged, settings.components), model_states)
 
     def ask(
-        key: Key, syllabus: Syllabus, networks: MergedNetworks, task: int, row: int, x: np.ndarray
-    ) -> Float[np.ndarray, "n classes"]:
-        classes = len(syllabus.tasks[task])
+        self, key: Key, state: State, task: int, row: int, x: np.ndarray
+    ) -> Float[np.ndarray, "examples classes"]:
+        """Returns the log-probabilities of a task's classes, by its network in that row."""
+        classes = len(state.syllabus.tasks[task])
         if not len(x):
             return np.zeros((len(x), classes))
-        mixture, model_state = take(networks, row)
-        posterior = Posterior(Gaussians(mixture.mean, mixture.deviation), model_state)
-        own_key = jax.random.fold_in(key, task)
-        predict = predictive(own_key, posterior, _allowed(syllabus, task), x.shape[1:])
-        log_probs = map_chunks(predict, x).log_probs[:, :classes]
-        return np.log(np.exp(log_probs) + _LEAST_PROBABILITY)
-
-    return Experts(init, learn, ask)
+        posterior, allowed = self.merged_posterior(state, row), self.outputs_in_use(state[0], task)
+        predict = self._predictive(jax.random.fold_in(key, task), posterior, allowed, x.shape[1:])
+        return np.log(np.exp(map_chunks(predict, x).log_probs[:, :classes]) + _LEAST_PROBABILITY)
 
 
-def capped(mixture: Mixture, components: int) -> Mixture:
+def _integrated_elbo(
+    config: ExpertSettings, params: Params, step: StepContext, integration_weight: float
+) -> Scalar:
+    def log_likelihood(weights: Params, y: Any) -> Scalar:
+        return -reasoner_loss_of_step(params | weights, step, integration_weight)
+
+    return elbo_of_step(
+        config, params, step, model=lambda weights, x: weights, likelihood=log_likelihood
+    )
+
+
+@functools.partial(once_jit, static_argnums=(1, 2))
+def _init_head(key: Key, width: int, counts: int) -> Params:
+    return IntegrationHead(counts).init(key, jnp.zeros((1, width)))["params"]
+
+
+def cap_components(mixture: Mixture, components: int) -> Mixture:
     """Where a weight has one Gaussian too many, joins the two that move its tasks' means least.
 
     That is Ward's rule. The joined Gaussian has the moments of the tasks that share it.
@@ -143,7 +157,3 @@ def capped(mixture: Mixture, components: int) -> Mixture:
     for table, joined in zip(tables, (centre, spread, pair.min(axis=0)), strict=True):
         table[:, crowded] = np.where(members, joined, table[:, crowded])
     return Mixture(*tables)
-
-
-def _allowed(syllabus: Syllabus, task: int) -> np.ndarray:
-    return np.arange(class_capacity(syllabus)) < len(syllabus.tasks[task])

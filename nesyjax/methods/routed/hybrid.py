@@ -1,6 +1,7 @@
 """A generative model that finds the task, joined with its merged Bayesian neural network."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,25 +14,25 @@ from nesyjax.core.evidence import (
     fit_inverse_temperatures,
     held_out,
     product_of_experts,
-    read_assessment,
     read_evidence,
 )
 from nesyjax.core.inputs import take
-from nesyjax.core.learner import make_learner
+from nesyjax.core.learner import Learner
+from nesyjax.core.method import Method
 from nesyjax.core.records import (
     Examples,
     Footprint,
     Info,
     Inputs,
     Key,
-    Learner,
+    Outputs,
     Spec,
     State,
     Syllabus,
 )
 from nesyjax.methods.cbln.mixture import pack_mixture, unpack_mixture
-from nesyjax.methods.nesybicl.reasoner import ReasonerBatch
-from nesyjax.methods.routed.experts import Experts, ExpertSettings, MergedNetworks
+from nesyjax.methods.routed.experts import CountedExamples, Experts, ExpertSettings, MergedNetworks
+from nesyjax.nets.classifier import count_parameters
 
 _NETWORK_ALONE = np.array([0, 1])  # the inverse temperatures that ignore the generative model
 _GENERATIVE_ALONE = np.array([1, 0])
@@ -45,8 +46,8 @@ class Generative:
     Attributes:
         empty: `(spec) ->` its memory before any task.
         extend: `(key, state, examples, held) -> (memory, evidence of the held-out examples)`.
-        evidence: `(state, x, task or None) -> log-weights`.
-        assess: the same arguments `-> (log-weights, novelty)`, from one pass.
+        assess: `(state, x, task or None) -> (log-weights, novelty)`. Given a task, the novelty may
+            be `None`.
         parameters: `(memory) -> count`.
         inputs: `(memory, x, task) -> array` for that task's network.
         counts: `(x) -> [examples, counts]` for the integration loss.
@@ -57,8 +58,7 @@ class Generative:
 
     empty: Callable[[Spec], Any]
     extend: Callable[[Key, State, Examples, np.ndarray], tuple[Any, LogWeights]]
-    evidence: Callable[[State, Inputs, int | None], LogWeights]
-    assess: Callable[[State, Inputs, int | None], tuple[LogWeights, np.ndarray]]
+    assess: Callable[[State, Inputs, int | None], tuple[LogWeights, Any]]
     parameters: Callable[[Any], int]
     inputs: Callable[[Any, Inputs, int], np.ndarray]
     counts: Callable[[Inputs], np.ndarray]
@@ -86,7 +86,7 @@ def hybrid_learner(
     def own(state: State) -> State:
         return State(state.syllabus, state.memory.generative)
 
-    def learn(key: Key, state: State, examples: Examples) -> tuple[HybridMemory, Info]:
+    def fit(key: Key, state: State, examples: Examples) -> tuple[HybridMemory, Info]:
         held_key, train_key, ask_key = jax.random.split(key, 3)
         syllabus, memory = state
         held = held_out(held_key, examples.y)
@@ -94,7 +94,7 @@ def hybrid_learner(
 
         def grown(networks: MergedNetworks, pair: np.ndarray) -> tuple[HybridMemory, Info]:
             pairs = np.vstack([memory.inverse_temperatures, pair])
-            info = {"powers": pair.tolist(), "parameters": networks.mixture.parameters}
+            info = {"parameters": networks.merged.parameters}
             return HybridMemory(generative, networks, pairs), info
 
         needless = half.adds_little(State(syllabus, generative)) and not config.network_alone
@@ -103,67 +103,52 @@ def hybrid_learner(
         targets = np.searchsorted(syllabus.tasks[-1], examples.y).astype(np.int32)
         task = len(syllabus.tasks) - 1
         inputs = half.inputs(generative, examples.x, task)
-        data = ReasonerBatch(inputs, targets, half.counts(examples.x))
-        networks = experts.learn(train_key, syllabus, memory.networks, take(data, ~held))
+        data = CountedExamples(inputs, examples.y, half.counts(examples.x))
+        networks = experts.learn(train_key, State(syllabus, memory.networks), take(data, ~held))
         if config.network_alone:
             return grown(networks, _NETWORK_ALONE)
         row = _have_networks(syllabus, memory.inverse_temperatures).sum()
-        second = experts.ask(ask_key, syllabus, networks, task, row, data.features[held])
+        second = experts.ask(ask_key, State(syllabus, networks), task, row, inputs[held])
         return grown(networks, fit_inverse_temperatures(first, second, targets[held]))
 
-    def alone(key: Key, state: State, x: Inputs, task: int | None) -> LogWeights:
-        return half.evidence(own(state), x, task)
-
-    def joined(
-        key: Key, state: State, x: Inputs, task: int | None, first: LogWeights
-    ) -> LogWeights:
+    def apply(key: Key, state: State, x: Inputs, task: int | None) -> Outputs:
         syllabus, (generative, networks, stored) = state
+        first, novelty = half.assess(own(state), x, task)
         have = _have_networks(syllabus, stored)
 
         def second(asked: int, rows: np.ndarray) -> LogWeights:
             inputs = half.inputs(generative, take(x, rows), asked)
-            return experts.ask(key, syllabus, networks, asked, have[:asked].sum(), inputs)
+            return experts.ask(key, State(syllabus, networks), asked, have[:asked].sum(), inputs)
 
         pairs = np.where(have[:, None], stored, _GENERATIVE_ALONE)
-        return product_of_experts(syllabus, task, first, second, pairs)
+        evidence = product_of_experts(syllabus, task, first, second, pairs)
+        return read_evidence(syllabus, task, evidence, novelty)
 
-    def evidence(key: Key, state: State, x: Inputs, task: int | None) -> LogWeights:
-        return joined(key, state, x, task, alone(key, state, x, task))
+    def convert(generative: Callable, mixture: Callable, state: State) -> HybridMemory:
+        memory, networks = state.memory, state.memory.networks
+        networks = networks._replace(merged=mixture(networks.merged))
+        return memory._replace(generative=generative(memory.generative), networks=networks)
 
-    def assess(key: Key, state: State, x: Inputs, task: int | None) -> tuple[LogWeights, Any]:
-        first, novelty = half.assess(own(state), x, task)
-        return joined(key, state, x, task, first), novelty
-
-    def compact(state: State) -> dict[str, Any]:
-        """Under the names that files have."""
-        return {
-            "generative": half.compact(state.memory.generative),
-            "mixture": pack_mixture(state.memory.networks.mixture),
-            "model_states": state.memory.networks.model_states,
-            "powers": state.memory.inverse_temperatures,
-        }
-
-    def expand(state: State) -> HybridMemory:
-        stored = state.memory
-        generative = half.expand(stored["generative"])
-        networks = MergedNetworks(unpack_mixture(stored["mixture"]), stored["model_states"])
-        return HybridMemory(generative, networks, stored["powers"])
+    def init(key: Key, spec: Spec) -> HybridMemory:
+        return HybridMemory(half.empty(spec), experts.init(key, spec), np.zeros((0, 2)))
 
     def footprint(state: State) -> Footprint:
         generative, networks, _ = state.memory
-        return Footprint(half.parameters(generative) + networks.mixture.parameters)
+        weights = networks.merged.parameters + count_parameters(networks.frozen)
+        return Footprint(half.parameters(generative) + weights)
 
-    return make_learner(
-        config=config,
-        init=lambda key, spec: HybridMemory(half.empty(spec), experts.init(spec), np.zeros((0, 2))),
-        learn=learn,
-        **read_evidence(evidence, by_task=alone),
-        **read_assessment(assess),
-        novelty=lambda key, state, x: half.assess(own(state), x, None)[1],
-        footprint=footprint,
-        compact=compact,
-        expand=expand,
-        **fields,
+    return Learner(
+        Method(
+            config=config,
+            init=init,
+            fit=fit,
+            apply=apply,
+            detects_novelty=True,
+            footprint=footprint,
+            compact=functools.partial(convert, half.compact, pack_mixture),
+            expand=functools.partial(convert, half.expand, unpack_mixture),
+            **{"chunk_size": None} | fields,
+        )
     )
 
 

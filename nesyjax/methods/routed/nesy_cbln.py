@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from nesyjax.core.config import NonNegative
 from nesyjax.core.evidence import LogWeights
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of
-from nesyjax.core.records import Examples, Key, Learner, State
-from nesyjax.errors import require_non_negative
-from nesyjax.methods.nesybicl.learner import attribute_counts
-from nesyjax.methods.nesybicl.symbolic import needs_percepts
-from nesyjax.methods.routed.experts import ExpertSettings, make_experts
+from nesyjax.core.learner import Learner
+from nesyjax.core.records import Examples, Key, State
+from nesyjax.methods.nesybicl.reasoner import attribute_counts
+from nesyjax.methods.nesybicl.symbolic import ON_SCENES
+from nesyjax.methods.routed.experts import Experts, ExpertSettings
 from nesyjax.methods.routed.hybrid import Generative, hybrid_learner
 from nesyjax.methods.routed.symbolic_soft import (
     SoftMemory,
@@ -20,7 +21,6 @@ from nesyjax.methods.routed.symbolic_soft import (
     extend_prototypes,
     no_prototypes,
     soft_assessment,
-    soft_evidence,
     soft_parameters,
 )
 
@@ -37,12 +37,7 @@ class NesyCblnConfig(ExpertSettings, SymbolicSoftConfig):
     steps: int = 400
     kl_weight: float = 0.1
     initial_rho: float = -6.0
-    integration_weight: float = 1.5
-
-    def __post_init__(self) -> None:
-        ExpertSettings.__post_init__(self)
-        SymbolicSoftConfig.__post_init__(self)
-        require_non_negative("integration_weight", self.integration_weight)
+    integration_weight: NonNegative = 1.5
 
 
 @configured_by(NesyCblnConfig)
@@ -78,7 +73,7 @@ def nesy_cbln(config: NesyCblnConfig) -> Learner:
         memory = extend_prototypes(config, state, examples)
         newest = len(state.syllabus.tasks) - 1
         # A prototype has too few parameters to need a second fit without the held-out scenes.
-        return memory, soft_evidence(State(state.syllabus, memory), examples.x, newest)[held]
+        return memory, soft_assessment(State(state.syllabus, memory), examples.x, newest)[0][held]
 
     def counts(x: Any) -> np.ndarray:
         return attribute_counts(x.objects)
@@ -86,11 +81,10 @@ def nesy_cbln(config: NesyCblnConfig) -> Learner:
     half = Generative(
         empty=lambda spec: no_prototypes(),
         extend=extend,
-        evidence=soft_evidence,
         assess=soft_assessment,
         parameters=soft_parameters,
         inputs=lambda memory, x, task: features_of(x),
         counts=counts,
     )
-    experts = make_experts(config, config.integration_weight)
-    return hybrid_learner(half, experts, name="nesy_cbln", config=config, refusal=needs_percepts)
+    experts = Experts(config, config.integration_weight)
+    return hybrid_learner(half, experts, name="nesy_cbln", config=config, **ON_SCENES)

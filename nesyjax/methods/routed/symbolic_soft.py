@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from nesyjax.core.evidence import LogWeights, entries_of, read_assessment, read_evidence
+from nesyjax.core.config import Config, Positive
+from nesyjax.core.evidence import LogWeights, entries_of, read_evidence
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import take
-from nesyjax.core.learner import make_learner
+from nesyjax.core.learner import Learner
+from nesyjax.core.method import Method
 from nesyjax.core.percepts import NamedObjects, Objects
-from nesyjax.core.records import Examples, Footprint, Info, Key, Learner, State
-from nesyjax.errors import InputError, require_positive
-from nesyjax.methods.nesybicl.symbolic import needs_percepts
+from nesyjax.core.records import Examples, Footprint, Info, Key, Outputs, State
+from nesyjax.errors import InputError
+from nesyjax.methods.nesybicl.symbolic import ON_SCENES
 from nesyjax.scenes.graphs.soft_matching import (
     DETECTED,
     Detections,
@@ -35,7 +37,7 @@ _OPTIMISM = 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SymbolicSoftConfig:
+class SymbolicSoftConfig(Config):
     """Settings of `symbolic_soft`.
 
     Attributes:
@@ -43,10 +45,7 @@ class SymbolicSoftConfig:
             chance explains the difference.
     """
 
-    shrinkage: float = 1.0
-
-    def __post_init__(self) -> None:
-        require_positive("shrinkage", self.shrinkage)
+    shrinkage: Positive = 1.0
 
 
 class SoftMemory(NamedTuple):
@@ -82,19 +81,23 @@ def symbolic_soft(config: SymbolicSoftConfig) -> Learner:
         Approach to Continual Learning", https://arxiv.org/abs/2503.12635
     """
 
-    def learn(key: Key, state: State, examples: Examples) -> tuple[SoftMemory, Info]:
+    def fit(key: Key, state: State, examples: Examples) -> tuple[SoftMemory, Info]:
         return extend_prototypes(config, state, examples), {}
 
-    return make_learner(
-        name="symbolic_soft",
-        config=config,
-        init=lambda key, spec: no_prototypes(),
-        learn=learn,
-        **read_evidence(lambda key, state, x, task: soft_evidence(state, x, task)),
-        **read_assessment(lambda key, state, x, task: soft_assessment(state, x, task)),
-        novelty=lambda key, state, x: soft_assessment(state, x, None)[1],
-        refusal=needs_percepts,
-        footprint=lambda state: Footprint(soft_parameters(state.memory)),
+    def apply(key: Key, state: State, x: Any, task: int | None) -> Outputs:
+        return read_evidence(state.syllabus, task, *soft_assessment(state, x, task))
+
+    return Learner(
+        Method(
+            name="symbolic_soft",
+            config=config,
+            init=lambda key, spec: no_prototypes(),
+            fit=fit,
+            apply=apply,
+            **ON_SCENES,
+            detects_novelty=True,
+            footprint=lambda state: Footprint(soft_parameters(state.memory)),
+        )
     )
 
 
@@ -134,23 +137,16 @@ def extend_prototypes(config: SymbolicSoftConfig, state: State, examples: Exampl
     )
 
 
-def soft_evidence(state: State, x: Any, task: int | None) -> LogWeights:
-    memory = widened(state.memory, x.objects)
-    entries = entries_of(state.syllabus, task)
-    likelihoods = log_likelihoods(take(memory.prototypes, entries), _seen(memory, x))
-    return likelihoods + np.log(memory.counts[entries])
-
-
-def soft_assessment(state: State, x: Any, task: int | None) -> tuple[LogWeights, np.ndarray]:
-    """`soft_evidence` and the novelty, from one matching.
+def soft_assessment(state: State, x: Any, task: int | None) -> tuple[LogWeights, Any]:
+    """Returns the evidence for each entry of `task` or, with the novelty too, of all tasks.
 
     Novelty is how far the log-likelihood under the likeliest class lies below that class's limit.
     """
     memory = widened(state.memory, x.objects)
     entries = entries_of(state.syllabus, task)
-    scores = log_likelihoods(memory.prototypes, _seen(memory, x), entries)
-    novelty = memory.limits[scores.argmax(axis=1)] - scores.max(axis=1)
-    return scores[:, entries] + np.log(memory.counts[entries]), novelty
+    scores = log_likelihoods(take(memory.prototypes, entries), _seen(memory, x))
+    novelty = memory.limits[scores.argmax(axis=1)] - scores.max(axis=1) if task is None else None
+    return scores + np.log(memory.counts[entries]), novelty
 
 
 def widened(memory: SoftMemory, objects: Objects) -> SoftMemory:

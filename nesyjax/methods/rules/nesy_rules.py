@@ -12,11 +12,12 @@ from nesyjax.core.batching import host_rng
 from nesyjax.core.evidence import LogWeights, entries_of, two_level
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of, take
+from nesyjax.core.learner import Learner
 from nesyjax.core.percepts import Objects, Percepts
-from nesyjax.core.records import Examples, Key, Learner, Spec, State
-from nesyjax.methods.nesybicl.learner import attribute_counts
-from nesyjax.methods.nesybicl.symbolic import needs_percepts
-from nesyjax.methods.routed.experts import make_experts
+from nesyjax.core.records import Examples, Key, Spec, State
+from nesyjax.methods.nesybicl.reasoner import attribute_counts
+from nesyjax.methods.nesybicl.symbolic import ON_SCENES
+from nesyjax.methods.routed.experts import Experts
 from nesyjax.methods.routed.hybrid import Generative, HybridMemory, hybrid_learner, without_networks
 from nesyjax.methods.routed.nesy_cbln import NesyCblnConfig
 from nesyjax.methods.routed.symbolic_soft import (
@@ -53,10 +54,6 @@ _OVERRULED = 1e6  # nats, against weights that would slight a rule that the user
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NesyRulesConfig(NesyCblnConfig, SymbolicRulesConfig):
     """Settings of `nesy_rules`: those of `nesy_cbln` and of `symbolic_rules`."""
-
-    def __post_init__(self) -> None:
-        NesyCblnConfig.__post_init__(self)
-        SymbolicRulesConfig.__post_init__(self)
 
 
 class Panel(NamedTuple):
@@ -115,7 +112,6 @@ def nesy_rules(config: NesyRulesConfig) -> Learner:
     half = Generative(
         empty=empty,
         extend=extend,
-        evidence=lambda state, x, task: _assessed(state, x, task)[0],
         assess=_assessed,
         parameters=lambda panel: (
             panel.book.size + soft_parameters(panel.layouts) + panel.appearance.means.size
@@ -126,10 +122,10 @@ def nesy_rules(config: NesyRulesConfig) -> Learner:
     )
     return hybrid_learner(
         half,
-        make_experts(config, config.integration_weight),
+        Experts(config, config.integration_weight),
         name="nesy_rules",
         config=config,
-        refusal=needs_percepts,
+        **ON_SCENES,
         training_group=config.search,
     )
 

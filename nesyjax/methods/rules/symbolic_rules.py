@@ -1,21 +1,21 @@
 """The symbolic reasoner whose classes are short rules."""
 
 import dataclasses
+from typing import Any
 
-import numpy as np
-
-from nesyjax.core.evidence import LogWeights, read_assessment, read_evidence, two_level
+from nesyjax.core.config import Config, Count, Positive
+from nesyjax.core.evidence import read_evidence, two_level
 from nesyjax.core.factories import configured_by
-from nesyjax.core.learner import make_learner
-from nesyjax.core.records import Examples, Footprint, Info, Inputs, Key, Learner, Spec, State
-from nesyjax.errors import require_count, require_positive
-from nesyjax.methods.nesybicl.symbolic import needs_percepts
+from nesyjax.core.learner import Learner
+from nesyjax.core.method import Method
+from nesyjax.core.records import Examples, Footprint, Info, Key, Outputs, Spec, State
+from nesyjax.methods.nesybicl.symbolic import ON_SCENES
 from nesyjax.methods.rules.rule_book import RuleBook, empty_book, rule_scores, with_task
 from nesyjax.scenes.rules.induction import Search
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SymbolicRulesConfig:
+class SymbolicRulesConfig(Config):
     """Settings of `symbolic_rules`.
 
     Attributes:
@@ -23,12 +23,8 @@ class SymbolicRulesConfig:
         beam: how many patterns the search keeps in each of its rankings. Time grows with it.
     """
 
-    parsimony: float = 0.9
-    beam: int = 12
-
-    def __post_init__(self) -> None:
-        require_positive("parsimony", self.parsimony)
-        require_count("beam", self.beam)
+    parsimony: Positive = 0.9
+    beam: Count = 12
 
     def search(self, spec: Spec) -> Search:
         told = spec.scenario == "task"
@@ -56,26 +52,24 @@ def symbolic_rules(config: SymbolicRulesConfig) -> Learner:
         Learning", https://doi.org/10.1080/03640210701802071
     """
 
-    def learn(key: Key, state: State, examples: Examples) -> tuple[RuleBook, Info]:
+    def fit(key: Key, state: State, examples: Examples) -> tuple[RuleBook, Info]:
         syllabus, book = state
         book, cost = with_task(key, book, syllabus, examples, config.search(syllabus.spec))
         return book, {"description_length": cost}
 
-    def evidence(key: Key, state: State, x: Inputs, task: int | None) -> LogWeights:
-        scores = rule_scores(state.memory, state.syllabus, x.objects, task)  # type: ignore[union-attr]
-        return two_level(state.syllabus, task, *scores)
+    def apply(key: Key, state: State, x: Any, task: int | None) -> Outputs:
+        scores = rule_scores(state.memory, state.syllabus, x.objects, task)
+        return read_evidence(state.syllabus, task, two_level(state.syllabus, task, *scores))
 
-    def assess(key: Key, state: State, x: Inputs, task: int | None) -> tuple[np.ndarray, None]:
-        return evidence(key, state, x, task), None
-
-    return make_learner(
-        name="symbolic_rules",
-        config=config,
-        init=lambda key, spec: empty_book(),
-        learn=learn,
-        **read_evidence(evidence),
-        **read_assessment(assess),  # type: ignore[arg-type]
-        refusal=needs_percepts,
-        training_group=config.search,
-        footprint=lambda state: Footprint(state.memory.size),
+    return Learner(
+        Method(
+            name="symbolic_rules",
+            config=config,
+            init=lambda key, spec: empty_book(),
+            fit=fit,
+            apply=apply,
+            **ON_SCENES,
+            training_group=config.search,
+            footprint=lambda state: Footprint(state.memory.size),
+        )
     )

@@ -1,16 +1,18 @@
 """Any learner on a stream whose tasks nobody announces."""
 
 import dataclasses
-import functools
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from nesyjax.core.inputs import as_examples, features_of, require_host, require_key, take
+from nesyjax.core.inputs import as_examples, features_of, take
 from nesyjax.core.labels import label_array, label_indices
-from nesyjax.core.learner import make_learner
+from nesyjax.core.learner import Learner
+from nesyjax.core.method import Method
+from nesyjax.core.readout import task_scores_of
 from nesyjax.core.records import (
     EXCLUDED,
     Examples,
@@ -18,13 +20,11 @@ from nesyjax.core.records import (
     Info,
     Inputs,
     Key,
-    Learner,
     Outputs,
     Spec,
     State,
     Syllabus,
 )
-from nesyjax.core.routing import infer
 from nesyjax.errors import InputError, require_count, require_finite
 from nesyjax.methods.task_free.memory import (
     DetectionMemory,
@@ -88,18 +88,15 @@ def detect_tasks(learner: Learner, *, false_alarms: float = 1e-8, hold: int = 10
     def init(key: Key, spec: Spec) -> DetectionMemory:
         return DetectionMemory(learnt=learner.init(key, spec), key=jax.random.key_data(key))
 
-    def learn(key: Key, state: State, examples: Examples) -> tuple[State, Info]:
-        require_key(key)
-        require_host(detecting, "learn", key, state, examples)
-        (syllabus, memory), (x, y) = state, as_examples(examples, state.syllabus.spec)
-        syllabus = replace(syllabus, labels=tuple(dict.fromkeys([*syllabus.labels, *y.tolist()])))
+    def fit(key: Key, state: State, examples: Examples) -> tuple[DetectionMemory, Info]:
+        syllabus, memory = state
         # Joining copies them, so the caller may fill the same arrays again.
-        new = concatenated([*memory.waiting, Examples(x, label_indices(y, syllabus.labels))])
+        new = concatenated([*memory.waiting, examples])
         whole = len(new.y) - len(new.y) % BLOCK
         for start in range(0, whole, BLOCK):
             memory = watching(syllabus, memory, take(new, slice(start, start + BLOCK)))
         waiting = (take(new, slice(whole, None)),) if whole < len(new.y) else ()
-        return _state(syllabus, replace(memory, waiting=waiting)), {}
+        return replace(memory, waiting=waiting), {}
 
     def watching(syllabus: Syllabus, memory: DetectionMemory, block: Examples) -> DetectionMemory:
         rng = _rng(memory, _TESTING)
@@ -116,50 +113,79 @@ def detect_tasks(learner: Learner, *, false_alarms: float = 1e-8, hold: int = 10
             return replace(kept, monitor=monitor._replace(blocks=kept.monitor.blocks, learnt=0))
         return memory
 
-    def settled(state: State) -> DetectionMemory:
-        syllabus, memory = state
-        if memory.unlearnt and not memory.settled:
-            memory.settled.append(_learnt(learner, syllabus, _all_watched(memory), None))
-        return memory.settled[0] if memory.unlearnt else memory
-
-    def outputs(key: Key, state: State, x: Inputs, task: int | None) -> Outputs:
-        memory = settled(state)
-        homes = np.array(memory.homes)
+    def apply(key: Key, state: State, x: Inputs, task: int | None) -> Outputs:
+        memory = _settle(learner, state)
+        homes, inner = np.array(memory.homes), memory.learnt.syllabus
         newest = None if task is None else int(np.flatnonzero(homes == task)[-1])
-        probabilities, scores, novelty = infer(learner, key, memory.learnt, x, newest)
-        labels = state.syllabus.indices(list(memory.learnt.syllabus.labels))
-        spread = state.syllabus.spread(probabilities, tuple(labels))
-        log_probs = np.log(spread, out=np.full_like(spread, EXCLUDED), where=spread > 0)
-        if scores is not None:
-            scores = np.stack([scores[homes == each].max(axis=0) for each in np.unique(homes)])
-        return Outputs(log_probs, scores, novelty)
+        outputs = learner.outputs(key, memory.learnt, x, newest)
+        shape = len(outputs.log_probs), len(state.syllabus.labels)
+        log_probs = np.full(shape, EXCLUDED, outputs.log_probs.dtype)
+        log_probs[:, state.syllabus.indices(list(inner.labels))] = outputs.log_probs
+        if task is not None:
+            return Outputs(log_probs, None, outputs.novelty)
+        each = task_scores_of(outputs, inner)
+        scores = np.stack([each[homes == home].max(axis=0) for home in np.unique(homes)])
+        return Outputs(log_probs, scores, outputs.novelty)
 
     def footprint(state: State) -> Footprint:
-        parameters = learner.footprint(settled(state).learnt).parameters
+        parameters = learner.footprint(_settle(learner, state).learnt).parameters
         stored = learner.footprint(state.memory.learnt).stored_examples if state.memory.homes else 0
         held = sum(len(part.y) for part in state.memory.unlearnt)
         return Footprint(parameters, held + (stored or 0))
 
-    routes = ["task_scores", "marginal"] if learner.task_scores else []
-    detecting = replace(
-        make_learner(
-            name=f"{learner.name}_detected",
-            config=DetectionConfig(learner.config, false_alarms, hold),
-            init=init,
-            learn=learn,
-            outputs=outputs,
-            derive=routes + (["novelty"] if learner.novelty else []),
-            refusal=learner.refusal,
-            training_group=learner.training_group,
-            footprint=footprint,
-            boundaries=_boundaries,
-        ),
-        learn=learn,  # a call is no task, so it keeps the syllabus itself
-        end_task=lambda key, state, examples=None: _state(state.syllabus, settled(state)),
-        pack=functools.partial(pack_detection, learner),
-        unpack=functools.partial(unpack_detection, learner),
+    method = Method(
+        name=f"{learner.name}_detected",
+        config=DetectionConfig(learner.config, false_alarms, hold),
+        init=init,
+        fit=fit,
+        apply=apply,
+        chunk_size=None,
+        needs_task=learner.method.needs_task,
+        detects_novelty=learner.method.detects_novelty,
+        reads_objects=True,
+        refusal=learner.method.refusal,
+        training_group=learner.method.training_group,
+        footprint=footprint,
     )
-    return detecting
+    return TaskDetector(method, learner=learner)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class TaskDetector(Learner):
+    """A learner for which a call of `learn` is no task, so that it keeps the syllabus itself."""
+
+    learner: Learner = dataclasses.field(kw_only=True)
+
+    def learn(self, key: Key, state: State, examples: Examples) -> tuple[State, Info]:
+        """Takes the next examples of the stream."""
+        self._require_host("learn", key, state, examples)
+        syllabus, (x, y) = state.syllabus, as_examples(examples, state.syllabus.spec)
+        syllabus = replace(syllabus, labels=tuple(dict.fromkeys([*syllabus.labels, *y.tolist()])))
+        indexed = Examples(x, label_indices(y, syllabus.labels))
+        memory, info = self.method.fit(key, State(syllabus, state.memory), indexed)  # type: ignore[misc]
+        return _state(syllabus, memory), info
+
+    def end_task(self, key: Key, state: State, examples: Examples | None = None) -> State:
+        """Learns the held examples for good."""
+        return _state(state.syllabus, _settle(self.learner, state))
+
+    def boundaries(self, state: State) -> dict[str, list[int]]:  # type: ignore[override]
+        """Returns where each change was `found` and `placed`, and the `tasks` between them."""
+        return {name: list(getattr(state.memory, name)) for name in ("found", "placed", "tasks")}
+
+    def pack(self, state: State) -> dict[str, np.ndarray]:
+        return pack_detection(self.learner, state)
+
+    def unpack(self, arrays: Mapping[str, np.ndarray]) -> State:
+        return unpack_detection(self.learner, arrays)
+
+
+def _settle(learner: Learner, state: State) -> DetectionMemory:
+    """Returns the memory with its held examples learnt, which it computes only once."""
+    syllabus, memory = state
+    if memory.unlearnt and not memory.settled:
+        memory.settled.append(_learnt(learner, syllabus, _all_watched(memory), None))
+    return memory.settled[0] if memory.unlearnt else memory
 
 
 def _learnt(
@@ -233,10 +259,6 @@ def _state(syllabus: Syllabus, memory: DetectionMemory) -> State:
         held = np.unique(np.concatenate([part.y for part in memory.unlearnt]))
         classes.setdefault(memory.tasks[-1], set()).update(held.tolist())
     return State(replace(syllabus, tasks=tuple(map(tuple, map(sorted, classes.values())))), memory)
-
-
-def _boundaries(state: State) -> dict[str, list[int]]:
-    return {name: list(getattr(state.memory, name)) for name in ("found", "placed", "tasks")}
 
 
 def _rng(memory: DetectionMemory, purpose: int) -> np.random.Generator:

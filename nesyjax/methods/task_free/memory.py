@@ -10,9 +10,10 @@ import jax
 import numpy as np
 
 from nesyjax.core.inputs import take
+from nesyjax.core.learner import Learner
 from nesyjax.core.packing import pack_state, unpack_syllabus
 from nesyjax.core.percepts import NamedObjects, Objects, Percepts
-from nesyjax.core.records import Examples, Learner, State
+from nesyjax.core.records import Examples, State
 from nesyjax.errors import InputError
 from nesyjax.methods.task_free.monitor import Monitor
 from nesyjax.statistics.two_sample import Sample, joined
@@ -82,7 +83,7 @@ def pack_detection(learner: Learner, state: State) -> dict[str, np.ndarray]:
         "held": jax.tree.leaves(held),
         "sketches": list(joined(*monitor.blocks)) if monitor.blocks else [],
         "references": jax.tree.leaves(memory.references),
-        "learnt": learner.pack(memory.learnt) if learner.pack else memory.learnt,
+        "learnt": learner.pack(memory.learnt),
     }
     return pack_state(state.syllabus, parts)
 
@@ -95,7 +96,7 @@ def unpack_detection(learner: Learner, arrays: Mapping[str, np.ndarray]) -> Stat
     def listed(name: str) -> list[np.ndarray]:
         return [array for _, array in sorted(folder(name).items(), key=lambda item: int(item[0]))]
 
-    if "memory/plain" not in arrays or learner.unpack is None:
+    if "memory/plain" not in arrays:
         raise InputError(f"these arrays were not packed by detect_tasks around {learner.name}")
     plain = json.loads(arrays["memory/plain"].tobytes())
     blocks = (Sample(*listed("sketches")),) if folder("sketches") else ()

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 from nesyjax import Gaussians, Variational, elbo_loss, kl_divergence
-from nesyjax.methods.cbln.uncertainty import MEASURES
+from nesyjax.methods.cbln.predictive import MEASURES
 from tests.toys import KEY
 
 means, deviations = st.floats(-3, 3), st.floats(0.05, 3)

@@ -1,0 +1,179 @@
+"""`Method`: the mathematics of a continual-learning method, from which a `Learner` is derived."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from nesyjax.core.batching import CHUNK, chunks_of
+from nesyjax.core.inputs import take
+from nesyjax.core.labels import Label
+from nesyjax.core.records import Examples, Footprint, Info, Key, Kind, Outputs, Spec, State
+from nesyjax.errors import InputError
+
+Step = Callable[[Key, State, Any], tuple[Any, Info]]
+Batches = Iterable[tuple[Key, Any]]
+
+
+class Preview(NamedTuple):
+    """What `begin_task` knows of the task that begins.
+
+    Attributes:
+        size: its number of examples, or `None` if the caller did not say.
+        examples: all of them under `learn`, and `None` where the caller brings the batches.
+    """
+
+    size: int | None = None
+    examples: Any = None
+
+
+@dataclasses.dataclass(frozen=True)
+class RowBatches:
+    """Batches that are rows of one set of examples, so that a compiled loop can run many at once.
+
+    Step i has the key `fold_in(key, i)` and the rows `rows[i]`. Any rows in `rest` are one more,
+    shorter batch.
+    """
+
+    key: Key
+    examples: Any
+    rows: Int[np.ndarray, "steps batch"]
+    rest: Int[np.ndarray, " rest"] = dataclasses.field(default_factory=lambda: np.arange(0))
+
+    @classmethod
+    def in_order(cls, key: Key, examples: Examples, size: int) -> "RowBatches":
+        """One pass over the examples, in their order."""
+        whole, rest = np.split(np.arange(len(examples.y)), [len(examples.y) // size * size])
+        return cls(key, examples, whole.reshape(-1, size), rest)
+
+    def __iter__(self) -> Iterator[tuple[Key, Any]]:
+        for index, rows in enumerate(filter(len, [*self.rows, self.rest])):
+            yield jax.random.fold_in(self.key, index), take(self.examples, rows)
+
+
+def padded_batches(key: Key, examples: Examples, size: int = CHUNK) -> Batches:
+    """One pass in batches of one size. The last is filled with rows whose label index is -1."""
+    for index, batch in enumerate(chunks_of(examples._replace(y=examples.y + 1), size)):
+        yield jax.random.fold_in(key, index), batch._replace(y=batch.y - 1)
+
+
+def _same_memory(state: State) -> Any:
+    return state.memory
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Method:
+    """A method's own functions. `Learner(method)` derives all the rest from them.
+
+    A method gives `init`, `apply` and either `step` or `fit`. With `step`, its learner has the
+    traceable layer too, and `learn` is `begin_task`, a `step` for each of `batches`, and
+    `end_task`. The functions get checked inputs, classes as indices into `state.syllabus.labels`,
+    and a state whose syllabus already ends with the current task. They return the new memory.
+
+    Attributes:
+        name: how results call the method.
+        config: its settings, which results record and resuming checks.
+        init: `(key, spec) -> memory`, a pytree of arrays.
+        apply: `(key, state, x, task) -> Outputs`, the one function that predicts. It chooses among
+            the classes of `task`, or among all so far if that is `None`. Without `task_scores` in
+            its outputs, a task's score is the log of the probability of its classes. Given a task,
+            it may leave out `novelty`. Spare columns after the last label are ignored.
+        begin_task: `(key, state, preview) -> memory`, which makes room for new classes. The
+            preview has the task's `size` and, under `learn`, its `examples`; either may be `None`.
+        step: `(key, state, batch) -> (memory, info)`. It keeps the memory's tree structure and
+            shapes, and leaves out any row whose index is -1.
+        end_task: `(key, state, examples or None) -> memory`.
+        batches: `(key, state, examples)` yields the key and the batch of each step of `learn`. The
+            default is one pass in batches of 256, padded with rows of index -1.
+        run_steps: `(state, batches) -> (memory, info)`, a faster equivalent of the loop of `step`.
+        fit: `(key, state, examples) -> (memory, info)` learns a whole task on the host. `learn`
+            runs it in place of the steps.
+        task_info: `(state) -> {name: number}` after a task, which joins the info of `learn`.
+        chunk_size: the host layer gives `apply` this many examples at a time, padded with zeros.
+            With `None` it gets them all as NumPy arrays, and must bound its own memory.
+        needs_task: the method must be told the task. This may be a function of the spec.
+        detects_novelty: its outputs have a `novelty`.
+        reads_objects: it gets `Percepts` whole. Any other method gets their features.
+        reads_extras: examples may have more fields after `x` and `y`.
+        order_invariant: it keeps nothing by task, and the order of examples changes no score, so
+            a `Model` may learn a long task in blocks of bounded memory.
+        self_scaling: the kinds of input that it scales itself, so that a `Model` only centres them.
+        refusal: `(spec) -> reason`, or `None` if the method is defined for that spec.
+        training_group: `(spec) -> anything hashable`. Scenarios of one group share one training.
+        footprint: `(state) -> Footprint`.
+        compact: `(state) -> pytree`, the memory without its unused capacity. To be unpacked, it
+            must have the same tree structure after every task.
+        expand: its inverse, given a state whose memory is the compact pytree.
+        forget: `(state, label) -> state` without that class.
+        unlearn: `(state, examples) -> state`, as if it had never learnt them.
+        params: `(state) -> pytree`, the trainable parameters of its network.
+        embed: `(state, x) -> [examples, width]`, the features that its output layer reads.
+
+    Example:
+        >>> import numpy as np, nesyjax
+        >>> def apply(key, state, x, task):  # every candidate is as likely
+        ...     return state.syllabus.outputs(np.zeros((len(x), len(state.syllabus.labels))), task)
+        >>> chance = nesyjax.Method(
+        ...     name="chance", init=lambda *_: (), fit=lambda *_: ((), {}), apply=apply
+        ... )
+        >>> stream = nesyjax.stream_from_arrays(np.eye(20), [0, 1] * 10)
+        >>> nesyjax.compare(nesyjax.Learner(chance), stream)[0].a_all
+        0.5
+    """
+
+    name: str
+    config: Any = None
+    init: Callable[[Key, Spec], Any]
+    apply: Callable[[Key, State, Any, int | None], Outputs]
+    begin_task: Callable[[Key, State, Preview], Any] = lambda key, state, _: state.memory
+    step: Step | None = None
+    end_task: Callable[[Key, State, Any], Any] = lambda key, state, _: state.memory
+    batches: Callable[[Key, State, Any], Batches] = lambda key, _, data: padded_batches(key, data)
+    run_steps: Callable[[State, Any], tuple[Any, Info]] | None = None
+    fit: Step | None = None
+    task_info: Callable[[State], Info] = lambda state: {}
+    chunk_size: int | None = CHUNK
+
+    needs_task: bool | Callable[[Spec], bool] = False
+    detects_novelty: bool = False
+    reads_objects: bool = False
+    reads_extras: bool = False
+    order_invariant: bool = False
+    self_scaling: tuple[Kind, ...] = ()
+    refusal: Callable[[Spec], str | None] = lambda spec: None
+    training_group: Callable[[Spec], Hashable] = lambda spec: None
+
+    footprint: Callable[[State], Footprint] = lambda state: Footprint()
+    compact: Callable[[State], Any] = _same_memory
+    expand: Callable[[State], Any] = _same_memory
+    forget: Callable[[State, Label], State] | None = None
+    unlearn: Callable[[State, Examples], State] | None = None
+    params: Callable[[State], Any] | None = None
+    embed: Callable[[State, Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.step is None and self.fit is None:
+            raise InputError(f"the method {self.name} needs a step, or a fit for whole tasks")
+
+    def take_steps(self, state: State, batches: Batches) -> tuple[State, Info]:
+        """Runs `step` on each batch in turn, and returns the info of the last steps."""
+        if self.run_steps is not None:
+            memory, info = self.run_steps(state, batches)
+            return state._replace(memory=memory), info
+        step: Any = self.step
+        info = {}
+        for key, batch in batches:
+            # Waiting keeps a queue of steps from each holding a copy of the memory.
+            memory, info = jax.block_until_ready(step(key, state, batch))
+            state = state._replace(memory=memory)
+        return state, info
+
+
+def require_examples(examples: Any, purpose: str) -> Any:
+    """Returns the examples, for an `end_task` that cannot do without them."""
+    if examples is None:
+        raise InputError(f"end_task needs the task's examples, {purpose}")
+    return examples
