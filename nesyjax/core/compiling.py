@@ -1,9 +1,9 @@
-"""`jax.jit` with the options that suit a kind of work on a CPU. Elsewhere it is plain `jit`."""
+"""`jax.jit` with compiler options that suit a CPU. On any other device it is plain `jit`."""
 
 import functools
 import platform
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import jax
 
@@ -29,50 +29,49 @@ _UNOPTIMISED: Options = (("xla_backend_optimization_level", 0),)
 _WORTH_OPTIMISING = 2**21  # values; unoptimised loops over more take longer than optimising does
 
 
-def outer_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """For the steps of a long loop that only host code runs."""
-    on_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    tuned = _lazy_jit(function, _LIGHT + _IN_PLACE + (_X86_LOOPS if on_x86 else ()), options)
-    return lambda *arguments: tuned()(*arguments)
-
-
 def quick_jit(
-    function: Callable[..., Any], *, optimise_from: float = 0, **options: Any
+    function: Callable[..., Any],
+    *,
+    work: Literal["matrices", "once", "loop"] = "matrices",
+    **options: Any,
 ) -> Callable[..., Any]:
-    """Compiles in about half the time, for work that is mostly in matrix routines.
+    """Returns `jax.jit(function, **options)`, tuned to compile in about half the time on a CPU.
 
-    With fewer values in its arguments than `optimise_from`, it compiles faster still and loops run
-    several times slower, which suits what runs once for a task.
+    Args:
+        function: the function to compile.
+        work: what it does. "matrices" spends most of its time in matrix routines. "once" runs once
+            for each task, so for small arguments it is not optimised at all. "loop" is the step of
+            a long loop on the host, and cannot be called inside another `jit`.
+        **options: passed on to `jax.jit`.
     """
+
+    @functools.cache  # and lazy, since asking for the backend starts it
+    def jit_with(chosen: Options) -> Callable[..., Any]:
+        return jax.jit(function, compiler_options=_check_options(chosen), **options)
+
+    if work == "loop":
+        on_x86 = platform.machine().lower() in ("x86_64", "amd64")
+        for_loops = _LIGHT + _IN_PLACE + (_X86_LOOPS if on_x86 else ())
+        return lambda *arguments: jit_with(for_loops)(*arguments)
     plain = jax.jit(function, **options)
-    light = _lazy_jit(function, _LIGHT + _OLDER_EMITTERS, options)
-    lightest = _lazy_jit(function, _LIGHT + _OLDER_EMITTERS + _UNOPTIMISED, options)
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         # JAX refuses compiler options inside another `jit`, where even a constant is traced.
         if is_traced(arguments, keywords, jax.device_put(False)):
             return plain(*arguments, **keywords)
-        values = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(arguments))
-        return (light if values >= optimise_from else lightest)()(*arguments, **keywords)
+        chosen = _LIGHT + _OLDER_EMITTERS
+        sizes = (getattr(leaf, "size", 1) for leaf in jax.tree.leaves(arguments))
+        if work == "once" and sum(sizes) < _WORTH_OPTIMISING:
+            chosen += _UNOPTIMISED
+        return jit_with(chosen)(*arguments, **keywords)
 
     return call
 
 
-def once_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`quick_jit` for what runs once for a task, so that compiling takes longer than running."""
-    return quick_jit(function, optimise_from=_WORTH_OPTIMISING, **options)
-
-
-def _lazy_jit(
-    function: Callable[..., Any], chosen: Options, options: dict[str, Any]
-) -> Callable[[], Callable[..., Any]]:
-    """Lazy, since asking for the backend starts it."""
-    return functools.cache(lambda: jax.jit(function, compiler_options=_accepted(chosen), **options))
-
-
 @functools.cache
-def _accepted(chosen: Options) -> dict[str, Any] | None:
+def _check_options(chosen: Options) -> dict[str, Any] | None:
+    """Returns the options if the backend is a CPU whose compiler accepts them, or else `None`."""
     if jax.default_backend() != "cpu":
         return None
     try:

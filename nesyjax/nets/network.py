@@ -14,7 +14,7 @@ from flax.errors import FlaxError, ModifyScopeVariableError
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float
 
-from nesyjax.core.compiling import once_jit
+from nesyjax.core.compiling import quick_jit
 from nesyjax.core.config import Check, Config, Fraction, one_of
 from nesyjax.core.records import Key
 from nesyjax.errors import InputError
@@ -199,7 +199,7 @@ class Network:
             flat = flatten_dict(self._init_all(key, shape, outputs))
             return {path: value for path, value in flat.items() if path not in given}
 
-        return once_jit(init, static_argnums=(1, 2))
+        return quick_jit(init, work="once", static_argnums=(1, 2))
 
 
 def whole_body(params: Params, frozen: Params) -> Params:

@@ -14,7 +14,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, Int
 
-from nesyjax.core.compiling import once_jit
+from nesyjax.core.compiling import quick_jit
 from nesyjax.statistics.sums import Sums, upper_gram
 
 PROBES = 128  # random vectors, which give a predictive variance to within an eighth
@@ -113,7 +113,7 @@ def no_posterior(classes: int, features: int) -> Posterior:
     return Posterior(*(np.zeros(shape, np.float32) for shape in shapes))
 
 
-@functools.partial(once_jit, static_argnames="settled")
+@functools.partial(quick_jit, work="once", static_argnames="settled")
 def solve(sums: Sums, prior: Prior, settled: bool = False) -> tuple[Posterior, Factor]:
     """It gives NaN for sums that no examples could have.
 

@@ -7,7 +7,7 @@ import numpy as np
 import optax
 
 from nesyjax.core.batching import resize
-from nesyjax.core.compiling import once_jit
+from nesyjax.core.compiling import quick_jit
 from nesyjax.core.records import Key
 from nesyjax.core.tracing import array_namespace
 from nesyjax.nets.classifier import initial_rows
@@ -16,7 +16,7 @@ from nesyjax.nets.network import Network, Params
 from nesyjax.training.buffer import is_buffer
 from nesyjax.training.heads import Heads
 
-_initial_rows = once_jit(initial_rows, static_argnums=(1, 2, 3))
+_initial_rows = quick_jit(initial_rows, work="once", static_argnums=(1, 2, 3))
 
 
 def resize_heads(tree: Any, outputs: int) -> Any:

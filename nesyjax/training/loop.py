@@ -1,5 +1,6 @@
 """The loop of gradient steps that every classifier here is trained by."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import optax
 from jaxtyping import Int
 
 from nesyjax.core.batching import gather_rows, resize
-from nesyjax.core.compiling import outer_jit
+from nesyjax.core.compiling import quick_jit
 from nesyjax.core.devices import on_cpu
 from nesyjax.core.inputs import take
 from nesyjax.core.records import Info, Key
@@ -62,7 +63,7 @@ def make_loop(step: Callable[..., tuple[Any, Info]]) -> Callable[..., tuple[Any,
     def one_step(key: Key, index: Any, carry: Any, fixed: Any, batch: Any) -> Any:
         return step(jax.random.fold_in(key, index), carry, fixed, batch)
 
-    @outer_jit
+    @functools.partial(quick_jit, work="loop")
     def many_steps(key: Key, first: Any, count: Any, carry: Any, fixed: Any, blocks: Any) -> Any:
         count = len(jax.tree.leaves(blocks)[0]) if count is None else count
 
@@ -75,7 +76,7 @@ def make_loop(step: Callable[..., tuple[Any, Info]]) -> Callable[..., tuple[Any,
             0, count, body, (carry, jax.tree.map(lambda _: jnp.zeros(()), info))
         )
 
-    single_step = outer_jit(one_step)
+    single_step = quick_jit(one_step, work="loop")
 
     def loop(
         key: Key, carry: Any, fixed: Any, data: Any, rows: np.ndarray, convolutional: bool

@@ -11,7 +11,7 @@ import optax
 from jaxtyping import Array
 
 from nesyjax.core.batching import host_rng
-from nesyjax.core.compiling import once_jit
+from nesyjax.core.compiling import quick_jit
 from nesyjax.core.inputs import take
 from nesyjax.core.method import RowBatches
 from nesyjax.core.records import Examples, Info, Key, State, Syllabus
@@ -68,7 +68,7 @@ class Trainer:
         self.optimiser = config.make_optimiser()
         self.init_optimiser = jax.jit(self.optimiser.init)
         self._compiled_step = jax.jit(self._gradient_step)
-        self._lone_step = once_jit(self._gradient_step)  # for a size that comes once
+        self._lone_step = quick_jit(self._gradient_step, work="once")  # for a size that comes once
         self._loop = make_loop(self._compiled_step)
 
     def step_inputs(self, syllabus: Syllabus, examples: Examples) -> StepInputs:

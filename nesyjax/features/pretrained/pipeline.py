@@ -11,7 +11,7 @@ from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float
 
 from nesyjax.core.batching import resize
-from nesyjax.core.compiling import outer_jit
+from nesyjax.core.compiling import quick_jit
 from nesyjax.core.devices import map_over_devices, usable_devices
 from nesyjax.features.pretrained.images import ImageInputs
 from nesyjax.features.pretrained.texts import TextInputs
@@ -83,7 +83,7 @@ def _apply(module: nn.Module, finish: Callable[[Array], Array], variables: Any, 
 
 _forward = jax.jit(_apply, static_argnums=(0, 1))
 # These options speed up a CPU's convolutions, and slow down its wide matrix products.
-_forward_resnet = outer_jit(_apply, static_argnums=(0, 1))
+_forward_resnet = quick_jit(_apply, work="loop", static_argnums=(0, 1))
 
 
 def _require_like(expected: dict[str, Any], found: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from nesyjax.core.batching import CHUNK, map_chunks, resize
-from nesyjax.core.compiling import once_jit, quick_jit
+from nesyjax.core.compiling import quick_jit
 from nesyjax.core.evidence import UNSEEN
 from nesyjax.core.readout import Readout, read_scores
 from nesyjax.core.records import Key, Outputs
@@ -36,7 +36,7 @@ class AnalyticMemory(NamedTuple):
     tallies: Tallies
 
 
-@functools.partial(once_jit, static_argnames="feature_map")
+@functools.partial(quick_jit, work="once", static_argnames="feature_map")
 def drawn(feature_map: FeatureMap, key: Key) -> Any:
     return feature_map.init(key)
 
@@ -86,7 +86,7 @@ def solved(feature_map: FeatureMap, sums: Sums) -> tuple[Posterior, ridge.Factor
     return ridge.solve(sums, prior, settled)
 
 
-@once_jit
+@functools.partial(quick_jit, work="once")
 def tallied(
     memory: AnalyticMemory, factor: ridge.Factor, features: Array, y: Array, half_life: Array | None
 ) -> Tallies:

@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from nesyjax.core.batching import CHUNK, capacity_for, map_chunks, resize
-from nesyjax.core.compiling import once_jit, quick_jit
+from nesyjax.core.compiling import quick_jit
 from nesyjax.core.config import Config
 from nesyjax.core.evidence import (
     UNSEEN,
@@ -277,7 +277,7 @@ def _assessor(
     return lambda x: _assessed(*rest, scaled_features(scaling, x, kind), bounded(x, columns))
 
 
-@functools.partial(once_jit, static_argnames="features")
+@functools.partial(quick_jit, work="once", static_argnames="features")
 def _calibration(
     counts: Array, traces: Array, limits: Array, first: Array, losses: Array, features: int
 ) -> Calibration:

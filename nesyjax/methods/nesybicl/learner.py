@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from nesyjax.core.batching import capacity_for, map_chunks
-from nesyjax.core.compiling import once_jit
+from nesyjax.core.compiling import quick_jit
 from nesyjax.core.config import NonNegative
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of
@@ -151,7 +151,7 @@ class ReasonerTrainer(PerTaskTrainer):
             reasoner = Reasoner(Classifier(network.body, outputs), counts)
             return reasoner.init(key, jnp.zeros((1, *shape)))
 
-        self._init_reasoner = once_jit(init, static_argnums=(1, 2, 3))
+        self._init_reasoner = quick_jit(init, work="once", static_argnums=(1, 2, 3))
 
     def init_network(self, key: Key, spec: Spec, outputs: int, preview: Preview) -> Variables:
         known = spec if preview.examples is None else preview.examples.x.objects

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from nesyjax.core.batching import map_chunks
-from nesyjax.core.compiling import once_jit
+from nesyjax.core.compiling import quick_jit
 from nesyjax.core.config import Count, Flag
 from nesyjax.core.method import Preview
 from nesyjax.core.records import Key, Spec, State
@@ -128,7 +128,7 @@ def _integrated_elbo(
     )
 
 
-@functools.partial(once_jit, static_argnums=(1, 2))
+@functools.partial(quick_jit, work="once", static_argnums=(1, 2))
 def _init_head(key: Key, width: int, counts: int) -> Params:
     return IntegrationHead(counts).init(key, jnp.zeros((1, width)))["params"]
 

@@ -1,5 +1,6 @@
 """Running a trained detector."""
 
+import functools
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from nesyjax.core.compiling import outer_jit
+from nesyjax.core.compiling import quick_jit
 from nesyjax.core.percepts import Objects, Percepts
 from nesyjax.nets.backbone import STRIDE
 from nesyjax.scenes.detectors.detector import (
@@ -67,7 +68,7 @@ def pool(
     return nn.avg_pool(maps, (config.pool, config.pool), (config.pool, config.pool), "SAME")
 
 
-@outer_jit
+@functools.partial(quick_jit, work="loop")
 def _perceive_chunk(
     perception: Perception, images: UInt8[Array, "scenes height width colours"]
 ) -> tuple[Array, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, UInt8
 
-from nesyjax.core.compiling import once_jit, outer_jit
+from nesyjax.core.compiling import quick_jit
 from nesyjax.core.percepts import Objects
 from nesyjax.core.records import Progress
 from nesyjax.errors import InputError, require_count, require_positive
@@ -131,13 +131,13 @@ def _optimizer(schedule: Pretraining) -> optax.GradientTransformation:
     )
 
 
-@functools.partial(once_jit, static_argnames="schedule")
+@functools.partial(quick_jit, work="once", static_argnames="schedule")
 def _start(key: Array, config: DetectorConfig, schedule: Pretraining) -> tuple[Any, Any]:
     params = init_params(key, config)
     return params, _optimizer(schedule).init(params)
 
 
-@functools.partial(outer_jit, static_argnames="schedule")
+@functools.partial(quick_jit, work="loop", static_argnames="schedule")
 def _step(
     config: DetectorConfig, schedule: Pretraining, params: Any, state: Any, batch: _Batch
 ) -> tuple[Any, Any]:
