@@ -15,7 +15,7 @@ from nesyjax.core.inputs import take
 from nesyjax.core.records import Examples
 from nesyjax.data.datasets import clinc
 from nesyjax.errors import InputError
-from nesyjax.storage.downloads import fetched
+from nesyjax.storage.downloads import fetch_file
 
 
 def data_flags(options: Flags) -> None:
@@ -32,7 +32,9 @@ def data_flags(options: Flags) -> None:
 
 
 def load(options: Flags) -> Corpus:
-    path = fetched(clinc.FILE) if options.data_dir is None else Path(options.data_dir).expanduser()
+    path = (
+        fetch_file(clinc.FILE) if options.data_dir is None else Path(options.data_dir).expanduser()
+    )
     if file := clinc.find_clinc(path):
         splits = clinc.read_clinc(file)
         unknown = splits.get("oos_val" if options.validation else "oos_test")

@@ -33,7 +33,7 @@ from nesyjax.errors import InputError, require_choice, require_count
 from nesyjax.model.classes import class_numbers
 from nesyjax.model.encoding import encoded, fit_encoding
 from nesyjax.model.model import Model
-from nesyjax.storage.checkpoint import file_name, remembered
+from nesyjax.storage.checkpoint import compute_once, file_name
 
 Row = dict[str, Any]
 
@@ -183,7 +183,7 @@ def _once(
     folder: Path, checksum: Any, name: str, seed: int, part: str, compute: Callable[[], Any]
 ) -> Any:
     path = folder / CHECKPOINTS / f"{file_name(name, part, 'seed', seed)}.npz"
-    return remembered(path, {"checksum of the data": checksum}, compute)
+    return compute_once(path, {"checksum of the data": checksum}, compute)
 
 
 def _runs(options: Flags, entry: Entry, recipe: Recipe, data: DataSet, seed: int) -> list[Row]:

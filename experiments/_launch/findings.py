@@ -15,7 +15,7 @@ import jax
 
 from nesyjax.evaluation.reports.latex import latex_tables
 from nesyjax.storage.atomic import write_whole
-from nesyjax.storage.settings import describe, flattened
+from nesyjax.storage.settings import describe, flatten_settings
 
 FORMAT = 1  # of results.json; raise it when a field changes its meaning
 # Their versions can change the figures, so results record them.
@@ -84,7 +84,7 @@ def write_findings(
 
 
 def _csv(rows: Sequence[Mapping[str, Any]]) -> str:
-    flat = [flattened(describe(row), "_") for row in rows]
+    flat = [flatten_settings(describe(row), "_") for row in rows]
     names = {name: None for row in flat for name, v in row.items() if not isinstance(v, list)}
     writer = csv.DictWriter(text := io.StringIO(), list(names), extrasaction="ignore")
     writer.writeheader()

@@ -16,7 +16,7 @@ from experiments._launch.compile_cache import enable_compile_cache
 from experiments._launch.findings import Findings, write_findings
 from experiments._launch.folder import CHECKPOINTS, claimed, stored_config
 from nesyjax.errors import InputError
-from nesyjax.storage.checkpoint import file_name, remembered
+from nesyjax.storage.checkpoint import compute_once, file_name
 
 Flags = flags.FlagValues
 
@@ -74,7 +74,7 @@ def launch(experiment: Experiment, argv: Sequence[str] | None = None) -> int:
 
 def once(folder: Path, name: str, compute: Callable[[], Any]) -> Any:
     """The JSON value of `compute()`, unless an earlier run into this folder has saved it."""
-    return remembered(folder / CHECKPOINTS / f"{file_name(name)}.npz", {}, compute)
+    return compute_once(folder / CHECKPOINTS / f"{file_name(name)}.npz", {}, compute)
 
 
 def notifier() -> Callable[[str], None]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from nesyjax.cli.model_files import alone, opened, reading
+from nesyjax.cli.model_files import lock_model, open_model, read_options
 from nesyjax.cli.output import in_markdown, printable, tell
 from nesyjax.cli.predictions import print_predictions
 from nesyjax.errors import InputError, require_count
@@ -22,12 +22,12 @@ from nesyjax.model.storage import load_perception, load_to_inspect, save
 
 
 def learn(options: Namespace) -> None:
-    with alone(options.model):
+    with lock_model(options.model):
         detector = options.perception and load_perception(
             options.perception, encoder=options.encoder
         )
         if options.model.exists():
-            model = opened(options)
+            model = open_model(options)
             _require_unchanged(options, model, detector)
         else:
             first = {"perception": detector, "seed": options.seed or 0, "kind": options.kind}
@@ -36,7 +36,7 @@ def learn(options: Namespace) -> None:
         if options.half_life is not None:
             model = _fading(model, options.half_life)
         known = len(model.labels)
-        model = model.learn(options.data, task=options.task, **reading(options))
+        model = model.learn(options.data, task=options.task, **read_options(options))
         save(model, options.model)
     _tell_of_columns(model, options)
     classes = len(model._require_learnt().state.syllabus.tasks[-1])
@@ -45,20 +45,20 @@ def learn(options: Namespace) -> None:
 
 
 def forget(options: Namespace) -> None:
-    with alone(options.model):
-        model = opened(options).forget(options.label)
+    with lock_model(options.model):
+        model = open_model(options).forget(options.label)
         save(model, options.model)
     print(printable(f"forgot {options.label}; {len(model.labels)} classes are left"))
 
 
 def predict(options: Namespace) -> None:
     require_count("--top", options.top)
-    model = opened(options)
+    model = open_model(options)
     print_predictions(model, options, model._answers(options.data, **_asked(options)))
 
 
 def evaluate(options: Namespace) -> None:
-    scores = opened(options).evaluate(options.data, **_asked(options))
+    scores = open_model(options).evaluate(options.data, **_asked(options))
     scores["scenario"] = "task" if options.task else "batch" if options.pooled else "class"
     told = {"task": "their task", "batch": "that they share a task", "class": "nothing of the task"}
     text = f"{scores['accuracy']:.2%} of {scores['examples']:,} examples, "
@@ -124,7 +124,7 @@ def _tell_of_columns(model: Model, options: Namespace) -> None:
 
 
 def _asked(options: Namespace) -> dict[str, Any]:
-    return {"task": options.task, "pooled": options.pooled, **reading(options)}
+    return {"task": options.task, "pooled": options.pooled, **read_options(options)}
 
 
 def _fading(model: Model, half_life: float) -> Model:

@@ -17,12 +17,12 @@ from nesyjax.model.storage import load
 from nesyjax.storage.atomic import remove_drafts_of, require_writable
 
 
-def opened(options: Namespace) -> Model:
+def open_model(options: Namespace) -> Model:
     model = load(options.model, encoder=getattr(options, "encoder", None))
     return dataclasses.replace(model, tell=tell)
 
 
-def reading(options: Namespace) -> dict[str, Any]:
+def read_options(options: Namespace) -> dict[str, Any]:
     """The flags that say how to read data."""
     return {name: getattr(options, name) for name in ReadOptions.__annotations__ if name in options}
 
@@ -34,7 +34,7 @@ def require_folder(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def alone(model: Path) -> Iterator[None]:
+def lock_model(model: Path) -> Iterator[None]:
     """Waits for any other command that changes this model, so that neither's change is lost."""
     require_folder(model)
     path = model.resolve()

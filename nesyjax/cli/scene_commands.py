@@ -5,7 +5,7 @@ import itertools
 import warnings
 from argparse import Namespace
 
-from nesyjax.cli.model_files import alone, opened, reading, require_folder
+from nesyjax.cli.model_files import lock_model, open_model, read_options, require_folder
 from nesyjax.cli.output import printable, tell
 from nesyjax.core.progress import progress
 from nesyjax.data.readers.images import read_image
@@ -49,8 +49,8 @@ def perceive(options: Namespace) -> None:
 
 def rules(options: Namespace) -> None:
     if options.set:
-        with alone(options.model):
-            model = opened(options).with_rule(*options.set, task=options.task)
+        with lock_model(options.model):
+            model = open_model(options).with_rule(*options.set, task=options.task)
             save(model, options.model)
     else:
         model, _ = load_to_inspect(options.model)
@@ -72,8 +72,10 @@ def explain(options: Namespace) -> None:
         if out.suffix.lower() != ".png":
             raise InputError(f"--out must end in .png; got {out}")
         require_folder(out)
-    model = opened(options)
-    found = model.explain(options.image, task=options.task, name=options.name, **reading(options))
+    model = open_model(options)
+    found = model.explain(
+        options.image, task=options.task, name=options.name, **read_options(options)
+    )
     if out:
         write_whole(out, _picture(model, found, options))
     print("\n".join(map(printable, found.lines())))

@@ -1,44 +1,34 @@
-"""A state as named plain arrays, and back."""
+"""Packs a state as named plain arrays, and unpacks it. `storage.arrays` does so for any pytree."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from nesyjax.core.records import Spec, Syllabus
 from nesyjax.errors import InputError
+from nesyjax.storage.arrays import Arrays, decode_json, encode_json, named_arrays, tree_from_arrays
 
 
-def pack_state(syllabus: Syllabus, memory: Any) -> dict[str, np.ndarray]:
+def pack_state(syllabus: Syllabus, memory: Any) -> Arrays:
     spec = dataclasses.asdict(syllabus.spec)
     fields = {
         "spec": {name: value for name, value in spec.items() if value is not None},
         "labels": syllabus.labels,
         "tasks": syllabus.tasks,
     }
-    text = json.dumps(fields, separators=(",", ":"))
-    return {"syllabus": np.frombuffer(text.encode(), np.uint8), **_named(memory)}
+    return {"syllabus": encode_json(fields), **named_arrays(memory, "memory/")}
 
 
 def unpack_syllabus(arrays: Mapping[str, np.ndarray]) -> Syllabus:
-    stored = json.loads(arrays["syllabus"].tobytes())
+    stored = decode_json(arrays["syllabus"])
     tasks = tuple(map(tuple, stored["tasks"]))
     return Syllabus(Spec(**stored["spec"]), tuple(stored["labels"]), tasks)
 
 
 def unpack_memory(arrays: Mapping[str, np.ndarray], template: Any, method: str) -> Any:
-    """The arrays in a pytree with the structure of `template`."""
-    names = list(_named(template))
-    if set(arrays) != {"syllabus", *names}:
+    """Returns the arrays in a pytree with the structure of `template`."""
+    if set(arrays) != {"syllabus", *named_arrays(template, "memory/")}:
         raise InputError(f"these arrays were not packed by {method} with these settings")
-    return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in names])
-
-
-def _named(tree: Any) -> dict[str, np.ndarray]:
-    return {
-        "memory/" + jax.tree_util.keystr(path, simple=True, separator="/"): np.asarray(leaf)
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
+    return tree_from_arrays(template, arrays, "memory/")

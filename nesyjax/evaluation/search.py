@@ -15,7 +15,7 @@ from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import Diverged, InputError
 from nesyjax.evaluation.compare import checked_seeds, compare
 from nesyjax.evaluation.trial_checkpoint import fingerprint_of
-from nesyjax.storage.checkpoint import file_name, remembered
+from nesyjax.storage.checkpoint import compute_once, file_name
 
 Grid = Mapping[str, Iterable[Any]]
 
@@ -115,7 +115,7 @@ def search_scenarios(
             return scores(learner, None)
         folder = Path(checkpoints, file_name("search", learner.name, *scenarios, *seeds, index))
         settings = {"learner": learner.config, "point": points[index], "data": data(), **options}
-        found = remembered(folder.with_suffix(".npz"), settings, lambda: scores(learner, folder))
+        found = compute_once(folder.with_suffix(".npz"), settings, lambda: scores(learner, folder))
         shutil.rmtree(folder, ignore_errors=True)  # a candidate's state is of no further use
         return found
 

@@ -65,7 +65,7 @@ def load_checkpoint(path: Path, settings: Mapping[str, Any]) -> Checkpoint | Non
     return checkpoint
 
 
-def remembered(path: Path, settings: Mapping[str, Any], compute: Callable[[], Any]) -> Any:
+def compute_once(path: Path, settings: Mapping[str, Any], compute: Callable[[], Any]) -> Any:
     """The JSON value of `compute()`, which is saved, and not computed again."""
     if (saved := load_checkpoint(path, settings)) is not None:
         return saved.manifest["value"]

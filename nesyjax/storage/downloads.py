@@ -15,7 +15,7 @@ class Download(NamedTuple):
     sha256: str
 
 
-def fetched(download: Download) -> Path:
+def fetch_file(download: Download) -> Path:
     """The file, with its checksum verified. A download that fails leaves nothing behind."""
     import pooch  # it imports an HTTP client, which nothing else needs
 

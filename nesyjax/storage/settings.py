@@ -155,11 +155,13 @@ def _nnx_checksum(nnx: Any, module: Any) -> int:
     return zlib.crc32(repr(numbers).encode(), weights)
 
 
-def flattened(nested: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
+def flatten_settings(nested: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in nested.items():
         if isinstance(value, Mapping):
-            flat |= {name + separator + key: v for key, v in flattened(value, separator).items()}
+            flat |= {
+                name + separator + key: v for key, v in flatten_settings(value, separator).items()
+            }
         else:
             flat[name] = value
     return flat
@@ -167,8 +169,8 @@ def flattened(nested: Mapping[str, Any], separator: str = ".") -> dict[str, Any]
 
 def first_difference(stored: Mapping[str, Any], current: Mapping[str, Any]) -> str | None:
     """Names a stored setting that has changed. One that a later release added is no change."""
-    ours = flattened(current)
-    for name, value in flattened(stored).items():
+    ours = flatten_settings(current)
+    for name, value in flatten_settings(stored).items():
         if name not in ours or not _is_same(value, ours[name]):
             return f"its {name} is {value}, not {ours.get(name, 'so here')}"
     return None

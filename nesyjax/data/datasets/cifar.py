@@ -9,7 +9,7 @@ from nesyjax.data.datasets.image_folders import load_image_folder
 from nesyjax.data.readers.cifar import SHAPE, holds_cifar, read_cifar
 from nesyjax.data.readers.source import Tell
 from nesyjax.errors import InputError
-from nesyjax.storage.downloads import Download, fetched
+from nesyjax.storage.downloads import Download, fetch_file
 
 ARCHIVE = Download(
     "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
@@ -27,7 +27,7 @@ def load_cifar100(data_dir: str | Path | None, tell: Tell) -> Task:
             archive is downloaded into the cache.
         tell: gets notices.
     """
-    path = fetched(ARCHIVE) if data_dir is None else Path(data_dir).expanduser()
+    path = fetch_file(ARCHIVE) if data_dir is None else Path(data_dir).expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist")
     inner = (path / f"{name}{ending}" for ending in ("", ".tar.gz", ".tar") for name in _VERSIONS)
