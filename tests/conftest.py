@@ -1,4 +1,8 @@
+import gc
 import os
+import subprocess
+import sys
+import tempfile
 
 import jax
 import numpy as np
@@ -9,22 +13,49 @@ from nesyjax.data.datasets.scenes import pretrained
 from nesyjax.scenes.detectors import Perception
 from nesyjax.scenes.detectors.detector import init_params
 
-# The tests spend more time compiling than computing.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+# The tests spend more time compiling than computing. Level 0 would compile no faster.
+LIGHT_COMPILING = (
+    "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1"
 )
-# Each has about 50 memory mappings, and XLA crashes past the 65,530 that Linux allows a process.
+OLDER_EMITTERS = "--xla_cpu_use_fusion_emitters=false"  # they compile in 60% of the time
+# Each has up to 50 memory mappings, and XLA crashes past the 65,530 that Linux allows a process.
 MOST_LIVE_PROGRAMS = 600
 
 
-@pytest.fixture(autouse=True, scope="session")
-def compiled_once(tmp_path_factory):
-    """Many tests make a learner of their own, and would each compile the same programs."""
-    own = tmp_path_factory.getbasetemp()
-    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
-    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR", str(shared / "compiled"))
-    jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
+def xla_accepts(flags):
+    """Asks another process, since XLA aborts on a flag that it does not know."""
+    program = "from jaxlib.xla_client import CompileOptions; CompileOptions()"
+    options = {"env": os.environ | {"XLA_FLAGS": flags}, "capture_output": True}
+    return subprocess.run([sys.executable, "-c", program], **options).returncode == 0
+
+
+def pytest_configure(config):
+    """Sets the environment, which the workers of `-n` and the tests' subprocesses inherit."""
+    if "XLA_FLAGS" not in os.environ:
+        fastest = f"{LIGHT_COMPILING} {OLDER_EMITTERS}"
+        os.environ["XLA_FLAGS"] = fastest if xla_accepts(fastest) else LIGHT_COMPILING
+    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):  # each worker has one core
+        os.environ.setdefault(name, "1")
+    # Many tests make a learner of their own, and would each compile the same programs.
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="compiled")
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+    cache = {
+        "jax_compilation_cache_dir": os.environ["JAX_COMPILATION_CACHE_DIR"],
+        "jax_persistent_cache_min_compile_time_secs": 0,
+        "jax_persistent_cache_enable_xla_caches": "none",  # or the folder's name is in each key
+    }
+    for name, value in cache.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector what was imported, and most of what tracing makes and drops."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
