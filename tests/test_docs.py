@@ -1,12 +1,15 @@
 """The manual's examples run, and it names everything public."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import nesyjax
 from nesyjax.cli.main import main
+from tests.toys import examples_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -14,7 +17,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def run_examples(page):
     names = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+    for code in examples_of(page):
         exec(compile(code, page, "exec"), names)
     return names
 
@@ -59,6 +62,8 @@ def test_the_guide_to_a_new_method_runs():
     assert names["run"].a_all > 0.85
     assert names["run"].stored_examples == 500
     assert names["means_run"].a_all == pytest.approx(0.82, abs=0.005)
+    assert names["model"].predict([[21, 120]]).labels.tolist() == ["oak"]
+    assert names["plastic_run"].a_last > 0.9
 
 
 @pytest.mark.slow
@@ -69,8 +74,12 @@ def test_the_guide_to_online_streams_runs():
 
 
 @pytest.mark.slow
-def test_the_guide_to_training_runs():
+def test_the_guide_to_training_runs_and_its_export_needs_no_nesyjax(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     too_low, low, good = run_examples("docs/training.md")["accuracies"]
+    (serving,) = (code for code in examples_of("docs/training.md") if "deserialize" in code)
+    program = f"import sys; sys.modules['nesyjax'] = None\n{serving}"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "(3, 10)\n"
     assert too_low < low < good
     assert good > 0.85
 

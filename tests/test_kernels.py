@@ -101,21 +101,12 @@ def test_grad_equals_finite_differences(name):
     total = jax.jit(lambda x: sum(leaf.sum() for leaf in jax.tree.leaves(KERNELS[name](x))))
     steps = 2e-3 * np.eye(X.size, dtype=np.float32).reshape(-1, *X.shape)
     numeric = [(total(X + step) - total(X - step)) / 4e-3 for step in steps]
-    np.testing.assert_allclose(jax.grad(total)(X).ravel(), numeric, rtol=0.05, atol=5e-3)
+    np.testing.assert_allclose(jax.jit(jax.grad(total))(X).ravel(), numeric, rtol=0.05, atol=5e-3)
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize("name", KERNELS)
-def test_lowers_for_accelerators(name, platform):
+def test_lowers_for_accelerators(name):
     flat = jax.jit(lambda x: jax.tree.leaves(KERNELS[name](x)))
-    exported = jax.export.export(flat, platforms=[platform])(X)
-    assert exported.platforms == (platform,)
+    exported = jax.export.export(flat, platforms=["cuda", "tpu"])(X)
+    assert exported.platforms == ("cuda", "tpu")
     assert "callback" not in exported.mlir_module()
-
-
-def test_steps_take_their_state_by_its_released_name():
-    elbo = functools.partial(nj.elbo_step, x=X, y=Y, **ELBO)
-    reasoner = functools.partial(nj.reasoner_step, batch=batch(X), model=REASONER)
-    for step, model in ((elbo, ELBO["model"]), (reasoner, REASONER)):
-        by_name = functools.partial(step, trainee=train_state(model), optimiser=OPTIMISER)
-        assert jax.eval_shape(by_name, KEY)[1].shape == ()

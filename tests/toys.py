@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import inspect
+import re
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -12,11 +14,20 @@ from nesyjax.methods.catalog import METHODS
 
 KEY = jax.random.key(0)
 SMALL = {"hidden": (16,), "steps": 120, "epochs": None, "batch_size": 32, "learning_rate": 0.01}
+GUIDE = "class_means"
 WIDTHS = {"analytic": 256, "ranpac": 64}
 
 
+def examples_of(page):
+    text = (Path(__file__).parents[1] / page).read_text()
+    return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+
+
 def small(name, **settings):
-    """A method of the catalog, set to learn the toy problems in a moment."""
+    """A method of the catalog, set to learn the toy problems in a moment; or the guide's."""
+    if name == GUIDE:
+        exec(examples_of("docs/new-method.md")[0], names := {})
+        return names[GUIDE]()
     fields = inspect.signature(METHODS[name]).parameters
     quick = {field: value for field, value in (SMALL | {"draws": 20}).items() if field in fields}
     if name in WIDTHS:

@@ -123,7 +123,7 @@ class Learner(PicklesFunctions):
         _require_task(key, state, "step")
         batch = inputs.as_batch(batch, state.syllabus.spec, self.method.reads_extras)
         step: Any = self.method.step
-        memory, info = step(key, state, batch._replace(x=self._read(batch.x)))
+        memory, info = _on_any_mesh(step, key, state, batch._replace(x=self._read(batch.x)))
         return state._replace(memory=memory), info
 
     @_traceable
@@ -138,7 +138,8 @@ class Learner(PicklesFunctions):
             raise InputError("apply takes task as a plain number, which is static")
         task = self._task_to_ask(syllabus, task)
         x = jax.tree.map(jnp.asarray, self._read(inputs.require_shape(x, syllabus.spec)))
-        outputs = without_spare(self.method.apply(key, state, x, task), syllabus)
+        outputs = _on_any_mesh(lambda *given: self.method.apply(*given, task), key, state, x)
+        outputs = without_spare(outputs, syllabus)
         scores = task_scores_of(outputs, syllabus) if task is None else None
         return outputs._replace(task_scores=scores)
 
@@ -237,7 +238,7 @@ class Learner(PicklesFunctions):
         """Returns the features that this network's output layer reads. It can be traced."""
         self._task_to_ask(state.syllabus, None)
         x = inputs.features_of(inputs.require_shape(x, state.syllabus.spec))
-        return self.method.embed(state, x)  # type: ignore[misc]
+        return _on_any_mesh(self.method.embed, state, x)
 
     @property
     def forget(self) -> Callable[..., State] | None:
@@ -331,6 +332,13 @@ class Learner(PicklesFunctions):
                 f"{function} of {self.name} runs on the host, so it cannot be traced: call it "
                 "outside jit and vmap"
             ) from error
+
+
+def _on_any_mesh(function: Any, *arguments: Any) -> Any:
+    """Lets the compiler shard a method's work, which explicit axes would make it spell out."""
+    if not jax.sharding.get_abstract_mesh().explicit_axes:
+        return function(*arguments)
+    return jax.sharding.auto_axes(function, out_sharding=jax.P())(*arguments)
 
 
 def _require_task(key: Key, state: State, function: str) -> None:

@@ -8,18 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from nesyjax.methods.cbln.trainer import as_variational
-from nesyjax.training.buffers import balanced
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import nesyjax
-from nesyjax.methods.cbln.elbo import posterior_of
 from nesyjax.methods.regularisation.imm import drop_transfer
 from nesyjax.methods.regularisation.lwf import distillation
 from nesyjax.methods.replay.gem import project
 from nesyjax.nets.network import Network
+from nesyjax.training.buffer import class_balanced
 from nesyjax.training.contexts import Batch
 from nesyjax.training.fisher import make_fisher
 from tests.toys import KEY, assert_same, blobs, learn_all, shared_learner, small, toy_stream
@@ -194,18 +192,22 @@ CNN = nn.Sequential([nn.Conv(3, (2, 2)), nn.relu])
 def test_fisher_is_the_mean_of_squared_gradients_at_any_batch_size(body, linear):
     x = np.float32(np.random.default_rng(0).normal(size=(7, 3, 2, 1)))
     network = Network(body)
-    params, outputs = network.init(KEY, (3, 2, 1), 4).params, np.array([0, 2, 3])
+    variables, outputs = network.init(KEY, (3, 2, 1), 4), np.array([0, 2, 3])
 
     @jax.jit
     @jax.value_and_grad
     def log_p(params, example, label):
-        return jax.nn.log_softmax(network.logits(params, {}, example[None])[0, outputs])[label]
+        return jax.nn.log_softmax(
+            network.logits(variables._replace(params=params), example[None])[0, outputs]
+        )[label]
 
-    terms = [log_p(params, example, label) for example, label in itertools.product(x, range(3))]
+    terms = [
+        log_p(variables.params, example, label) for example, label in itertools.product(x, range(3))
+    ]
     squares = [jax.tree.map(lambda g, v=v: np.exp(v) * np.square(g) / 7, g) for v, g in terms]
     expected = jax.tree.map(lambda *parts: sum(parts), *squares)
     for chunk in (1, 3, None):
-        found = make_fisher(network, chunk)(params, {}, x, np.isin(range(4), outputs))
+        found = make_fisher(network, chunk)(variables, x, np.isin(range(4), outputs))
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-3, 1e-7), found, expected)
 
 
@@ -217,7 +219,9 @@ def test_lwf_distils_old_outputs_only(heads):
         -4 * (softmax(teacher[:, own] / 2, 1) * log_softmax(student[:, own] / 2, 1)).sum(1).mean()
         for own in heads
     ]
-    loss, gradient = jax.value_and_grad(distillation)(student, teacher, marks, 2.0)
+    loss, gradient = jax.value_and_grad(lambda s: distillation(s, teacher, marks, 2.0).mean())(
+        student
+    )
     assert loss == pytest.approx(np.mean(expected), rel=1e-5)
     assert np.abs(gradient[:, :4]).min() > 0
     assert not gradient[:, 4:].any()
@@ -271,20 +275,17 @@ def test_imm_without_weight_transfer_starts_each_task_afresh():
     assert moved(True) < 0.02 < 0.2 < moved(False)
 
 
+def head_posterior(learner, state):
+    params = learner.params(state)
+    return np.stack([params["head"], params["deviation"]["head"]])
+
+
 def test_vcl_returns_to_the_last_posterior_where_a_task_says_nothing():
     x, y = blobs(range(2))
     silent = x * (np.arange(8) < 1)
     stream = nesyjax.stream_from_tasks([[(x, y)] * 2, [(silent, y)] * 2]).for_scenario("domain")
     learner = small("vcl", hidden=(), steps=1500, prior_deviation=0.5)
-    first, second = (
-        np.reshape(
-            posterior_of(
-                as_variational(learner.config, learn_all(learner, stream, n).memory.params)
-            ),
-            (2, 2, 9),
-        )
-        for n in (1, 2)
-    )
+    first, second = (head_posterior(learner, learn_all(learner, stream, n)) for n in (1, 2))
     assert np.abs(first[0, :, 1]).min() > 0.3  # the prior of the first task had its mean at 0
     np.testing.assert_allclose(second[..., 1:8], first[..., 1:8], atol=0.02)
 
@@ -294,9 +295,7 @@ def test_bnn_is_at_its_prior_where_no_task_says_anything():
     stream = nesyjax.stream_from_arrays(x * (np.arange(8) < 4), y).for_scenario("class")
     learner = small("bnn", hidden=(), steps=1500, prior_deviation=0.5)
     state = learn_all(learner, stream)
-    mean, deviation = np.reshape(
-        posterior_of(as_variational(learner.config, state.memory.params)), (2, 4, 9)
-    )
+    mean, deviation = head_posterior(learner, state)
     np.testing.assert_allclose(mean[:, 4:8], 0, atol=0.02)
     np.testing.assert_allclose(deviation[:, 4:8], 0.5, atol=0.02)
     assert (nesyjax.classify(learner, KEY, state, stream[0].test.x) == stream[0].test.y).all()
@@ -307,7 +306,7 @@ def test_slda_equals_scikit_learns_lda_on_all_data_at_once():
     x = x @ np.random.default_rng(0).normal(size=(8, 8)) / 3 + np.sin(7 * x[:, ::-1]) * 3
     stream = nesyjax.stream_from_arrays(x, y, x, y, tasks=[[2, 3], [0, 2], [1, 0]])
     learner = nesyjax.slda(shrinkage=1e-9)
-    found = learner.marginal(KEY, learn_all(learner, stream), x)
+    found = learner.predict(KEY, learn_all(learner, stream), x, None)
     expected = LinearDiscriminantAnalysis(solver="lsqr").fit(x, y).predict_proba(x)
     assert 0.3 < expected.max(axis=1).mean() < 0.95
     np.testing.assert_allclose(found, expected, atol=1e-4)
@@ -330,9 +329,10 @@ def examples_with(counts):
     [(10, None, [10, 2, 10, 10]), (None, 20, [6, 2, 6, 6]), (None, 999, [500, 2, 40, 30])],
 )
 def test_the_buffer_is_balanced_and_a_rare_class_keeps_its_share(per_class, total, expected):
-    kept = balanced(np.random.default_rng(0), examples_with([500, 2, 40, 30]), per_class, total)
-    assert np.bincount(kept.y).tolist() == expected
-    assert len(set(kept.x)) == len(kept.x)
+    examples = examples_with([500, 2, 40, 30])
+    rows = class_balanced(np.random.default_rng(0), examples, per_class, total)
+    assert np.bincount(examples.y[rows]).tolist() == expected
+    assert len(set(rows)) == len(rows)
 
 
 @pytest.mark.slow
@@ -356,10 +356,7 @@ def test_the_buffers_size_does_not_change_the_length_of_an_epoch(size):
     assert state.memory.optimiser[0].count == 3 * 5 * 2  # 64 examples in batches of 32
 
 
-GRADIENT = ["finetune", "joint", "separate", "bnn", "ewc", "si", "lwf", "er", "gem", "imm", "vcl"]
-
-
-@pytest.mark.parametrize("name", GRADIENT)
+@pytest.mark.parametrize("name", ["separate", "ewc", "gem", "imm", "vcl"])
 @pytest.mark.slow
 def test_any_flax_network_works(name):
     class Network(nn.Module):
@@ -374,7 +371,7 @@ def test_any_flax_network_works(name):
     assert run.a_last > 0.9
 
 
-@pytest.mark.parametrize("name", [*GRADIENT, "slda"])
+@pytest.mark.parametrize("name", ["separate", "bnn", "lwf", "er", "imm", "slda"])
 @pytest.mark.slow
 def test_every_scenario_and_head_runs_or_is_refused(name):
     learner, stream = shared_learner(name), toy_stream()
@@ -385,7 +382,7 @@ def test_every_scenario_and_head_runs_or_is_refused(name):
     scenarios = ["task", "domain", "batch", "class"]
     runs = nesyjax.compare(learner, stream, scenarios=scenarios, head="shared")
     assert [run.accuracy[0][0] for run in runs] == [1] * 4
-    if name in ("joint", "bnn", "er", "slda"):
+    if name in ("bnn", "er", "slda"):
         assert min(run.a_all for run in runs) > 0.95
 
 

@@ -1,4 +1,4 @@
-"""What every method in the catalog must do."""
+"""What every method must do: those of the catalog, and the example in the guide."""
 
 import dataclasses
 
@@ -11,6 +11,7 @@ from nesyjax import InputError, classify
 from nesyjax.core.inputs import take
 from nesyjax.methods.catalog import METHODS
 from tests.toys import (
+    GUIDE,
     KEY,
     as_percepts,
     assert_same,
@@ -20,28 +21,36 @@ from tests.toys import (
     shared_learner,
     small,
     stream_for,
-    toy_stream,
     trained,
 )
 
-# One method of each kind runs in the quick loop.
-QUICK = ("er", "cbln", "slda", "density", "symbolic")
 RULES = ("symbolic_rules", "nesy_rules")
-pytestmark = pytest.mark.parametrize(
-    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in METHODS]
+ON_SCENES = ("symbolic", "nesybicl", "symbolic_soft", "nesy_cbln", *RULES)
+
+
+def among(*names, quick=1):
+    """`Learner` does these things for every method, so a few stand for them all."""
+    slow = [pytest.param(name, marks=pytest.mark.slow) for name in names[quick:]]
+    return pytest.mark.parametrize("name", [*names[:quick], *slow])
+
+
+# One of each way to map classes to outputs or statistics.
+each_kind = among(
+    *(GUIDE, "er", "cbln", "separate", "nesybicl", "icarl", "gem", "slda", "fecam", "ranpac"),
+    *("analytic", "density", "cbln_routed", "symbolic", "symbolic_soft", "nesy_rules"),
+    quick=2,
 )
 
 
-def test_learns_its_newest_task(name):
-    learner = shared_learner(name)
-    (run,) = nesyjax.compare(learner, toy_stream())
-    assert run.method == name
-    assert run.a_last > 0.95
-    assert run.bytes > 0
+def test_learns_its_newest_task(method):
+    learner, stream, state = trained(method)
+    x, y = stream[2].test
+    assert learner.method == method
+    np.testing.assert_array_equal(classify(learner, KEY, state, x, task=2), y)
 
 
-def test_predicts_a_distribution_over_the_tasks_classes(name):
-    learner, stream, state = trained(name)
+def test_predicts_a_distribution_over_the_tasks_classes(method):
+    learner, stream, state = trained(method)
     for task in range(3):
         probabilities = learner.predict(KEY, state, stream[0].test.x, task)
         assert probabilities.shape == (16, 6)
@@ -49,8 +58,8 @@ def test_predicts_a_distribution_over_the_tasks_classes(name):
         np.testing.assert_allclose(probabilities[:, 2 * task : 2 * task + 2].sum(1), 1, rtol=1e-5)
 
 
-def test_learning_is_pure_and_repeatable(name):
-    learner, stream, final = trained(name)
+def test_learning_is_pure_and_repeatable(method):
+    learner, stream, final = trained(method)
     state = learn_all(learner, stream, tasks=2)
     before = jax.tree.map(np.array, state)
     again, _ = learner.learn(jax.random.fold_in(KEY, 2), state, stream[2].train)
@@ -59,8 +68,8 @@ def test_learning_is_pure_and_repeatable(name):
     assert_same(again, final)
 
 
-def test_a_prediction_does_not_depend_on_the_other_examples(name):
-    learner, stream, state = trained(name)
+def test_a_prediction_does_not_depend_on_the_other_examples(method):
+    learner, stream, state = trained(method)
     x, rows = stream[1].test.x, np.array([9, 2])
     together = learner.predict(KEY, state, x, 1)
     np.testing.assert_allclose(learner.predict(KEY, state, take(x, rows), 1), together[rows], 1e-5)
@@ -73,11 +82,11 @@ def test_a_prediction_does_not_depend_on_the_other_examples(name):
         np.testing.assert_array_equal(classify(learner, KEY, state, take(x, rows)), labels[rows])
 
 
-@pytest.mark.slow
-def test_a_later_task_compiles_nothing_new(name):
-    x, y = blobs(range(6), width=9 + list(METHODS).index(name))
-    stream = stream_for(name, nesyjax.stream_from_arrays(as_percepts(x), y, tasks=3))
-    learner = small(name)
+def test_a_later_task_compiles_nothing_new(method):
+    # A trainer's programs are its own. Shared kernels need a width that no other test has.
+    x, y = blobs(range(6), width=8 if shared_learner(method).params and method != "cbln" else 11)
+    stream = stream_for(method, nesyjax.stream_from_arrays(as_percepts(x), y, tasks=3))
+    learner = small(method)
 
     def learn_and_test(state, task):
         state, _ = learner.learn(KEY, state, task.train)
@@ -87,18 +96,18 @@ def test_a_later_task_compiles_nothing_new(name):
             classify(learner, KEY, state, task.test.x)
         return state
 
-    # The control: with an input width that nothing else has, the first task must compile.
+    # The control: the first task must compile.
     with compilations() as first:
         state = learn_and_test(learner.init(KEY, stream.spec), stream[0])
-    assert bool(first) == (name not in ("symbolic", "symbolic_soft", *RULES))
+    assert bool(first) == (method not in ("symbolic", "symbolic_soft", *RULES))
     fewer_examples = jax.tree.map(lambda array: array[3:], stream[2])
     with compilations() as compiled:
         learn_and_test(learn_and_test(state, stream[1]), fewer_examples)
     assert compiled == []
 
 
-def test_an_unpacked_state_goes_on_as_the_original(name):
-    learner, stream, final = trained(name)
+def test_an_unpacked_state_goes_on_as_the_original(method):
+    learner, stream, final = trained(method)
     arrays = learner.pack(learn_all(learner, stream, tasks=2))
     assert not any(array.dtype.hasobject for array in arrays.values())
     state = learner.unpack(arrays)
@@ -106,8 +115,21 @@ def test_an_unpacked_state_goes_on_as_the_original(name):
     assert_same(learner.pack(resumed), learner.pack(final))
 
 
-@pytest.mark.slow
-def test_room_grows_and_spare_room_changes_nothing(name):
+@among(
+    GUIDE,
+    "er",
+    "cbln",
+    "si",
+    "derpp",
+    "vcl",
+    "gem",
+    "slda",
+    "fecam",
+    "ranpac",
+    "analytic",
+    "density",
+)
+def test_capacity_grows_and_spare_capacity_changes_nothing(name):
     learner, stream, _ = trained(name)
     sizes, predictions = [], []
     for tasks in (1, 7):
@@ -120,6 +142,7 @@ def test_room_grows_and_spare_room_changes_nothing(name):
     np.testing.assert_allclose(*predictions, atol=0.02)
 
 
+@among(GUIDE, "er", "symbolic", quick=3)
 @pytest.mark.parametrize(
     "labels", [(1, 2), (-1, 1), (3, 70), (1.0, 2.5), ("cat", "=dog"), (7, "x")]
 )
@@ -132,6 +155,7 @@ def test_labels_come_back_as_given(name, labels):
     assert list(map(type, answers)) == list(map(type, y))
 
 
+@each_kind
 def test_a_class_may_return_or_be_missing_from_a_split(name):
     x, y = blobs(list("abcdef"))
 
@@ -141,9 +165,11 @@ def test_a_class_may_return_or_be_missing_from_a_split(name):
 
     tasks = [(part("ab"), part("a")), (part("cd"), part("cdf")), (part("ae"), part("ae"))]
     (run,) = nesyjax.compare(shared_learner(name), nesyjax.stream_from_tasks(tasks))
+    assert (run.method, run.bytes > 0) == (name, True)
     assert [run.accuracy[task][task] for task in range(3)] == pytest.approx([1, 2 / 3, 1], abs=0.05)
 
 
+@each_kind
 @pytest.mark.parametrize("rows", [[0], [0, 40], list(range(24, 57))])
 def test_tasks_smaller_than_a_batch_or_one_larger(name, rows):
     learner, stream, _ = trained(name)
@@ -156,10 +182,11 @@ def test_tasks_smaller_than_a_batch_or_one_larger(name, rows):
         np.testing.assert_array_equal(probabilities.argmax(axis=1), y[rows])
 
 
+@among("er", *ON_SCENES, "analytic", quick=2)
 def test_plain_lists_work_or_are_refused_with_the_reason(name):
     learner, (x, y) = shared_learner(name), blobs([0, 1])
     spec = nesyjax.Spec(shape=(8,), labels=tuple(range(6)), tasks=3)
-    if name in ("symbolic", "nesybicl", "symbolic_soft", "nesy_cbln", *RULES):
+    if name in ON_SCENES:
         with pytest.raises(InputError, match="needs objects in Percepts"):
             learner.init(KEY, spec)
         return
@@ -167,6 +194,7 @@ def test_plain_lists_work_or_are_refused_with_the_reason(name):
     assert classify(learner, KEY, state, x.tolist(), task=0).tolist() == y.tolist()
 
 
+@among("er", "symbolic", quick=2)
 def test_mistakes_name_their_cause(name):
     learner, stream, state = trained(name)
     x, y = stream[0].train

@@ -10,7 +10,7 @@ from scipy.special import log_softmax, softmax
 import nesyjax
 from nesyjax import InputError, classify, knowledge_base
 from nesyjax.core.inputs import take
-from nesyjax.methods.nesybicl.learner import attribute_counts
+from nesyjax.methods.nesybicl import reasoner
 from tests.toys import KEY, learn_all, small, toy_stream
 
 
@@ -96,7 +96,7 @@ def test_it_must_be_told_the_task():
 
 def test_the_integration_loss_is_the_squared_error_of_the_counts():
     objects = take(sketch("independent")[0].train.x.objects, slice(0, 400, 50))
-    counts = attribute_counts(objects)
+    counts = reasoner.attribute_counts(objects)
     np.testing.assert_array_equal(counts, np.hstack([a.sum(axis=1) for a in objects.attributes]))
     x, y = np.float32(np.random.default_rng(0).normal(size=(8, 5))), np.arange(8) % 3
     model = nesyjax.Reasoner(nesyjax.Classifier(nesyjax.MLP((6,)), 3), 11)
@@ -106,6 +106,17 @@ def test_the_integration_loss_is_the_squared_error_of_the_counts():
     batch = nesyjax.ReasonerBatch(x, y, counts)
     loss = nesyjax.reasoner_loss(KEY, variables["params"], batch, model=model)
     assert loss == pytest.approx(float(expected), rel=1e-5)
+
+
+def test_a_change_to_reasoner_loss_changes_what_is_learnt(monkeypatch):
+    def swapping_classes(key, params, batch, **terms):
+        return published(key, params, batch._replace(y=1 - batch.y), **terms)
+
+    published, stream = reasoner.reasoner_loss, toy_stream()
+    monkeypatch.setattr(reasoner, "reasoner_loss", swapping_classes)
+    learner, (x, y) = small("nesybicl"), stream[0].test
+    state = learn_all(learner, stream, tasks=1)
+    np.testing.assert_array_equal(classify(learner, KEY, state, x, task=0), 1 - y)
 
 
 def test_the_encoder_can_be_swapped():

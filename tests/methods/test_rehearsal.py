@@ -9,7 +9,7 @@ from scipy.special import expit, softmax
 
 import nesyjax
 from nesyjax import Examples, InputError
-from nesyjax.methods.replay.icarl import herded
+from nesyjax.methods.replay.icarl import herd
 from tests.toys import KEY, learn_all, small, toy_stream
 
 RATE = 0.3
@@ -35,7 +35,7 @@ def gradient(w, examples, among=(0, 1, 2)):
 
 
 def head(state):
-    return np.float64(state.memory.training.variables.params["head"])
+    return np.float64(state.memory.training.progress.state.params["head"])
 
 
 def one_replaying_step(name, **settings):
@@ -74,6 +74,20 @@ def test_er_ace_leaves_old_classes_out_of_the_incoming_softmax_alone():
     assert_step(w, after, gradient(w, NEW, among=(1, 2)) + gradient(w, OLD))
 
 
+def test_er_ace_keeps_classes_that_have_not_come_in_the_incoming_softmax():
+    first, w, _ = one_replaying_step("er_ace")
+    assert_step(first, w, gradient(first, OLD))
+
+
+def test_padding_is_never_stored():
+    learner = small("er", hidden=(), reservoir=True, buffer_total=5)
+    state = learner.begin_task(KEY, learner.init(KEY, nesyjax.Spec(shape=(3,))), [1, 2])
+    state, _ = learner.step(KEY, state, (NEW.x, np.array([-1, 1, -1, 0])))
+    np.testing.assert_array_equal(
+        learner.end_task(KEY, state).memory.kept.examples().x, NEW.x[1::2]
+    )
+
+
 def test_agem_takes_out_the_part_that_opposes_the_replayed_gradient():
     first, w, after = one_replaying_step("agem")
     g, r = gradient(w, NEW), gradient(w, OLD)
@@ -98,8 +112,8 @@ def test_herding_is_the_greedy_choice_of_its_paper():
     for _ in range(12):
         gaps = [features[[*chosen, row]].mean(axis=0) - features.mean(axis=0) for row in range(30)]
         chosen.append(next(r for r in np.argsort(np.linalg.norm(gaps, axis=1)) if r not in chosen))
-    assert herded(features, 12) == chosen
-    assert sorted(herded(features[:3], 12)) == [0, 1, 2]
+    assert herd(features, 12) == chosen
+    assert sorted(herd(features[:3], 12)) == [0, 1, 2]
 
 
 def test_icarl_keeps_the_first_exemplars_and_answers_with_their_nearest_mean():
@@ -137,7 +151,7 @@ def test_settings_of_er_that_go_together_say_so(settings, message):
 def test_first_weights_have_their_schemes_variance(scheme, variance):
     learner = nesyjax.finetune(hidden=(200,), init_scheme=scheme)
     state = learner.init(KEY, nesyjax.Spec(shape=(50,), scenario="class", labels=range(64)))
-    params = learner.begin_task(KEY, state, range(64)).memory.training.variables.params
+    params = learner.begin_task(KEY, state, range(64)).memory.training.progress.state.params
     layers = params["body"]["Dense_0"]["kernel"], params["head"][:, :-1]
     for weights, fans in zip(layers, itertools.pairwise((50, 200, 64)), strict=True):
         assert np.var(weights) == pytest.approx(variance(*fans), rel=0.05)

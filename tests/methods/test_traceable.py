@@ -11,8 +11,18 @@ import pytest
 import nesyjax
 from nesyjax import Examples, InputError
 from nesyjax.core.inputs import take
-from nesyjax.methods.catalog import METHODS
-from tests.toys import KEY, assert_same, learn_all, shared_learner, stream_for, toy_stream, trained
+from tests.toys import (
+    GUIDE,
+    KEY,
+    assert_same,
+    blobs,
+    learn_all,
+    shared_learner,
+    small,
+    stream_for,
+    toy_stream,
+    trained,
+)
 
 ON_THE_HOST = [
     "symbolic",
@@ -22,14 +32,21 @@ ON_THE_HOST = [
     "symbolic_rules",
     "nesy_rules",
 ]
-TRACEABLE = [name for name in METHODS if name not in ON_THE_HOST]
 SEES_ALL_DATA_FIRST = ["joint", "bnn"]
-# One of each kind runs in the quick loop.
-QUICK = ("er", "cbln", "slda")
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
-each_traceable = pytest.mark.parametrize(
-    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in TRACEABLE]
-)
+
+def traceable(test):
+    """Runs a test on each method with the traceable layer, and checks that the rest have none."""
+
+    @functools.wraps(test)
+    def run(method):
+        learner = shared_learner(method)
+        assert (learner.step is None) == (learner.apply is None) == (method in ON_THE_HOST)
+        if learner.step:
+            test(method)
+
+    return run
 
 
 def task_of_steps(learner, key, state, task, steps=120):
@@ -46,14 +63,20 @@ def task_of_steps(learner, key, state, task, steps=120):
 @functools.cache
 def in_second_task(name):
     learner, stream, _ = trained(name)
-    state = learner.begin_task(KEY, learn_all(learner, stream, tasks=1), stream[1].train.y)
+    state = learner.begin_task(KEY, learn_all(learner, stream, tasks=1), stream[1].train.y, 64)
     x, y = take(stream[1].train, np.arange(0, 64, 2))
     batch = Examples(x, state.syllabus.indices(y))
     return learner, learner.step(KEY, state, batch)[0], batch
 
 
-@each_traceable
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(GUIDE, "er", "derpp", "gem", "joint", "vcl", "cbln", "separate", "nesybicl"),
+        *("slda", "fecam", "ranpac", "analytic", "density"),
+    ],
+)
 def test_whole_tasks_run_under_jit_and_vmap_over_seeds(name):
     learner, stream = shared_learner(name), stream_for(name, toy_stream())
     keys = jax.random.split(KEY, 2)
@@ -75,16 +98,16 @@ def test_whole_tasks_run_under_jit_and_vmap_over_seeds(name):
     np.testing.assert_array_equal(nesyjax.classify(learner, KEY, ended[0], x, task=1), y)
 
 
-@each_traceable
-def test_a_step_keeps_the_structure_and_the_shapes(name):
-    learner, state, batch = in_second_task(name)
+@traceable
+def test_a_step_keeps_the_structure_and_the_shapes(method):
+    learner, state, batch = in_second_task(method)
     after = jax.eval_shape(learner.step, KEY, state, batch)[0]
     assert_same(*(jax.tree.map(np.shape, each) for each in (state, after)))
 
 
-@each_traceable
-def test_the_gradient_in_the_inputs_is_that_of_finite_differences(name):
-    learner, stream, state = trained(name)
+@traceable
+def test_the_gradient_in_the_inputs_is_that_of_finite_differences(method):
+    learner, stream, state = trained(method)
     x = stream[2].test.x.features[[0, -1]].mean(axis=0, keepdims=True)  # between two classes
     direction = np.float32(np.random.default_rng(0).normal(size=x.shape))
 
@@ -99,9 +122,9 @@ def test_the_gradient_in_the_inputs_is_that_of_finite_differences(name):
     assert slope == pytest.approx(float(difference), rel=0.05, abs=0.02)
 
 
-@each_traceable
-def test_step_and_apply_lower_for_cuda_and_tpu(name):
-    learner, state, batch = in_second_task(name)
+@traceable
+def test_step_and_apply_lower_for_cuda_and_tpu(method):
+    learner, state, batch = in_second_task(method)
     leaves, structure = jax.tree.flatten((state, batch))
 
     def step_and_apply(key, leaves):
@@ -109,35 +132,46 @@ def test_step_and_apply_lower_for_cuda_and_tpu(name):
         state, _ = learner.step(key, state, batch)
         return jax.tree.leaves((state, learner.apply(key, state, batch.x)))
 
-    for platform in ("cuda", "tpu"):
-        exported = jax.export.export(jax.jit(step_and_apply), platforms=[platform])(KEY, leaves)
-        assert exported.platforms == (platform,)
-        assert "callback" not in exported.mlir_module()
+    exported = jax.export.export(jax.jit(step_and_apply), platforms=["cuda", "tpu"])(KEY, leaves)
+    assert exported.platforms == ("cuda", "tpu")
+    assert "callback" not in exported.mlir_module()
 
 
-@each_traceable
-def test_learn_equals_its_own_steps(name):
-    learner, stream, _ = trained(name)
+@traceable
+def test_apply_exports_for_any_batch_size(method):
+    learner, stream, state = trained(method)
+    shape = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("n"), 8), np.float32)
+    exported = jax.export.export(jax.jit(lambda x: learner.apply(KEY, state, x).log_probs))(shape)
+    assert [str(size) for size in exported.out_avals[0].shape] == ["n", "6"]
+    if method in ("cbln", "analytic", "density", GUIDE):
+        x = take(stream[1].test.x, slice(3))
+        expected = learner.predict(KEY, state, x, None)
+        np.testing.assert_allclose(np.exp(exported.call(x.features)), expected, atol=1e-4)
+
+
+@traceable
+def test_learn_equals_its_own_steps(method):
+    learner, stream, _ = trained(method)
     before, train = learn_all(learner, stream, tasks=1), stream[1].train
     state = learner.begin_task(KEY, before, train.y, size=len(train.y))
     for key, batch in learner.batches(KEY, state, train):
         state, _ = learner.step(key, state, batch)
     stepped, learnt = learner.end_task(KEY, state, train), learner.learn(KEY, before, train)[0]
     assert stepped.syllabus == learnt.syllabus
-    if name in SEES_ALL_DATA_FIRST:  # their steps still keep the first task
+    if method in SEES_ALL_DATA_FIRST:  # their steps still keep the first task
         x, y = stream[0].test
         np.testing.assert_array_equal(nesyjax.classify(learner, KEY, stepped, x), y)
         assert learner.footprint(stepped) == learner.footprint(learnt)
         return
     # Rounding can stop a weight's EM an iteration sooner.
-    atol = 1e-3 if name == "cbln" else 1e-4
+    atol = 1e-3 if method == "cbln" else 1e-4
     close = functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=atol)
     jax.tree.map(close, learner.pack(stepped), learner.pack(learnt))
 
 
-@each_traceable
-def test_apply_says_what_the_host_layer_says(name):
-    learner, stream, state = trained(name)
+@traceable
+def test_apply_says_what_the_host_layer_says(method):
+    learner, stream, state = trained(method)
     x = stream[1].test.x
     outputs = jax.jit(learner.apply)(KEY, state, x)
     close = functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-4)
@@ -153,7 +187,7 @@ def test_apply_says_what_the_host_layer_says(name):
         close(outputs.novelty, learner.novelty(KEY, state, x))
 
 
-@each_traceable
+@pytest.mark.parametrize("name", ["er", "slda"])
 def test_mistakes_name_their_cause(name):
     learner, state, batch = in_second_task(name)
     between, narrow = trained(name)[2], batch.x._replace(features=batch.x.features[:, :4])
@@ -177,11 +211,8 @@ def test_mistakes_name_their_cause(name):
             mistake()
 
 
-@pytest.mark.parametrize("name", ON_THE_HOST)
-def test_a_learner_on_the_host_says_so(name):
-    learner, stream = shared_learner(name), stream_for(name, toy_stream())
-    assert (learner.step, learner.apply) == (None, None)
-    assert "host layer alone" in " ".join(METHODS[name].__doc__.split())
+def test_a_learner_on_the_host_says_so():
+    learner, stream = shared_learner("symbolic"), toy_stream()
     with pytest.raises(InputError, match="it has no traceable layer"):
         jax.jit(learner.learn)(KEY, learner.init(KEY, stream.spec), stream[0].train)
 
@@ -190,7 +221,6 @@ def test_a_learner_on_the_host_says_so(name):
 @pytest.mark.parametrize("name", ["cbln", "ewc", "er", "imm", "nesybicl"])
 def test_an_end_task_that_cannot_be_traced_says_so(name):
     learner, state, batch = in_second_task(name)
-    assert "host" in METHODS[name].__doc__
     with pytest.raises(InputError, match=r"end_task (of \w+ runs on the host|needs)|examples"):
         jax.jit(lambda state: learner.end_task(KEY, state))(state)
     if name == "nesybicl":
@@ -200,7 +230,7 @@ def test_an_end_task_that_cannot_be_traced_says_so(name):
 
 @pytest.mark.parametrize(
     "name",
-    ["si", *(pytest.param(n, marks=pytest.mark.slow) for n in ("finetune", "lwf", "vcl", "slda"))],
+    [GUIDE, *map(slow, ["si", "lwf", "vcl", "separate", "slda"])],
 )
 def test_a_whole_stream_is_one_program_where_end_task_needs_no_examples(name):
     learner, stream = shared_learner(name), toy_stream(range(4), tasks=2)
@@ -214,16 +244,84 @@ def test_a_whole_stream_is_one_program_where_end_task_needs_no_examples(name):
     np.testing.assert_array_equal(jax.jit(run)(KEY), stream[1].test.y)
 
 
-def test_end_task_takes_labels_or_their_indices():
-    learner = shared_learner("er")
-    stream = toy_stream(["ash", "oak", "elm", "yew"], tasks=2)
-    x, y = stream[0].train
-    state = learner.begin_task(KEY, learner.init(KEY, stream.spec), set(y))
-    by_index = learner.end_task(KEY, state, (x, state.syllabus.indices(y)))
-    assert_same(by_index, learner.end_task(KEY, state, (x, y)))
+def test_end_task_takes_labels_even_where_they_could_be_indices():
+    learner, (x, y) = shared_learner("er"), blobs([0, 1])
+    spec = nesyjax.Spec(shape=(8,), labels=(1, 0, 2), scenario="class")
+    state = learner.begin_task(KEY, learner.init(KEY, spec), [0, 1])
+    stored = learner.end_task(KEY, state, (x, y)).memory.kept.examples()
+    np.testing.assert_array_equal(stored.y, 1 - stored.x.argmax(axis=1))
+    state = learner.begin_task(KEY, learner.init(KEY, spec), [0])
+    with pytest.raises(InputError, match="only step takes indices"):
+        learner.end_task(KEY, state, (x[:40], state.syllabus.indices(y[:40])))
 
 
-def test_a_replaced_function_is_not_bypassed_by_the_one_pass():
+@pytest.mark.parametrize(
+    "name", ["er", *map(slow, ["lwf", "derpp", "icarl", "joint", "cbln", "separate", "nesybicl"])]
+)
+def test_padding_is_left_out_of_the_loss_and_an_unknown_index_makes_it_nan(name):
+    learner, state, (x, y) = in_second_task(name)
+
+    def loss(x, y):
+        return float(learner.step(KEY, state, (x, y))[1]["loss"])
+
+    padding = np.arange(len(y)) >= 16
+    other = take(x, np.where(padding, 0, np.arange(len(y))))
+    padded = loss(x, np.where(padding, -1, y))
+    assert padded == pytest.approx(loss(other, np.where(padding, -1, y)), rel=1e-5)
+    if name in ("lwf", "cbln", "separate", "nesybicl"):  # the rest replay as many as the rows
+        twice = take((x, y), np.arange(len(y)) % 16)
+        assert padded == pytest.approx(loss(*twice), rel=1e-5)
+    for index in (6, -2):
+        assert np.isnan(loss(x, np.where(padding, index, y)))
+
+
+def test_a_replaced_apply_decides_every_answer():
     learner, stream, state = trained("cbln")
-    third = dataclasses.replace(learner, task_scores=lambda *_: np.tile([[0], [0], [1]], 16))
-    assert set(nesyjax.answer(third, KEY, state, stream[0].test.x).labels) <= {4, 5}
+
+    def always_third(key, state, x, task):
+        return learner.method.apply(key, state, x, 2)
+
+    third, x = (
+        nesyjax.Learner(dataclasses.replace(learner.method, apply=always_third)),
+        stream[0][1].x,
+    )
+    assert set(nesyjax.answer(third, KEY, state, x).labels) <= {4, 5}
+    assert set(third.apply(KEY, state, x).log_probs.argmax(axis=1).tolist()) <= {4, 5}
+
+
+@pytest.mark.parametrize("name", ["er", *map(slow, ["vcl", "cbln", "separate", "nesybicl"])])
+def test_params_and_embed_are_those_of_the_network_that_answers(name):
+    learner, stream, between = trained(name)
+    for state in (between, in_second_task(name)[1]):
+        x, params = stream[2].test.x, jax.jit(learner.params)(state)
+        layer = params["body"]["Dense_0"]
+        features = np.maximum(x.features @ layer["kernel"] + layer["bias"], 0)
+        np.testing.assert_allclose(learner.embed(state, x), features, atol=1e-5)
+        assert ("deviation" in params) == (name in ("vcl", "cbln"))
+    head = learner.params(between)["head"][-2:]
+    best = (learner.embed(between, x) @ head[:, :-1].T + head[:, -1]).argmax(axis=1)
+    np.testing.assert_array_equal(4 + best, stream[2].test.y)
+
+
+def learn_step_and_apply(name, place=lambda batch: batch):
+    """Two tasks by `learn`, and a step of a third."""
+    learner, stream = small(name), stream_for(name, toy_stream())
+    state, (x, y) = learn_all(learner, stream, tasks=2), stream[1].test
+    np.testing.assert_array_equal(nesyjax.classify(learner, KEY, state, x, task=1), y)
+    batch = place(stream[2].train)
+    state, _ = learner.step(KEY, learner.begin_task(KEY, state, [4, 5]), batch)
+    assert np.isfinite(learner.apply(KEY, state, batch.x).log_probs).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["agem", "cbln", "analytic"])
+def test_it_runs_with_64_bit_numbers(name):
+    with jax.enable_x64(True):
+        learn_step_and_apply(name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cbln", "slda"])
+def test_it_runs_under_an_explicit_mesh_on_a_sharded_batch(name):
+    with jax.set_mesh(jax.make_mesh((1,), ("data",))):
+        learn_step_and_apply(name, lambda batch: jax.device_put(batch, jax.P("data")))

@@ -11,7 +11,6 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
-from nesyjax.methods.cbln.trainer import as_variational
 
 import nesyjax
 from nesyjax import InputError
@@ -37,11 +36,10 @@ def shapes_stream():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["er", "joint"])
-def test_a_resnet_learns_with_the_standard_recipe(name):
+def test_a_resnet_learns_with_the_standard_recipe():
     schedule = optax.cosine_decay_schedule(0.1, decay_steps=120)
     learner = small(
-        name,
+        "er",
         network=nesyjax.ResNet(widths=(8, 16), blocks=1),
         optimiser=optax.chain(optax.add_decayed_weights(5e-4), optax.sgd(schedule, momentum=0.9)),
         augment=functools.partial(nesyjax.crop_and_flip, padding=1),
@@ -125,8 +123,8 @@ def far_from_the_origin():
     return nesyjax.stream_from_arrays(x + 50, y, tasks=2)
 
 
-WITH_A_NETWORK = ["joint", "separate", "bnn", "ewc", "si", "lwf", "er", "gem", "imm", "vcl", "cbln"]
-WITH_A_NETWORK += ["cbln_routed"]
+# One of each way to use the model state.
+WITH_A_NETWORK = ["separate", "ewc", "lwf", "gem", "vcl", "cbln", "cbln_routed"]
 
 
 @pytest.mark.parametrize("name", ["finetune", *map(slow, WITH_A_NETWORK)])
@@ -157,7 +155,7 @@ def test_running_statistics_follow_each_training_pass_of_the_loss_and_no_other()
     np.testing.assert_allclose(found, (0.9 * 0.1 + 0.1 * 2) * x.mean(axis=0), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["finetune", slow("cbln"), slow("ewc")])
+@pytest.mark.parametrize("name", ["finetune", slow("cbln")])
 def test_an_nnx_module_learns_and_is_left_unchanged(name):
     module, stream = NnxNormalised(), far_from_the_origin()
     before = jax.tree.map(np.array, nnx.state(module, nnx.Not(nnx.RngState)))
@@ -172,13 +170,13 @@ def test_an_nnx_module_brings_its_weights_and_drops_other_units_in_each_step():
     module, x = NnxNormalised(seed=3), blobs([0])[0]
     network = small("finetune", network=module).config.classifier
     variables = network.init(KEY, (8,), 2)
-    first, second = (network.apply(*variables, x, jax.random.key(s)).embedding for s in (0, 1))
+    first, second = (network.apply(variables, x, jax.random.key(s)).embedding for s in (0, 1))
     assert not np.array_equal(first == 0, second == 0)
     module.eval()
-    np.testing.assert_allclose(network.apply(*variables, x).embedding, module(x), atol=1e-6)
+    np.testing.assert_allclose(network.apply(variables, x).embedding, module(x), atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["finetune", *map(slow, ["separate", "gem", "vcl", "bnn"])])
+@pytest.mark.parametrize("name", ["finetune", *map(slow, ["separate", "gem", "bnn"])])
 def test_frozen_weights_keep_their_initial_values_under_weight_decay(name):
     initial = nesyjax.MLP((16, 16)).init(jax.random.key(5), np.zeros((1, 8)))
     some = np.arange(16) < 4
@@ -189,26 +187,52 @@ def test_frozen_weights_keep_their_initial_values_under_weight_decay(name):
         frozen={"Dense_0": True, "Dense_1": {"bias": some}},
         optimiser=optax.adamw(0.01, weight_decay=0.1),
     )
-    memory = learn_all(learner, toy_stream(), tasks=2).memory
-    body = (
-        jax.tree.map(lambda a: a[1], memory.body) if name == "separate" else memory.params["body"]
-    )
-    assert_same(body["Dense_0"], initial["params"]["Dense_0"])
-    np.testing.assert_array_equal(body["Dense_1"]["bias"][some], 0)
-    assert np.abs(body["Dense_1"]["bias"][~some]).max() > 0.01
+    state, x = learn_all(learner, toy_stream(), tasks=2), blobs([0, 1])[0]
+    (layer,) = learner.params(state)["body"].values()
+    np.testing.assert_array_equal(layer["bias"][some], 0)
+    assert np.abs(layer["bias"][~some]).max() > 0.01
+    whole = {"params": initial["params"] | {"Dense_1": layer}}
+    expected = nesyjax.MLP((16, 16)).apply(whole, x)
+    np.testing.assert_allclose(learner.embed(state, x), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "name", ["si", *map(slow, ["cbln", "ewc", "imm", "lwf", "vcl", "separate", "cbln_routed"])]
+)
+def test_frozen_weights_are_held_once_within_and_between_tasks(name):
+    learner, stream = small(name, hidden=(300, 4), frozen={"Dense_0": True}), toy_stream()
+    states = [learn_all(learner, stream, tasks=2)]
+    if learner.step:
+        states.append(learner.begin_task(KEY, states[0], [4, 5]))
+    for state in states:
+        assert [np.shape(leaf) for leaf in jax.tree.leaves(state)].count((8, 300)) == 1
+    if name == "cbln":
+        assert states[0].memory.merged.mean.shape == (2, 301 * 4 + 5 * 6)
+    x = stream[1].test.x
+    again = learner.unpack(learner.pack(states[0]))
+    assert_same(*(learner.predict(KEY, each, x, 1) for each in (states[0], again)))
 
 
 @pytest.mark.slow
-def test_a_frozen_body_is_certain_in_cbln_and_keeps_its_statistics():
-    initial = Normalised().init(KEY, np.zeros((1, 8)), False)
+def test_a_frozen_body_leaves_cbln_the_head_alone_and_keeps_its_statistics():
+    initial, stream = Normalised().init(KEY, np.zeros((1, 8)), False), toy_stream()
     learner = small("cbln", network=Normalised(), initial_weights=initial, frozen=True)
-    memory = learn_all(learner, toy_stream()).memory
-    flat = jax.flatten_util.ravel_pytree(initial["params"])[0]
-    np.testing.assert_allclose(memory.merged.mean[:, : len(flat)], [flat] * 3, atol=1e-5)
-    assert memory.merged.deviation[:, : len(flat)].max() < 1e-4
-    np.testing.assert_array_equal(
-        memory.model_states["batch_stats"]["body"]["BatchNorm_0"]["var"], 1
-    )
+    state, (x, y) = learn_all(learner, stream), stream[0].test
+    assert state.memory.merged.mean.shape == (3, 17 * 6)
+    expected = Normalised().apply(initial, x.features, False)
+    np.testing.assert_allclose(learner.embed(state, x), expected, atol=1e-5)
+    np.testing.assert_array_equal(nesyjax.classify(learner, KEY, state, x, task=0), y)
+
+
+def test_a_hook_rewrites_the_parameters_and_the_optimisers_state_after_each_step():
+    def clip_and_restart(trained, step):
+        params = jax.tree.map(lambda weights: weights.clip(-0.1, 0.1), trained.params)
+        return nesyjax.TrainState(params, jax.tree.map(jnp.zeros_like, trained.optimiser))
+
+    learner = with_strategy(nesyjax.Strategy(after_update=clip_and_restart))
+    state = learn_all(learner, toy_stream(), tasks=1)
+    assert np.abs(learner.params(state)["head"]).max() == pytest.approx(0.1)
+    assert not any(np.any(leaf) for leaf in jax.tree.leaves(state.memory.optimiser))
 
 
 @pytest.mark.parametrize(
@@ -235,7 +259,7 @@ def test_augmentation_reaches_the_batch_and_the_replay_but_not_the_buffer_or_the
     stream = toy_stream().for_scenario("class")
     learner = small("er", augment=lambda key, x: -x)
     state, (x, y) = learn_all(learner, stream), stream[0].test
-    assert state.memory.kept.x.max(axis=1).min() > 1
+    assert state.memory.kept.examples().x.max(axis=1).min() > 1
     mirrored = x._replace(features=-x.features)
     np.testing.assert_array_equal(nesyjax.classify(learner, KEY, state, mirrored), y)
 
@@ -276,12 +300,12 @@ def test_a_hook_that_reads_the_data_first_runs_in_learn_and_says_why_not_in_step
         seen.append((lesson.task, len(lesson.data.y), lesson.steps, lesson.rng.random() < 1))
         return nesyjax.Plan(running=np.float32(0))
 
-    def after_task(lesson, trainee, plan, kept):
-        seen.append((isinstance(trainee, nesyjax.Trainee), plan.running, float(trainee.extra)))
+    def after_task(lesson, trained, plan, kept):
+        seen.append((isinstance(trained, nesyjax.TrainState), plan.running, float(trained.extra)))
         return kept
 
     counting = {"after_step": lambda count, *_: count + 1, "after_task": after_task}
-    learner = with_strategy(nesyjax.Rule(before_task=before_task, **counting))
+    learner = with_strategy(nesyjax.Strategy(before_task=before_task, **counting))
     state = learn_all(learner, toy_stream(), tasks=1)
     assert seen == [(0, 64, 120, True), (True, 0, 120)]
     with pytest.raises(InputError, match="before its first step, use learn"):
@@ -295,18 +319,6 @@ def test_a_convolutional_network_loops_on_the_host_only_on_a_cpu(monkeypatch, on
     with compilations() as compiled:
         learn_all(small("finetune", network=nn.Conv(2, (2, 2)), steps=2), shapes_stream(), tasks=1)
     assert [name for name in compiled if "step" in name] == [f"jit({program})"]
-
-
-@pytest.mark.slow
-def test_the_bayesian_trainers_loss_is_the_public_elbo():
-    learner, (x, y) = small("cbln"), blobs([0, 1])
-    state = learner.init(KEY, nesyjax.Spec(shape=(8,), labels=(0, 1)))
-    state = learner.begin_task(KEY, state, y, size=500)
-    params = as_variational(learner.config, state.memory.training.variables.params)
-    model = nesyjax.Variational(nesyjax.Classifier(nesyjax.MLP((16,)), 2))
-    prior = nesyjax.Gaussians(jnp.array(0.0), jnp.array(0.2))
-    expected = nesyjax.elbo_loss(KEY, params, x, y, model=model, prior=prior, kl_scale=1 / 1000)
-    assert learner.step(KEY, state, (x, y))[1]["loss"] == pytest.approx(float(expected), rel=1e-3)
 
 
 class NnxWithMode(NnxNormalised):
@@ -325,28 +337,14 @@ class Sowing(nn.Module):
 @pytest.mark.parametrize("module", [NnxWithMode, Sowing])
 def test_a_module_is_told_that_it_trains_and_what_it_sows_is_no_state(module):
     network, x = small("finetune", network=module()).config.classifier, np.ones((4, 8))
-    params, model_state = network.init(KEY, (8,), 2)
-    updated = network.apply(params, model_state, x, KEY).model_state
+    updated = network.apply(network.init(KEY, (8,), 2), x, KEY).model_state
     np.testing.assert_allclose(jax.tree.leaves(updated), [[0.1] * 8, [0.9] * 8], atol=1e-6)
-
-
-def test_a_config_written_for_release_0_1_keeps_its_own_fields_of_newer_names():
-    @dataclasses.dataclass(frozen=True, kw_only=True)
-    class Own(nesyjax.GradientConfig):
-        augment: float = 0.1
-        restart: bool = True
-        frozen: int = 1
-        initial_weights: str = "zeros"
-
-    own = nesyjax.gradient_learner("own", Own(**SMALL), nesyjax.Rule())
-    assert_same(*(learn_all(each, toy_stream(), tasks=2) for each in (own, small("finetune"))))
 
 
 @pytest.mark.parametrize(
     ("name", "setting"),
     [
         ("ewc", "strength"),
-        slow("lwf", "strength"),
         slow("cbln", "kl_weight"),
     ],
 )
@@ -360,7 +358,7 @@ def test_vmap_runs_over_the_weight_of_a_penalty(name, setting):
         state = learner.begin_task(KEY, start, y)
         batch = nesyjax.Examples(x, state.syllabus.indices(y))
         state, _ = jax.lax.scan(lambda state, _: learner.step(KEY, state, batch), state, length=5)
-        return jax.flatten_util.ravel_pytree(state.memory.training.variables.params)[0]
+        return jax.flatten_util.ravel_pytree(learner.params(state))[0]
 
     found = jax.jit(jax.vmap(trained))(np.float32([0, 100]))
     np.testing.assert_allclose(found[1], trained(100.0), atol=1e-5)

@@ -120,7 +120,8 @@ def merge_mixture(
         padded = [resize(table[slots], width, axis=1) for table in (mean, deviation, sharers)]
         block = _block_size(int(width), settings) * mesh.size
         kernel = functools.partial(_merge_block, key, settings=settings, mesh=mesh)
-        merged, first_slot = map_chunks(kernel, (columns.astype(np.int32), *padded), block)
+        with jax.set_mesh(mesh):  # in place of any that the caller has set
+            merged, first_slot = map_chunks(kernel, (columns.astype(np.int32), *padded), block)
         mean[slots], deviation[slots] = merged.mean[:, :used], merged.deviation[:, :used]
         owner[slots] = np.take_along_axis(slots[0], first_slot[:, :used], axis=1)
     return _share_out(Mixture(mean, deviation, owner), mixture.owner)

@@ -8,7 +8,7 @@ from scipy import integrate, stats
 
 import nesyjax
 from nesyjax import Gaussians, InputError
-from nesyjax.methods.cbln.alignment import hellinger, nearest_order, reordered
+from nesyjax.methods.cbln.alignment import hellinger, nearest_order, reorder_units
 from nesyjax.methods.cbln.mixture import add_task, empty_mixture
 from nesyjax.nets.network import Network
 from tests.toys import KEY, learn_all, small, toy_stream
@@ -16,17 +16,23 @@ from tests.toys import KEY, learn_all, small, toy_stream
 
 def random_network(rng, hidden, outputs=3):
     network = Network(nesyjax.MLP(hidden))
-    shapes = network.shapes((4,), outputs).params
-    flat, unflatten = ravel_pytree(jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes))
+    shapes = network.shapes((4,), outputs)
+    flat, unflatten = ravel_pytree(
+        jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes.params)
+    )
     weights = Gaussians(*np.float32([rng.normal(size=len(flat)), rng.uniform(0.2, 1, len(flat))]))
-    return shapes, weights, lambda flat, x: network.apply(unflatten(flat), {}, x).logits
+    return (
+        shapes,
+        weights,
+        lambda flat, x: network.apply(shapes._replace(params=unflatten(flat)), x).logits,
+    )
 
 
 @pytest.mark.parametrize("hidden", [(), (5,), (5, 3), (3,) * 11])
 def test_any_order_predicts_the_same_and_alignment_undoes_it(hidden):
     rng = np.random.default_rng(0)
     shapes, weights, logits = random_network(rng, hidden)
-    shuffled = reordered(weights, shapes, lambda sources, slots: rng.permutation(len(slots)))
+    shuffled = reorder_units(weights, shapes, lambda sources, slots: rng.permutation(len(slots)))
     assert np.array_equal(shuffled.mean, weights.mean) == (not hidden)
     x, noise = rng.normal(size=(6, 4)), rng.normal(size=len(weights.mean))
     for scale in (0, 1):  # deviations move with their means, so each draw has its twin
@@ -37,7 +43,7 @@ def test_any_order_predicts_the_same_and_alignment_undoes_it(hidden):
         np.testing.assert_allclose(after, before, rtol=1e-2, atol=1e-3)
     mixture = add_task(add_task(empty_mixture(), random_network(rng, hidden)[1]), weights)
     np.testing.assert_array_equal(
-        reordered(shuffled, shapes, nearest_order(shuffled, mixture)), weights
+        reorder_units(shuffled, shapes, nearest_order(shuffled, mixture)), weights
     )
 
 
@@ -48,8 +54,10 @@ def test_the_assignment_is_the_best_of_all_orders_also_with_new_outputs():
     def cost(weights):
         return hellinger(Gaussians(*(each[: len(old.mean)] for each in weights)), old).sum()
 
-    every = (reordered(new, shapes, lambda *_, o=o: o) for o in itertools.permutations(range(4)))
-    found = reordered(new, shapes, nearest_order(new, add_task(empty_mixture(), old)))
+    every = (
+        reorder_units(new, shapes, lambda *_, o=o: o) for o in itertools.permutations(range(4))
+    )
+    found = reorder_units(new, shapes, nearest_order(new, add_task(empty_mixture(), old)))
     assert cost(found) == pytest.approx(min(map(cost, every)))
 
 
@@ -71,6 +79,6 @@ def test_cbln_aligns_only_the_order_and_may_start_every_task_alike():
     learner = small("cbln", same_start=True)
     state = learner.unpack(learner.pack(learn_all(learner, stream, 1)))
     starts = [learner.begin_task(key, state, [2, 3]) for key in jax.random.split(KEY)]
-    np.testing.assert_array_equal(*(s.memory.training.variables.params["head"] for s in starts))
+    np.testing.assert_array_equal(*(learner.params(s)["head"] for s in starts))
     with pytest.raises(InputError, match="default MLP alone"):
         nesyjax.cbln(align=True, network=nesyjax.MLP((3,)))

@@ -1,10 +1,12 @@
 import flax.linen as nn
+import jax
 import numpy as np
 import pytest
 
 import nesyjax
 from nesyjax import InputError
-from tests.toys import KEY, blobs, learn_all, small, toy_stream
+from nesyjax.methods.cbln import elbo
+from tests.toys import KEY, blobs, learn_all, shared_learner, small, toy_stream
 
 
 @pytest.mark.slow
@@ -16,6 +18,30 @@ def test_split_mnist_is_learnt_merged_and_recognised():
     assert batch.a_all > 0.977
     assert batch.task_selection >= 0.95
     assert 16_140 < task.parameters <= 35_094
+
+
+@pytest.mark.parametrize("name", ["cbln", pytest.param("vcl", marks=pytest.mark.slow)])
+def test_a_change_to_elbo_loss_changes_what_is_learnt(name, monkeypatch):
+    def swapping_classes(key, params, x, y, **terms):
+        return published(key, params, x, 1 - y, **terms)
+
+    published, stream = elbo.elbo_loss, toy_stream()
+    monkeypatch.setattr(elbo, "elbo_loss", swapping_classes)
+    learner, (x, y) = small(name), stream[0].test
+    state = learn_all(learner, stream, tasks=1)
+    np.testing.assert_array_equal(nesyjax.classify(learner, KEY, state, x, task=0), 1 - y)
+
+
+def test_its_loss_is_the_elbo_of_a_variational_classifier():
+    learner, (x, y) = shared_learner("cbln"), blobs([0, 1])
+    state = learner.init(KEY, nesyjax.Spec(shape=(8,), labels=(0, 1)))
+    state = learner.begin_task(KEY, state, y, size=500)
+    mean = learner.params(state)
+    rho = jax.tree.map(lambda deviation: np.log(np.expm1(deviation)), mean.pop("deviation"))
+    model = nesyjax.Variational(nesyjax.Classifier(nesyjax.MLP((16,)), 2))
+    terms = {"model": model, "prior": nesyjax.Gaussians(0.0, 0.2), "kl_scale": 1 / 1000}
+    expected = nesyjax.elbo_loss(KEY, {"mean": mean, "rho": rho}, x, y, **terms)
+    assert learner.step(KEY, state, (x, y))[1]["loss"] == pytest.approx(float(expected), rel=1e-3)
 
 
 def test_parameters_are_counted_as_in_the_paper():
@@ -34,7 +60,7 @@ def test_merging_shrinks_the_state_unless_it_must_keep_the_unmerged_tasks():
     assert min(sequential.a_all, parallel.a_all) > 0.95
 
 
-@pytest.mark.parametrize("measure", ["variance", "entropy", "mutual_information"])
+@pytest.mark.parametrize("measure", ["variance", "mutual_information"])
 @pytest.mark.slow
 def test_each_measure_finds_the_task_of_a_pool(measure):
     learner, stream = small("cbln", uncertainty=measure, steps=600), toy_stream()

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
-from nesyjax import Gaussians, Variational, elbo_loss, kl_divergence
+from nesyjax import Gaussians, InputError, Variational, elbo_loss, kl_divergence
 from nesyjax.methods.cbln.predictive import MEASURES
 from tests.toys import KEY
 
@@ -49,6 +49,24 @@ def test_the_loss_is_the_negated_evidence_bound():
     terms = {"model": model, "prior": Gaussians(0.0, 0.5), "kl_scale": 0.01}
     loss = elbo_loss(KEY, params, x, np.array([2, 0]), **terms)
     assert loss == pytest.approx(0.01 * kl - likelihood, rel=1e-4)
+
+
+def test_other_likelihoods_are_their_log_densities():
+    model, params, x = dense(-12.0)
+    y, outputs = np.float32([[0.5, 1, 2], [-1, 0.25, 0]]), x @ params["mean"]["kernel"]
+    terms = {"model": model, "prior": Gaussians(0.0, 0.5), "kl_scale": 0.0}
+
+    def laplace(outputs, y):
+        return jax.scipy.stats.laplace.logpdf(y, outputs).sum(axis=1)
+
+    for likelihood, reference in (("gaussian", stats.norm), (laplace, stats.laplace)):
+        expected = -reference(outputs).logpdf(y).sum(axis=1).mean()
+        found = elbo_loss(KEY, params, x, y, likelihood=likelihood, **terms)
+        assert found == pytest.approx(expected, rel=1e-4)
+    with pytest.raises(InputError, match='for fractional targets pass likelihood="gaussian"'):
+        elbo_loss(KEY, params, x, y[:, 0], **terms)
+    with pytest.raises(InputError, match="does not suit outputs of shape"):
+        elbo_loss(KEY, params, x, y[:, 0], likelihood="gaussian", **terms)
 
 
 @pytest.mark.parametrize(("rho", "mean"), [(-100, 0), (100, 0), (-3, 1e6), (-100, -1e6)])

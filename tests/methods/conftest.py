@@ -1,0 +1,17 @@
+import pytest
+
+from nesyjax.methods.catalog import METHODS
+from tests.toys import GUIDE
+
+# One method of each kind runs in the quick loop.
+QUICK = ("er", "cbln", "slda", "symbolic", GUIDE)
+
+
+@pytest.fixture(
+    scope="session",  # so that a method's tests run together, and share its compiled programs
+    params=[
+        n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in [*METHODS, GUIDE]
+    ],
+)
+def method(request):
+    return request.param
