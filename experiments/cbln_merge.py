@@ -12,7 +12,7 @@ import numpy as np
 from absl import flags
 
 from experiments._launch.common_flags import (
-    checked_training_flags,
+    check_training_flags,
     counts_in,
     describe_seeds,
     training_flags,
@@ -23,7 +23,7 @@ from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._studies.cbln import (
     BENCHMARKS,
     accuracy_under,
-    make_consult,
+    make_predictor,
     pooled_outcome,
     recipe_for,
     stream_for,
@@ -63,7 +63,7 @@ def define_flags(options: Flags) -> None:
 def prepare(options: Flags) -> Job:
     for name, default in _DEFAULTS.get(options.benchmark, {}).items():
         options.set_default(name, default)
-    seeds, lengths = checked_training_flags(options), counts_in(options, "tasks")
+    seeds, lengths = check_training_flags(options), counts_in(options, "tasks")
     recipe = recipe_for(options, options.benchmark)
     modes: dict[str, dict[str, Any]] = {mode: {"merge": mode} for mode in MODES}
     if options.align:
@@ -75,7 +75,7 @@ def prepare(options: Flags) -> Job:
     }
     stream_for(options, options.benchmark, max(lengths), seeds[0])
 
-    consults = {width: make_consult(modes["none"].config) for width, modes in learners.items()}
+    predictors = {width: make_predictor(modes["none"].config) for width, modes in learners.items()}
 
     trainers = {(width, False): own["none"] for width, own in learners.items()}
     for width in learners if options.align else ():
@@ -90,12 +90,12 @@ def prepare(options: Flags) -> Job:
 
     def rows_of(folder: Path, width: int, tasks: int, seed: int) -> list[dict[str, Any]]:
         unmerged, stream = unmerged_run(folder, width, tasks, seed)
-        modes, consult, tests = learners[width], consults[width], [task.test for task in stream]
+        modes, predictor, tests = learners[width], predictors[width], [task.test for task in stream]
         # Once before the clock starts, so that no time includes compilation.
         merge_afterwards(
             modes.get("parallel", modes["sequential"]).config, learn_keys(seed, tasks), unmerged
         )
-        consult(scoring_key(seed), unmerged, take(tests[0], slice(1)))
+        predictor(scoring_key(seed), unmerged, take(tests[0], slice(1)))
         own = (
             {"same_start": unmerged_run(folder, width, tasks, seed, True)[0]}
             if options.align
@@ -104,7 +104,7 @@ def prepare(options: Flags) -> Job:
         return [
             row | {"tasks": tasks, "width": width, "merge": mode}
             for mode, learner in modes.items()
-            for row in study(learner, consult, own.get(mode, unmerged), tests, seed, options.pool)
+            for row in study(learner, predictor, own.get(mode, unmerged), tests, seed, options.pool)
         ]
 
     def run(folder: Path) -> Findings:
@@ -133,7 +133,7 @@ def learn_keys(seed: int, tasks: int) -> list[Key]:
 
 
 def study(
-    learner: Learner, consult: Any, unmerged: State, tests: list[Examples], seed: int, pool: int
+    learner: Learner, predictor: Any, unmerged: State, tests: list[Examples], seed: int, pool: int
 ) -> list[dict[str, Any]]:
     """Merges trained networks in the learner's way, and scores the result in two scenarios."""
     started = time.perf_counter()
@@ -141,11 +141,11 @@ def study(
     merged, (key, pool_key) = time.perf_counter(), jax.random.split(scoring_key(seed))
     told, pooled, variance = [], [], []
     for task, test in enumerate(tests):
-        opinions = consult(key, state, test)
-        told.append(accuracy_under(state, opinions, test, task))
+        predictions = predictor(key, state, test)
+        told.append(accuracy_under(state, predictions, test, task))
         measure = learner.config.uncertainty
-        pooled.append(pooled_outcome(pool_key, state, opinions, test, task, measure, pool))
-        variance.append(opinions.uncertainty["variance"].mean(axis=1).tolist())
+        pooled.append(pooled_outcome(pool_key, state, predictions, test, task, measure, pool))
+        variance.append(predictions.uncertainty["variance"].mean(axis=1).tolist())
     common = {
         "parameters": learner.footprint(state).parameters,
         "bytes": packed_bytes(learner, state),

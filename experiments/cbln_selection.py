@@ -11,7 +11,7 @@ import numpy as np
 from absl import flags
 
 from experiments._launch.common_flags import (
-    checked_training_flags,
+    check_training_flags,
     counts_in,
     describe_seeds,
     mnist_flags,
@@ -20,7 +20,7 @@ from experiments._launch.common_flags import (
 from experiments._launch.findings import Findings
 from experiments._launch.folder import CHECKPOINTS
 from experiments._launch.launcher import Experiment, Flags, Job, launch, once
-from experiments._studies.cbln import make_consult, pooled_outcome, recipe_for, stream_for
+from experiments._studies.cbln import make_predictor, pooled_outcome, recipe_for, stream_for
 from nesyjax.core.inputs import take
 from nesyjax.core.progress import progress
 from nesyjax.core.records import State
@@ -41,31 +41,35 @@ def define_flags(options: Flags) -> None:
 
 
 def prepare(options: Flags) -> Job:
-    seeds, lengths = checked_training_flags(options), counts_in(options, "tasks")
+    seeds, lengths = check_training_flags(options), counts_in(options, "tasks")
     require_count("--permuted_tasks", options.permuted_tasks, minimum=0)
     require_count("--examples", options.examples)
     streams = [("split_mnist", tasks) for tasks in lengths]
     streams += [("permuted_mnist", options.permuted_tasks)] * bool(options.permuted_tasks)
     learners = {benchmark: recipe_for(options, benchmark).make() for benchmark, _ in streams}
-    consults = {benchmark: make_consult(learner.config) for benchmark, learner in learners.items()}
+    predictors = {
+        benchmark: make_predictor(learner.config) for benchmark, learner in learners.items()
+    }
     pools = [*(size for size in _POOLS if size < options.pool), options.pool]
     stream_for(options, "split_mnist", max(lengths), seeds[0])
 
-    def ask(folder: Path, benchmark: str, tasks: int, seed: int) -> tuple[State, list, list]:
-        """The trained state, each task's test examples, and every network's opinions of them."""
+    def predict_tests(
+        folder: Path, benchmark: str, tasks: int, seed: int
+    ) -> tuple[State, list, list]:
+        """Returns the trained state, each task's test examples, and the predictions on them."""
         stream, rng = stream_for(options, benchmark, tasks, seed), np.random.default_rng(seed)
         state = final_state(learners[benchmark], stream, seed, folder / CHECKPOINTS / benchmark)
         tests = [take(test, rng.permutation(len(test.y))[: options.examples]) for _, test in stream]
         key = jax.random.split(scoring_key(seed))[0]
-        return state, tests, [consults[benchmark](key, state, test) for test in tests]
+        return state, tests, [predictors[benchmark](key, state, test) for test in tests]
 
     def rows_of(folder: Path, benchmark: str, tasks: int, seed: int) -> list[dict[str, Any]]:
-        state, tests, opinions = ask(folder, benchmark, tasks, seed)
+        state, tests, predictions = predict_tests(folder, benchmark, tasks, seed)
         pool_key = jax.random.split(scoring_key(seed))[1]
         rows = []
         for measure, pool in itertools.product(MEASURES, pools):
             outcomes = [
-                pooled_outcome(pool_key, state, opinions[task], tests[task], task, measure, pool)
+                pooled_outcome(pool_key, state, predictions[task], tests[task], task, measure, pool)
                 for task in range(tasks)
             ]
             a_all, selection = np.mean(outcomes, axis=0)
@@ -85,8 +89,8 @@ def prepare(options: Flags) -> Job:
             rows += once(folder, name, functools.partial(rows_of, folder, *case))
 
         def points(tasks: int) -> list[tuple[np.ndarray, np.ndarray]]:
-            _, _, opinions = ask(folder, "split_mnist", tasks, seeds[0])
-            return [(o.probabilities.max(axis=2), o.uncertainty["variance"]) for o in opinions]
+            _, _, predictions = predict_tests(folder, "split_mnist", tasks, seeds[0])
+            return [(o.probabilities.max(axis=2), o.uncertainty["variance"]) for o in predictions]
 
         shown = points(min(lengths, key=lambda tasks: abs(tasks - 5))), points(max(lengths))
         return selection_findings(f"cbln_selection: {describe_seeds(options)}.", rows, *shown)

@@ -16,13 +16,13 @@ from experiments._launch.benchmark import Benchmark
 from experiments._launch.class_splits import split_by_count, split_flags
 from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch
-from experiments._studies.clevr_detector import Eyes, detector_flags, eyes_for
+from experiments._studies.clevr_detector import DetectorSource, detector_flags, select_detector
 from experiments._studies.rules import (
     SETTINGS,
     data_folder,
-    learnt_rules,
+    describe_rules,
+    limit_objects,
     rules_flag,
-    within_its_limit,
 )
 from nesyjax.core.answers import classify
 from nesyjax.core.inputs import take
@@ -56,11 +56,11 @@ def define_flags(options: Flags) -> None:
 class Hans:
     """One data set. Each split is perceived when it is first asked for."""
 
-    def __init__(self, folder: Path, eyes: Eyes, rules: Sequence[str]) -> None:
+    def __init__(self, folder: Path, source: DetectorSource, rules: Sequence[str]) -> None:
         self.images = {split: hans_images(folder, split) for split in SPLITS}
         self.labels = tuple(sorted(set(self.images["train"].values())))
-        self.eyes = eyes
-        self.examples = functools.cache(self._perceived)
+        self.source = source
+        self.examples = functools.cache(self._perceive)
         self.rules = dict(rule.partition("=")[::2] for rule in rules)
         for split, own in self.images.items():
             if set(own.values()) != set(self.labels):
@@ -70,10 +70,10 @@ class Hans:
         for label, text in self.rules.items():
             if label not in self.labels:
                 raise InputError(f"--rule must be LABEL=TEXT, for one of {', '.join(self.labels)}")
-            parse(text, Names({name: tuple(own) for name, own in eyes.vocabulary.items()}))
+            parse(text, Names({name: tuple(own) for name, own in source.vocabulary.items()}))
 
-    def _perceived(self, split: str) -> Examples:
-        detector = self.eyes.detector()
+    def _perceive(self, split: str) -> Examples:
+        detector = self.source.detector()
         images = ResizedImages(list(self.images[split]), detector.perception.config.image_shape)
         x = detector.see_bytes(progress(images, f"{split} images"))
         return Examples(x, np.array(list(self.images[split].values())))
@@ -87,12 +87,12 @@ class Hans:
             return take(examples, np.isin(examples.y, classes[index]))
 
         spec = Spec(
-            shape=(self.eyes.features,),
+            shape=(self.source.features,),
             kind="percepts",
             labels=self.labels,
             tasks=tasks,
             task_classes=max(map(len, classes)),
-            attribute_sizes=tuple(map(len, self.eyes.vocabulary.values())),
+            attribute_sizes=tuple(map(len, self.source.vocabulary.values())),
         )
         return Stream(
             spec=spec,
@@ -129,12 +129,12 @@ class Hans:
             f"{findings.text}\n\nThose figures are on {scored} images.",
             rows and f"Told nothing of the task:\n\n{table}",
             *(
-                learnt_rules(options, self.stream(options, int(n), options.seed))
+                describe_rules(options, self.stream(options, int(n), options.seed))
                 for n in options.tasks
             ),
-            f"Data: {literal(options.data_dir)}. {self.eyes.about()}",
+            f"Data: {literal(options.data_dir)}. {self.source.about()}",
         ]
-        data = {**findings.data, "perception": self.eyes.scores()}
+        data = {**findings.data, "perception": self.source.scores()}
         return dataclasses.replace(findings, text="\n\n".join(p for p in parts if p), data=data)
 
 
@@ -150,7 +150,7 @@ def benchmark(hans: Any = None) -> Benchmark:
         own_flags=[define_flags, detector_flags, split_flags, rules_flag],
         flag_defaults=lambda options: {"tasks": f"1,{len(hans.labels)}"},
         cross_validated=lambda options: True,
-        adapt=within_its_limit,
+        adapt=limit_objects,
         annotate=hans and hans.annotate,
     )
 
@@ -158,7 +158,9 @@ def benchmark(hans: Any = None) -> Benchmark:
 def prepare(options: Flags) -> Job | None:
     folder = data_folder(options, "CLEVR-Hans3 or CLEVR-Hans7")
     hans_images(folder, "train")  # so that a wrong folder is named before a missing detector
-    return benchmark(Hans(folder, eyes_for(options), options.rule)).experiment.prepare(options)
+    return benchmark(Hans(folder, select_detector(options), options.rule)).experiment.prepare(
+        options
+    )
 
 
 CLEVR_HANS: Experiment = dataclasses.replace(benchmark().experiment, prepare=prepare)

@@ -13,7 +13,7 @@ from absl import flags
 from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._studies.scenes import domains_flag, domains_in, noise_flag, preset_flag, world_of
-from experiments._timing.measure import timed
+from experiments._timing.measure import time_call
 from nesyjax.core.progress import progress
 from nesyjax.data.datasets.scenes.domain import Scenes, World, sample_scenes
 from nesyjax.data.datasets.scenes.layouts import PRETRAINING_CLASSES, Purpose, generator
@@ -76,9 +76,9 @@ def _scenes(world: World, split: str, per_class: int) -> dict[str, Scenes]:
 
 
 def _score(world: World, perception: Perception, scenes: Scenes) -> dict[str, Any]:
-    drawing, images = timed(lambda: world.domain.render(scenes))
+    drawing, images = time_call(lambda: world.domain.render(scenes))
     perceive(perception, images[:1])
-    seeing, percepts = timed(lambda: perceive(perception, images))
+    seeing, percepts = time_call(lambda: perceive(perception, images))
     true = world.domain.true_objects(scenes)
     return detection_scores(percepts.objects, true)._asdict() | {
         "exact_graphs": exact_graph_rate(percepts.objects, true),

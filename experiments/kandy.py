@@ -16,9 +16,9 @@ from experiments._launch.launcher import Experiment, Flags, Job, launch
 from experiments._studies.rules import (
     SETTINGS,
     data_folder,
-    learnt_rules,
+    describe_rules,
+    limit_objects,
     rules_flag,
-    within_its_limit,
 )
 from nesyjax.core.progress import progress
 from nesyjax.core.records import Examples, Spec, Task
@@ -44,7 +44,7 @@ def define_flags(options: Flags) -> None:
 
 
 def whole_stream(folder: Path, encoder_name: str | None) -> Stream:
-    """A label means something else in each task, so task t has the labels 2t (no) and 2t + 1."""
+    """Makes the curriculum's stream, in which task t has the labels 2t (no) and 2t + 1 (yes)."""
     samples = {split: kandy_samples(folder, split) for split in SPLITS}
     tasks = sorted({each.task for each in samples["train"]})
     for split, own in samples.items():
@@ -102,21 +102,21 @@ def by_task(whole: Stream, options: Flags, findings: Findings) -> Findings:
             last.setdefault(run["method"], []).append(run["accuracy"][-1])
     by_method = {name: np.mean(own, axis=0).tolist() for name, own in last.items()}
     stream = whole.validation() if options.validation else whole
-    by_method["commoner label"] = [_guessed(stream[task]) for task in range(tasks)]
+    by_method["commoner label"] = [_majority_accuracy(stream[task]) for task in range(tasks)]
     rows = [[str(t), *(f"{100 * own[t]:.0f}" for own in by_method.values())] for t in range(tasks)]
     rows.append(["mean", *(f"{100 * fmean(own):.1f}" for own in by_method.values())])
     source = literal(options.encoder) if options.encoder else "its backbone"
     parts = [
         findings.text,
         f"At the end, by task:\n\n{format_table(['task', *by_method], rows)}",
-        learnt_rules(options, first_tasks(whole, options, tasks, options.seed)),
+        describe_rules(options, first_tasks(whole, options, tasks, options.seed)),
         f"Data: {literal(options.data_dir)}. Objects come from a detector that was pretrained on "
         f"shapes drawn at random, and features from {source}.",
     ]
     return dataclasses.replace(findings, text="\n\n".join(filter(None, parts)))
 
 
-def _guessed(task: Task) -> float:
+def _majority_accuracy(task: Task) -> float:
     return float(np.mean(task.test.y == np.bincount(task.train.y).argmax()))
 
 
@@ -131,7 +131,7 @@ def benchmark(whole: Stream | None = None) -> Benchmark:
         defaults=lambda options, scenario: SETTINGS,
         own_flags=[define_flags, rules_flag],
         flag_defaults=lambda options: {"tasks": str(len(whole or ()))},
-        adapt=within_its_limit,
+        adapt=limit_objects,
         annotate=functools.partial(by_task, whole),  # type: ignore[arg-type]
     )
 

@@ -11,7 +11,7 @@ import numpy as np
 from absl import flags
 
 from experiments._launch.common_flags import (
-    checked_training_flags,
+    check_training_flags,
     describe_seeds,
     mnist_flags,
     training_flags,
@@ -57,7 +57,7 @@ def define_flags(options: Flags) -> None:
 
 
 def prepare(options: Flags) -> Job:
-    seeds = checked_training_flags(options)
+    seeds = check_training_flags(options)
     for name in ("cases", "methods"):
         require_count(f"the number of --{name}", len(getattr(options, name)))
     for case in options.cases:

@@ -10,7 +10,7 @@ from absl import flags
 
 from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch, once
-from experiments._timing.measure import timed
+from experiments._timing.measure import time_call
 from nesyjax.core.answers import classify
 from nesyjax.core.learner import Learner
 from nesyjax.core.progress import progress
@@ -70,19 +70,19 @@ def _measure(learners: dict[str, Learner], samples: int, seed: int) -> list[dict
     perception = pretrained_perception(SKETCH, progress)
     key = learn_key(seed, 0)
 
-    def perceived(split: str) -> tuple[float, Examples]:
+    def perceive_split(split: str) -> tuple[float, Examples]:
         scenes = sample_scenes(World(SKETCH, seed=seed), 0, split, samples)
         images = SKETCH.render(scenes)
-        seconds, x = timed(lambda: perceive(perception, images), _REPEATS)
+        seconds, x = time_call(lambda: perceive(perception, images), _REPEATS)
         return seconds, Examples(x, scenes.labels)
 
-    _, train = perceived("train")
-    seeing, test = perceived("test")
+    _, train = perceive_split("train")
+    seeing, test = perceive_split("test")
 
     def row(name: str, learner: Learner) -> dict[str, Any]:
         start = learner.init(key, sketch_stream(1).spec)
-        learning, (state, _) = timed(lambda: learner.learn(key, start, train), _REPEATS)
-        testing, labels = timed(lambda: classify(learner, key, state, test.x, task=0), _REPEATS)
+        learning, (state, _) = time_call(lambda: learner.learn(key, start, train), _REPEATS)
+        testing, labels = time_call(lambda: classify(learner, key, state, test.x, task=0), _REPEATS)
         seconds = {"learn_seconds": learning, "test_seconds": testing, "perceive_seconds": seeing}
         return {"reasoner": name, **seconds, "accuracy": float(np.mean(labels == test.y))}
 

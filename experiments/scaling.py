@@ -23,7 +23,7 @@ from nesyjax.evaluation.reports.tables import format_table, mean_count
 
 
 class Curve(NamedTuple):
-    """The flag for its largest size, what it counts, the power of that which time needs, and why.
+    """A curve's flag for its largest size, its unit, its expected exponent, and the reason.
 
     In every curve, memory needs the first power.
     """
@@ -116,7 +116,7 @@ def sizes_up_to(largest: int, points: int) -> list[int]:
 
 
 def slope(points: list[Row], field: str) -> float | None:
-    """On log-log axes, between the two largest sizes, where fixed costs hide the least."""
+    """Returns the log-log slope between the two largest sizes, where fixed costs matter least."""
     before, last = points[-2:]
     if not (before[field] and last[field]):
         return None

@@ -8,7 +8,7 @@ from pathlib import Path
 from absl import flags
 
 from experiments._launch.common_flags import (
-    checked_training_flags,
+    check_training_flags,
     counts_in,
     describe_seeds,
     training_flags,
@@ -37,7 +37,7 @@ def define_flags(options: Flags) -> None:
 
 
 def prepare(options: Flags) -> Job:
-    seeds = checked_training_flags(options)
+    seeds = check_training_flags(options)
     sizes = sorted(counts_in(options, "samples"))
     require_count("the number of --preset", len(options.preset))
     neural, symbolic = reasoner_recipes(options, _SCHEDULE)
@@ -77,7 +77,7 @@ def prepare(options: Flags) -> Job:
 
 
 def first_samples(stream: Stream, per_class: int) -> Stream:
-    """The stream with fewer training scenes. Their labels cycle, so the first are balanced."""
+    """Returns the stream with only its first training scenes, whose labels are balanced."""
 
     def cut(task: Task) -> Task:
         return Task(take(task.train, slice(per_class * stream.spec.task_classes)), task.test)

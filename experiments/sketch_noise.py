@@ -5,7 +5,7 @@ from pathlib import Path
 
 from absl import flags
 
-from experiments._launch.common_flags import checked_training_flags, describe_seeds, training_flags
+from experiments._launch.common_flags import check_training_flags, describe_seeds, training_flags
 from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch
 from experiments._studies.reasoners import reasoner_recipes, study_rows, tasks_flag
@@ -21,7 +21,7 @@ def define_flags(options: Flags) -> None:
 
 
 def prepare(options: Flags) -> Job:
-    seeds = checked_training_flags(options)
+    seeds = check_training_flags(options)
     try:
         levels = sorted(set(map(float, options.noise or [""])))
     except ValueError:

@@ -90,14 +90,17 @@ def prepare(options: Flags) -> Job:
 
     def run(folder: Path) -> Findings:
         return _findings(
-            {name: _kept(folder, name, parts[name]) for name in progress(list(parts), "timing")}
+            {
+                name: _measure_once(folder, name, parts[name])
+                for name in progress(list(parts), "timing")
+            }
         )
 
     return Job({}, run)
 
 
 def _parts(options: Flags) -> dict[str, Callable[[], Row]]:
-    """Each measurement that was asked for, by the name that it is saved under."""
+    """Returns each measurement that was asked for, by the name that it is saved under."""
     python = options.peer_python and os.path.expanduser(options.peer_python)
 
     def runs(method: str) -> list[Training]:
@@ -162,7 +165,7 @@ class _Skipped(Exception):
     pass
 
 
-def _kept(folder: Path, name: str, measure: Callable[[], Row]) -> Row:
+def _measure_once(folder: Path, name: str, measure: Callable[[], Row]) -> Row:
     """Saves a measurement unless its peer was missing, so that the next run tries again."""
     measure = functools.cache(measure)
 

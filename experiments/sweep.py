@@ -20,7 +20,7 @@ from experiments._launch.launcher import Experiment, Flags, Job, launch
 from experiments._sweeping.catalog import EARLIER_DEFAULTS, EXPERIMENTS, passed_on_flags
 from experiments._sweeping.cluster import check_cluster, run_on_ray
 from experiments._sweeping.gather import gather, results_of
-from experiments._sweeping.grid import Cell, given_flags, plan_cells, spelled
+from experiments._sweeping.grid import Cell, format_flags, given_flags, plan_cells
 from experiments._sweeping.local import Endings, run_locally
 from nesyjax.core.progress import progress
 from nesyjax.errors import InputError, require_count, require_non_negative, require_positive
@@ -60,7 +60,7 @@ def prepare(options: Flags) -> Job | None:
                         causes[cell.name] = cause
                         tqdm.write(f"{cell.name} failed: {cause}", file=sys.stderr)
         given = {"experiments": [",".join(options.experiments)], "grid": options.grid}
-        heading = f"sweep: `{shlex.join(spelled(given | given_flags(options)))}`"
+        heading = f"sweep: `{shlex.join(format_flags(given | given_flags(options)))}`"
         return gather(cells, folder, causes, heading)
 
     return Job({"set": options.set, "learners": {c.variant: c.learners for c in cells}}, run)

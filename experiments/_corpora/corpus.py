@@ -21,7 +21,7 @@ _MOST_FLOAT32 = 2**28  # values; more pixels are given as float16, so that any t
 
 
 class Corpus(NamedTuple):
-    """Each `x` is a sequence that an array of rows can index, in an order that its files fix.
+    """A data set. Each `x` can be indexed by an array of rows, in an order that its files fix.
 
     Attributes:
         name: where it is from, for messages.
@@ -36,18 +36,18 @@ class Corpus(NamedTuple):
     unknown: Any = ()
 
     def with_labels(self) -> tuple["Corpus", tuple[Label, ...]]:
-        """With each label in one spelling, and the labels in order."""
+        """Returns the corpus with one spelling for each label, and the sorted labels."""
         labels = with_new_labels((), self.train.y.tolist())
 
-        def spelled(examples: Examples) -> Examples:
+        def respell(examples: Examples) -> Examples:
             numbers = class_numbers(labels, given := examples.y.tolist())
             if (numbers < 0).any():
                 label = given[numbers.argmin()]
                 raise InputError(f"{self.name} has the class {label!r} only in its test examples")
             return Examples(examples.x, label_array(labels)[numbers])
 
-        test = self.test and spelled(self.test)
-        return self._replace(train=spelled(self.train), test=test), labels
+        test = self.test and respell(self.test)
+        return self._replace(train=respell(self.train), test=test), labels
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,24 +73,24 @@ class View:
 
     @functools.cached_property
     def train(self) -> np.ndarray:
-        return self._stored(self.corpus.train.x, "training")
+        return self._encode(self.corpus.train.x, "training")
 
     @functools.cached_property
     def test(self) -> np.ndarray:
-        return self._stored(self.corpus.test.x, "test") if self.corpus.test else self.train
+        return self._encode(self.corpus.test.x, "test") if self.corpus.test else self.train
 
     @functools.cached_property
     def unknown(self) -> np.ndarray:
-        return self._stored(self.corpus.unknown, "out-of-scope")
+        return self._encode(self.corpus.unknown, "out-of-scope")
 
     def inputs(self, stored: np.ndarray) -> np.ndarray:
-        """Some rows of a part, as a learner takes them."""
+        """Converts stored rows to the inputs that a learner takes."""
         if self.encoder:
             return stored
         dtype = np.float32 if self.train.size <= _MOST_FLOAT32 else np.float16
         return np.divide(stored, 255, dtype=dtype)
 
-    def _stored(self, x: Any, part: str) -> np.ndarray:
+    def _encode(self, x: Any, part: str) -> np.ndarray:
         if self.encoder:
             return cached_features(self.encoder, x, description=f"{part} features")
         if isinstance(x, np.ndarray) and x.shape[1:] == self.shape:
@@ -102,7 +102,7 @@ class View:
 
 
 def rows_within(y: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    """Whether each row is among `most` random ones of its class."""
+    """Returns a mask that keeps at most `most` random rows of each class."""
     kept = np.zeros(len(y), bool)
     for label in dict.fromkeys(y.tolist()):
         kept[rng.permutation(np.flatnonzero(y == label))[:most]] = True

@@ -14,7 +14,7 @@ from experiments._corpora.measures import rare_figures
 from experiments._corpora.streams import RARE_EXAMPLES, corpus_stream, rare_labels
 from experiments._launch.benchmark import Benchmark
 from experiments._launch.class_splits import describe_order, split_flags
-from experiments._launch.common_flags import checked_training_flags, counts_in, held_out_flag
+from experiments._launch.common_flags import check_training_flags, counts_in, held_out_flag
 from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, once
 from experiments._launch.learners import Defaults
@@ -63,7 +63,7 @@ class CorpusBenchmark:
 
 
 def _benchmark(own: CorpusBenchmark, stream: Any = None) -> Benchmark:
-    """Its flags can be defined before there is any data to make a `stream` of."""
+    """Makes the benchmark. Its flags can be defined before there is data for a `stream`."""
     return Benchmark(
         name=own.name,
         description=own.description,
@@ -96,7 +96,7 @@ def _define_flags(own: CorpusBenchmark, options: Flags) -> None:
 
 
 def _prepare(own: CorpusBenchmark, options: Flags) -> Job:
-    seeds = checked_training_flags(options)
+    seeds = check_training_flags(options)
     side = getattr(options, "side", None)
     for name, value in (("side", side), ("train_examples", options.train_examples)):
         if value is not None:
@@ -174,7 +174,7 @@ def _encoder(own: CorpusBenchmark, name: str, side: int | None) -> Encoder:
 def _probe(folder: Path, options: Flags, stream: Stream, seed: int) -> dict[str, Any]:
     labels = stream.spec.labels
     tasks = stream.validation() if options.validation else stream
-    train, test = (_joined(part, labels) for part in zip(*tasks, strict=True))
+    train, test = (_concatenate(part, labels) for part in zip(*tasks, strict=True))
     rare = rare_labels(options, labels, seed)
 
     def score() -> dict[str, Any]:
@@ -188,8 +188,8 @@ def _probe(folder: Path, options: Flags, stream: Stream, seed: int) -> dict[str,
     return {"method": PROBE, "scenario": "class", "seed": seed} | found
 
 
-def _joined(parts: Sequence[Examples], labels: Sequence[Label]) -> Examples:
-    """Sorted by class, which is given as a number."""
+def _concatenate(parts: Sequence[Examples], labels: Sequence[Label]) -> Examples:
+    """Concatenates the parts, sorted by class, with class indices as their labels."""
     y = label_indices(np.concatenate([part.y for part in parts]), labels)
     order = np.argsort(y, kind="stable")
     return Examples(np.concatenate([part.x for part in parts])[order], y[order])

@@ -37,7 +37,7 @@ def measures_of(view: View, rare: Sequence[Label]) -> Measure | None:
 
 
 def rare_figures(given: np.ndarray, truth: np.ndarray, rare: Sequence[Label]) -> Figures:
-    """The mean recall of the rare classes, and the accuracy on all other examples."""
+    """Returns the mean recall of the rare classes, and the accuracy on all other examples."""
     if not rare:
         return {}
     right = given == truth

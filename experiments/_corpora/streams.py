@@ -26,15 +26,15 @@ def rare_labels(options: Flags, labels: Sequence[Label], seed: int) -> list[Labe
 def corpus_stream(
     view: View, labels: tuple[Label, ...], options: Flags, tasks: int, seed: int
 ) -> Stream:
-    """Until a task is loaded, it deals only with the numbers of rows."""
+    """Makes one seed's stream. It holds only row numbers until a task is loaded."""
     classes = tuple(
         tuple(labels[place] for place in own)
         for own in split_by_count(options, labels, seed, tasks)
     )
     rare = rare_labels(options, labels, seed)
-    train = _numbered(view.corpus.train)
+    train = _number_rows(view.corpus.train)
     if view.corpus.test:
-        test = _numbered(view.corpus.test)
+        test = _number_rows(view.corpus.test)
     else:
         train, test = hold_out(train, options.test_fraction, seed)
     for own in classes:
@@ -45,17 +45,17 @@ def corpus_stream(
         few = rows_within(rows.y, RARE_EXAMPLES, np.random.default_rng(seed))
         return take(rows, few | (label_indices(rows.y, rare) < 0))
 
-    def loaded(stored: np.ndarray, rows: Examples) -> Examples:
+    def load_rows(stored: np.ndarray, rows: Examples) -> Examples:
         return Examples(view.inputs(stored[rows.x]), rows.y)
 
     def load(index: int) -> Task:
         own = cut(_of(train, classes[index]))
-        return Task(loaded(view.train, own), loaded(view.test, _of(test, classes[index])))
+        return Task(load_rows(view.train, own), load_rows(view.test, _of(test, classes[index])))
 
     def load_validation(index: int) -> Task:
-        """Rows are held out first, so that a rare class is scored on as many as any other."""
+        """Holds rows out before cutting, so that a rare class is scored on as many as others."""
         kept, held = hold_out(_of(train, classes[index]), VALIDATION_FRACTION, seed)
-        return Task(loaded(view.train, cut(kept)), loaded(view.train, held))
+        return Task(load_rows(view.train, cut(kept)), load_rows(view.train, held))
 
     spec = Spec(
         shape=view.shape,
@@ -73,7 +73,7 @@ def corpus_stream(
     )
 
 
-def _numbered(examples: Examples) -> Examples:
+def _number_rows(examples: Examples) -> Examples:
     return Examples(np.arange(len(examples.y)), examples.y)
 
 

@@ -18,7 +18,7 @@ _LABEL_NAMES = (*LABEL_NAMES, "intent", "category")
 
 
 def read_texts(path: Path, text: str | None, label: str | None, tell: Tell) -> Examples:
-    """`text` and `label` name or number the columns, where a `Model` would not find them."""
+    """Reads the table. `text` and `label` name or number columns that cannot be guessed."""
     source = source_of(path, None, tell, label=label, keep=[text] if text else [], kind="text")
     usual = [name for name in source.header or () if name.casefold() in _LABEL_NAMES]
     layout = text_layout(source, label or next(iter(usual), None), None, needed=True)

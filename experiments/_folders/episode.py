@@ -35,7 +35,7 @@ class _Scored(NamedTuple):
 def run_model(
     model: Model, data: DataSet, split: Split, scenarios: Sequence[Scenario], evaluate: str
 ) -> list[Run]:
-    """A run for each scenario. The model encodes the rows itself, by the tasks that it has had."""
+    """Returns a run for each scenario. The model's encoding sees only the tasks so far."""
     task_of = np.zeros(len(data.labels), int)
     for task, classes in enumerate(split):
         task_of[classes] = task

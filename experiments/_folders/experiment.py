@@ -14,7 +14,7 @@ from experiments._folders.files import find_sets
 from experiments._folders.rows import DataSet, Recipe
 from experiments._launch.class_splits import describe_order, split_by_size, split_flags
 from experiments._launch.common_flags import (
-    checked_training_flags,
+    check_training_flags,
     comparison_flags,
     describe_seeds,
     held_out_flag,
@@ -84,7 +84,7 @@ def _define_flags(collection: Collection, options: Flags) -> None:
 
 
 def _prepare(collection: Collection, options: Flags) -> Job:
-    seeds = checked_training_flags(options)
+    seeds = check_training_flags(options)
     require_count("--task_classes", options.task_classes)
     require_count("the number of --scenarios", len(options.scenarios))
     for scenario in options.scenarios:
@@ -97,7 +97,7 @@ def _prepare(collection: Collection, options: Flags) -> Job:
     recipes = _recipes(collection, options)
     for name, recipe in recipes.items():  # one at a time: a whole archive would not fit in memory
         data = recipe.load(seeds[0])
-        _all_encoded(data, collection.kind)
+        _encode_all(data, collection.kind)
         try:
             split_by_size(options, data.labels, seeds[0], options.task_classes)
         except InputError as error:
@@ -166,7 +166,7 @@ def _recipes(collection: Collection, options: Flags) -> dict[str, Recipe]:
 
 
 def _by_name(options: Flags, flag: str, names: Sequence[str]) -> dict[str, str]:
-    """The values of a flag that is `NAME=VALUE` for one data set, or `VALUE` for the others."""
+    """Parses a flag that is `NAME=VALUE` for one data set, or `VALUE` for the others."""
     general: dict[str, str] = {}
     own = {}
     for text in getattr(options, flag):
@@ -195,12 +195,12 @@ def _runs(options: Flags, entry: Entry, recipe: Recipe, data: DataSet, seed: int
 
 
 def _forest(data: DataSet, kind: str, seed: int) -> float:
-    train, test = _all_encoded(data, kind)
+    train, test = _encode_all(data, kind)
     return forest_accuracy(train, test, seed)
 
 
-def _all_encoded(data: DataSet, kind: str) -> list[Examples]:
-    """The training and test rows, as a model would read them if all came in its first task."""
+def _encode_all(data: DataSet, kind: str) -> list[Examples]:
+    """Encodes the training and test rows as a model would if all came in its first task."""
     encoding = fit_encoding(data.train.source(), data.train.label, kind, largest_side=0)
     parts = []
     for rows in (data.train, data.test):

@@ -17,7 +17,7 @@ class Files(NamedTuple):
 
 
 def find_sets(folder: Path, endings: Sequence[str], only_split: bool) -> dict[str, Files]:
-    """By name, those in `folder` and in its subfolders.
+    """Returns the data sets in `folder` and its subfolders, by name.
 
     Args:
         folder: or one file, which is then the only set.

@@ -53,7 +53,7 @@ class Rows:
         return dataclasses.replace(self, rows=list(itertools.compress(self.rows, chosen)))
 
     def source(self) -> Source:
-        """As if the file held only these rows."""
+        """Returns a source that reads as if the file held only these rows."""
         x, labels, places = zip(*self.rows, strict=True)
         chunk = Chunk(x, labels, places)
         if self.file.form == "table":
@@ -63,7 +63,7 @@ class Rows:
 
 
 class DataSet(NamedTuple):
-    """`labels` are those of `train`, sorted. `split` says where `test` comes from."""
+    """Training and test rows, the sorted training labels, and where the test rows come from."""
 
     train: Rows
     test: Rows
@@ -108,10 +108,10 @@ class Recipe:
             train, test = train.where(first), train.where(~first)
             split = "its last rows"
         else:
-            train, test = _held_out(train, self.test_fraction, seed)
+            train, test = _hold_out_rows(train, self.test_fraction, seed)
             split = f"{self.test_fraction:.0%} held out"
         if self.validation:
-            train, test = _held_out(train, VALIDATION_FRACTION, seed)
+            train, test = _hold_out_rows(train, VALIDATION_FRACTION, seed)
             split = "validation rows"
         labels = with_new_labels((), train.labels)
         known = class_numbers(labels, test.labels) >= 0
@@ -144,7 +144,7 @@ def read_rows(source: Source, label: str | None) -> Rows:
     return Rows(source, label, rows)
 
 
-def _held_out(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
+def _hold_out_rows(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
     classes = class_numbers(with_new_labels((), rows.labels), rows.labels)
     numbers = np.arange(len(rows))
     held = np.isin(numbers, hold_out(Examples(numbers, classes), fraction, seed).test.x)

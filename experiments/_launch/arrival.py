@@ -22,8 +22,11 @@ def arrival_flags(options: Flags) -> None:
     flags.DEFINE_enum("boundaries", "given", ["given", "detected"], told, options)
 
 
-def as_it_arrives(options: Flags, stream: Stream, seed: int, shuffle: bool = False) -> Stream:
-    """A detector needs each task shuffled, since files are often sorted."""
+def apply_arrival_flags(options: Flags, stream: Stream, seed: int, shuffle: bool = False) -> Stream:
+    """Returns the stream in the order and the batches that the flags ask for.
+
+    Detecting boundaries needs each task shuffled, since files are often sorted.
+    """
     order = options.task_order
     if options["online_batch"].present and not options.online:
         raise InputError("--online_batch is for --online")
@@ -42,8 +45,11 @@ def as_it_arrives(options: Flags, stream: Stream, seed: int, shuffle: bool = Fal
     )
 
 
-def as_it_is_told(options: Flags, learner: Learner) -> Learner:
-    """It keeps its name, so that runs with given and with detected boundaries line up."""
+def apply_boundaries_flag(options: Flags, learner: Learner) -> Learner:
+    """Returns the learner, inside `detect_tasks` unless task boundaries are given.
+
+    It keeps its name, so that runs with given and with detected boundaries line up.
+    """
     if options.boundaries == "given":
         return learner
     return dataclasses.replace(detect_tasks(learner), name=learner.name)

@@ -10,23 +10,23 @@ from typing import Any
 from absl import flags
 
 from experiments._launch.arrival import (
+    apply_arrival_flags,
+    apply_boundaries_flag,
     arrival_flags,
-    as_it_arrives,
-    as_it_is_told,
     describe_arrival,
 )
 from experiments._launch.common_flags import (
-    checked_training_flags,
+    check_training_flags,
     comparison_flags,
     counts_in,
     describe_seeds,
     training_flags,
 )
 from experiments._launch.findings import Findings
-from experiments._launch.folder import CHECKPOINTS, stored_config
+from experiments._launch.folder import CHECKPOINTS, read_config
 from experiments._launch.launcher import Experiment, Flags, Job
-from experiments._launch.learners import Defaults, imported
-from experiments._launch.method_selection import Entry, select_methods, settings_of, tuned
+from experiments._launch.learners import Defaults, import_function
+from experiments._launch.method_selection import Entry, select_methods, settings_of, tune_methods
 from nesyjax.core.learner import Learner
 from nesyjax.core.progress import progress
 from nesyjax.core.records import HEADS, SCENARIOS, Scenario
@@ -111,25 +111,29 @@ def _prepare(benchmark: Benchmark, options: Flags) -> Job:
         options.set_default(name, default)
     out = options.out if "out" in options else None  # a sweep checks its cells without one
     if out and isinstance(
-        begun := (stored_config(Path(out).expanduser()) or {}).get("methods"), list
+        begun := (read_config(Path(out).expanduser()) or {}).get("methods"), list
     ):
         options.set_default("methods", list(map(str, begun)))  # today's default may be another
-    seeds = checked_training_flags(options)
+    seeds = check_training_flags(options)
     lengths = counts_in(options, "tasks")
     require_count("the number of --scenarios", len(options.scenarios))
     for scenario in options.scenarios:
         require_choice("a scenario", scenario, SCENARIOS)
     wanted = "a function of metrics and a count of examples"
-    callback = imported(options.callback, "the callback", wanted) if options.callback else None
+    callback = (
+        import_function(options.callback, "the callback", wanted) if options.callback else None
+    )
 
-    def arriving(make: MakeStream) -> Callable[[int, int], Stream]:
+    def cache_streams(make: MakeStream) -> Callable[[int, int], Stream]:
         @functools.lru_cache(maxsize=1)
         def made(tasks: int, seed: int) -> Stream:
-            return as_it_arrives(options, make(options, tasks, seed), seed, benchmark.shuffled)
+            return apply_arrival_flags(
+                options, make(options, tasks, seed), seed, benchmark.shuffled
+            )
 
         return made
 
-    make_stream = arriving(benchmark.stream)
+    make_stream = cache_streams(benchmark.stream)
     for tasks in reversed(lengths):
         first = make_stream(tasks, seeds[0])
         for scenario in options.scenarios:
@@ -138,16 +142,17 @@ def _prepare(benchmark: Benchmark, options: Flags) -> Job:
     specs = {scenario: first.for_scenario(scenario, options.head).spec for scenario in defaults}
     one_pass = pace_of(first) and options.boundaries == "given"
     entries = select_methods(options, defaults, specs, why_not_online if one_pass else None)
-    with_network = {e.learner.name for e in entries if getattr(e.learner.config, "network", None)}
+    has_network = [getattr(entry.learner.config, "network", None) for entry in entries]
     entries = [
-        e.adapted(lambda made: as_it_is_told(options, benchmark.adapt(made))) for e in entries
+        e.with_adapter(lambda made: apply_boundaries_flag(options, benchmark.adapt(made)))
+        for e in entries
     ]
     head = options.head or first.spec.head
 
     groups = [(entries, make_stream)]
-    on_pixels = [entry for entry in entries if entry.learner.name in with_network]
+    on_pixels = list(itertools.compress(entries, has_network))
     if pixels := benchmark.pixels(options):
-        make_pixels = arriving(pixels)
+        make_pixels = cache_streams(pixels)
         make_pixels(lengths[0], seeds[0])
         groups = [
             (on_pixels, make_pixels),
@@ -190,10 +195,10 @@ def _run_group(
     head: str,
     callback: Callable[..., Any] | None,
 ) -> tuple[list[Run], list[dict[str, Any]]]:
-    """The runs of methods that share a stream, and the settings that were tried for them."""
+    """Runs methods that share a stream, and returns the runs and the settings that were tried."""
     common: dict[str, Any] = {"head": head, "pool": options.pool, "progress": progress}
     searches = folder / CHECKPOINTS / f"searches-tasks-{tasks}"
-    learners, tried = tuned(entries, stream, seeds[0], checkpoints=searches, **common)
+    learners, tried = tune_methods(entries, stream, seeds[0], checkpoints=searches, **common)
     runs = compare(
         learners,
         lambda seed: stream(seed).validation() if options.validation else stream(seed),

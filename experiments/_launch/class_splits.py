@@ -34,14 +34,14 @@ def describe_order(options: Flags) -> str:
 
 
 def split_by_size(options: Flags, labels: Sequence[Label], seed: int, size: int) -> Split:
-    """Tasks of `size` classes. The last has those that are left."""
+    """Splits the classes into tasks of `size`. The last task has those that are left."""
     order = _order(options, labels, seed)
     first = _first(options, len(labels)) or size
     return [order[:first], *(order[at : at + size] for at in range(first, len(order), size))]
 
 
 def split_by_count(options: Flags, labels: Sequence[Label], seed: int, tasks: int) -> Split:
-    """That many tasks, as even as they can be."""
+    """Splits the classes into `tasks` tasks, as evenly as possible."""
     order = _order(options, labels, seed)
     first = _first(options, len(labels))
     head = [order[:first]] if first else []

@@ -14,7 +14,7 @@ from nesyjax.methods.catalog import METHODS
 def comparison_flags(
     options: Flags, methods: str, scenarios: str, possible: Sequence[str] = SCENARIOS
 ) -> None:
-    """`methods` and `scenarios` are the defaults."""
+    """Defines `--methods` and `--scenarios`, with these defaults, and `--evaluate`."""
     names = f"Any of {', '.join(METHODS)}, or your own as my.module:factory."
     flags.DEFINE_list("methods", methods, names, options)
     told = f"What learners are told at test time: any of {', '.join(possible)}."
@@ -48,7 +48,7 @@ def examples_flag(options: Flags) -> None:
     flags.DEFINE_integer("train_examples", None, text, flag_values=options)
 
 
-def checked_training_flags(options: Flags) -> list[int]:
+def check_training_flags(options: Flags) -> list[int]:
     """Checks the flags of `training_flags`, and returns the seeds."""
     for name in ("epochs", "seeds", "pool"):
         if options[name].value is not None:
@@ -58,7 +58,7 @@ def checked_training_flags(options: Flags) -> list[int]:
 
 
 def counts_in(options: Flags, name: str) -> list[int]:
-    """The distinct numbers of a list flag, such as `--tasks=2,5`."""
+    """Returns the distinct numbers of a list flag, such as `--tasks=2,5`."""
     texts = getattr(options, name)
     if not texts or not all(text.isdecimal() and int(text) > 0 for text in texts):
         raise InputError(

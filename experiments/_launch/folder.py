@@ -21,7 +21,7 @@ _OURS = (*_WITH_SETTINGS, "results.csv", "report.md", CHECKPOINTS)
 
 
 @contextlib.contextmanager
-def claimed(folder: Path, experiment: str, config: Mapping[str, Any]) -> Iterator[None]:
+def claim_folder(folder: Path, experiment: str, config: Mapping[str, Any]) -> Iterator[None]:
     """Holds `folder` for a run. It refuses one that holds the work of other settings."""
     header = describe({"format": FORMAT, "experiment": experiment, "config": config})
     with contextlib.ExitStack() as stack:
@@ -45,8 +45,8 @@ def claimed(folder: Path, experiment: str, config: Mapping[str, Any]) -> Iterato
         yield
 
 
-def stored_config(folder: Path) -> dict[str, Any] | None:
-    """The settings of the run that this folder holds, if it holds one."""
+def read_config(folder: Path) -> dict[str, Any] | None:
+    """Returns the settings of the run that this folder holds, or `None` if it holds none."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         if not _saved_nothing(folder):
             return dict(json.loads((folder / "settings.json").read_bytes())["config"])
@@ -54,7 +54,7 @@ def stored_config(folder: Path) -> dict[str, Any] | None:
 
 
 def _saved_nothing(folder: Path) -> bool:
-    """Whether a run began here and failed before it saved anything."""
+    """Returns whether a run began here and failed before it saved anything."""
     names = {path.name for path in folder.glob("*")}
     return ".lock" in names and names <= {"settings.json", ".lock"}
 

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from experiments._launch.compile_cache import enable_compile_cache
 from experiments._launch.findings import Findings, write_findings
-from experiments._launch.folder import CHECKPOINTS, claimed, stored_config
+from experiments._launch.folder import CHECKPOINTS, claim_folder, read_config
 from nesyjax.errors import InputError
 from nesyjax.storage.checkpoint import compute_once, file_name
 
@@ -73,12 +73,12 @@ def launch(experiment: Experiment, argv: Sequence[str] | None = None) -> int:
 
 
 def once(folder: Path, name: str, compute: Callable[[], Any]) -> Any:
-    """The JSON value of `compute()`, unless an earlier run into this folder has saved it."""
+    """Returns the JSON value of `compute()`, or what an earlier run saved in this folder."""
     return compute_once(folder / CHECKPOINTS / f"{file_name(name)}.npz", {}, compute)
 
 
 def notifier() -> Callable[[str], None]:
-    """Prints each of the readers' notices once, above any progress bar."""
+    """Returns a function that prints each distinct notice once, above any progress bar."""
     return functools.cache(lambda line: tqdm.write(f"note: {line}", sys.stderr))
 
 
@@ -103,7 +103,7 @@ def _parse(experiment: Experiment, argv: Sequence[str]) -> Flags | None:
 
 
 def _run(experiment: Experiment, options: Flags) -> int:
-    if options.out and (stored := stored_config(Path(options.out).expanduser())):
+    if options.out and (stored := read_config(Path(options.out).expanduser())):
         for name, earlier in experiment.earlier_defaults.items():
             options.set_default(name, stored.get(name, earlier))
     if (job := experiment.prepare(options)) is None:
@@ -112,7 +112,7 @@ def _run(experiment: Experiment, options: Flags) -> int:
     config = {name: options[name].value for name in options if name not in left_out}
     config |= job.config
     folder = Path(options.out).expanduser() if options.out else _new_folder(experiment.name)
-    with claimed(folder, experiment.name, config):
+    with claim_folder(folder, experiment.name, config):
         enable_compile_cache()
         if not options.out:
             print(f"saving to {folder}", file=sys.stderr)

@@ -61,7 +61,7 @@ def recipes_for(
     epochs: int | None,
     chosen: Mapping[str, Any],
 ) -> list[MethodRecipe]:
-    """One recipe for each group of scenarios with the same settings.
+    """Returns one recipe for each group of scenarios with the same settings.
 
     `chosen`, from `--set`, overrides `--epochs`, which overrides the experiment's defaults.
     """
@@ -83,7 +83,7 @@ def recipes_for(
 
 
 def follows_protocol(factory: Callable[..., Learner]) -> bool:
-    """Whether `configured_by` made it, so that its `hidden` and `steps` mean what ours do."""
+    """Returns whether `configured_by` made it, so that `hidden` and `steps` mean what ours do."""
     return hasattr(factory, "__signature__")
 
 
@@ -94,11 +94,11 @@ def find_factory(name: str) -> Callable[..., Learner]:
         raise InputError(
             f"unknown method {name!r}; choose from {', '.join(METHODS)}, or give my.module:factory"
         )
-    return imported(name, "the method", "a function that returns a Learner")
+    return import_function(name, "the method", "a function that returns a Learner")
 
 
-def imported(name: str, role: str, wanted: str) -> Callable[..., Any]:
-    """A user's function, named as `my.module:function`."""
+def import_function(name: str, role: str, wanted: str) -> Callable[..., Any]:
+    """Imports a user's function, which is named as `my.module:function`."""
     module, _, attribute = name.partition(":")
     try:
         function = getattr(importlib.import_module(module), attribute)
@@ -110,7 +110,7 @@ def imported(name: str, role: str, wanted: str) -> Callable[..., Any]:
 
 
 def parse_value(text: str) -> Any:
-    """A Python literal such as `3`, `1e-3` or `10,10`; anything else is text."""
+    """Parses a Python literal such as `3`, `1e-3` or `10,10`. Anything else stays text."""
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
@@ -118,7 +118,7 @@ def parse_value(text: str) -> Any:
 
 
 def parse_values(text: str) -> list[Any]:
-    """Values between commas, such as `1,10`, `mean,mode` or `(10,10),(25,25)`."""
+    """Parses values between commas, such as `1,10`, `mean,mode` or `(10,10),(25,25)`."""
     values = parse_value(text)
     if isinstance(values, tuple | list):
         return list(values)

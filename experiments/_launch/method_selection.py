@@ -32,7 +32,7 @@ class Entry:
     learner: Learner
     grid: Mapping[str, Sequence[Any]]
 
-    def adapted(self, adapt: Callable[[Learner], Learner]) -> "Entry":
+    def with_adapter(self, adapt: Callable[[Learner], Learner]) -> "Entry":
         recipe = dataclasses.replace(self.recipe, adapt=adapt)
         return Entry(recipe, adapt(self.learner), self.grid)
 
@@ -43,7 +43,10 @@ def select_methods(
     specs: Mapping[Scenario, Spec],
     why_not: Callable[[Learner], str | None] | None = None,
 ) -> list[Entry]:
-    """Refuses an undefined pairing that the user asked for; skips one that defaults brought in."""
+    """Makes the learners that the flags name, each for the scenarios in which it is defined.
+
+    An undefined pairing is refused if the user asked for it, and skipped if it is a default.
+    """
     names = list(dict.fromkeys(options.methods))
     if not names:
         raise InputError("--methods must name at least one method")
@@ -91,7 +94,7 @@ def select_methods(
 
 
 def settings_of(entries: Sequence[Entry]) -> dict[str, Any]:
-    """Each method's settings before any search; by scenario, where they differ."""
+    """Returns each method's settings before any search, by scenario where they differ."""
     configs: dict[str, dict[str, Any]] = {}
     for entry in entries:
         own = configs.setdefault(entry.learner.name, {})
@@ -104,10 +107,10 @@ def settings_of(entries: Sequence[Entry]) -> dict[str, Any]:
     }
 
 
-def tuned(
+def tune_methods(
     entries: Sequence[Entry], stream: Callable[[int], Stream], seed: int, **options: Any
 ) -> tuple[Learners, list[dict[str, Any]]]:
-    """Each method's learner for each scenario, and a record of every setting that was tried."""
+    """Searches the grids, and returns the best learners and every setting that was tried."""
     learners: Learners = {}
     tried = []
     for entry in entries:

@@ -42,7 +42,7 @@ _AT_ANY_SIZE: Defaults = {
 
 
 def online_settings(buffer: int) -> Defaults:
-    """Another size of buffer gets the settings of the nearest published one."""
+    """Returns the methods' settings for the published buffer size that is nearest to `buffer`."""
     column = min(range(len(_BUFFERS)), key=lambda at: abs(math.log(_BUFFERS[at] / buffer)))
     settings = {name: dict(own) for name, own in _AT_ANY_SIZE.items()}
     for name, rows in _BY_BUFFER.items():

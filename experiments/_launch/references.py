@@ -28,7 +28,7 @@ def require_sklearn() -> None:
 
 
 def forest_accuracy(train: Examples, test: Examples, seed: int) -> float:
-    """Of a random forest with scikit-learn's default settings."""
+    """Returns the test accuracy of a random forest with scikit-learn's default settings."""
     from sklearn.ensemble import RandomForestClassifier
 
     forest = RandomForestClassifier(random_state=seed).fit(*train)
@@ -36,7 +36,7 @@ def forest_accuracy(train: Examples, test: Examples, seed: int) -> float:
 
 
 def probe_labels(train: Examples, x: np.ndarray) -> tuple[np.ndarray, float]:
-    """The labels that logistic regression gives to `x`, and the C that validation data chose."""
+    """Returns a linear probe's labels for `x`, and the C that it chose on validation data."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 

@@ -41,7 +41,7 @@ _COLUMNS = (
 
 
 def headline(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Of runs and references in the `class` scenario."""
+    """Returns the table of the runs and references in the `class` scenario."""
     methods = group_rows(rows, "method")
     columns = {"method": [name for (name,) in methods]}
     legend = []

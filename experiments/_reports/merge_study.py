@@ -19,7 +19,7 @@ _LEAST_VARIANCE = 1e-12  # a logarithmic scale has no 0
 def merge_findings(
     heading: str, rows: Rows, before: Mixture | None = None, after: Mixture | None = None
 ) -> Findings:
-    """`before` and `after` are one run's weights, unmerged and merged."""
+    """Makes the report. `before` and `after` are one run's weights, unmerged and merged."""
     unmerged = {_run_of(row): row["a_all"] for row in rows if row["merge"] == "none"}
     rows = [{**row, "change": row["a_all"] - unmerged[_run_of(row)]} for row in rows]
     told = [row for row in rows if row["scenario"] == "task"]
@@ -93,7 +93,7 @@ def _curves(rows: Rows, by: tuple[str], values: Mapping[str, Callable[[Any], flo
 
 
 def _weights(before: Mixture, after: Mixture) -> Figure:
-    """The first two tasks' Gaussians before merging, marked by whether the two then share one."""
+    """Plots the first two tasks' unmerged Gaussians, marked by whether the two then share one."""
     shared = after.owner[1] == 0
     figure, (grid,) = panels(1, 3, size=(3.8, 3.3), sharex=True)
     for task, axes in enumerate(grid[:2]):
@@ -111,7 +111,7 @@ def _weights(before: Mixture, after: Mixture) -> Figure:
 
 
 def _grids(rows: Rows) -> Figure:
-    """For each run, every merged network's mean variance on every task. The least is chosen."""
+    """Plots every merged network's mean predictive variance on every task, for each run."""
     figure, (grid,) = panels(1, len(rows), size=(3.9, 3.3))
     for axes, row in zip(grid, rows, strict=True):
         variance = np.maximum(row["variance"], _LEAST_VARIANCE)
@@ -126,7 +126,7 @@ def _grids(rows: Rows) -> Figure:
 
 
 def _uncertainty(rows: Rows) -> Figure:
-    """Each network's mean variance on its own task and on the others, in the first long run."""
+    """Plots each network's mean variance on its own task and on others, in the first long run."""
     runs = [row for row in rows if row["tasks"] > 1 and row["merge"] != "parallel"]
     figure, (grid,) = panels(1, 2, sharey=True)
     for axes, title, own in zip(grid, ("its own task", "other tasks"), (True, False), strict=True):

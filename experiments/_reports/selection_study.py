@@ -17,7 +17,7 @@ Points = Sequence[tuple[Float[np.ndarray, "solutions n"], Float[np.ndarray, "sol
 
 
 def selection_findings(heading: str, rows: Rows, scatter: Points, grid: Points) -> Findings:
-    """`scatter` and `grid` are the runs of Split MNIST to show in those two figures."""
+    """Makes the report. `scatter` and `grid` are the Split MNIST runs of those two figures."""
     pool = max(row["pool"] for row in rows)
     by_measure = _table([row for row in rows if row["pool"] == pool], "uncertainty")
     by_pool = _table([row for row in rows if row["uncertainty"] == "variance"], "pool")

@@ -29,8 +29,8 @@ _BENCHMARKS: dict[str, tuple[Callable[..., Stream], Any]] = {
 BENCHMARKS = tuple(_BENCHMARKS)
 
 
-class Opinions(NamedTuple):
-    """What every task's network makes of one task's examples."""
+class TaskPredictions(NamedTuple):
+    """The class probabilities and uncertainties of every task's network on one set of examples."""
 
     probabilities: Float[np.ndarray, "solutions examples labels"]
     uncertainty: dict[str, Float[np.ndarray, "solutions examples"]]
@@ -42,43 +42,55 @@ def stream_for(options: Flags, benchmark: str, tasks: int, seed: int) -> Stream:
 
 
 def recipe_for(options: Flags, benchmark: str) -> MethodRecipe:
-    """CBLN as that benchmark runs it, with the changes of `--set` and `--epochs`."""
+    """Returns the benchmark's recipe for CBLN, with the changes of `--set` and `--epochs`."""
     chosen = parse_assignments(options.set, ["cbln"])["cbln"]
     return recipes_for("cbln", {"batch": _BENCHMARKS[benchmark][1]}, options.epochs, chosen)[0]
 
 
-def make_consult(config: CblnConfig) -> Callable[[Key, State, Examples], Opinions]:
+def make_predictor(config: CblnConfig) -> Callable[[Key, State, Examples], TaskPredictions]:
     """Compiles a function that takes all three measures from the same draws."""
     trainer = CblnTrainer(config)
     predictive = posterior_predictive(
         config, lambda draws: jnp.stack([of(draws) for of in MEASURES.values()], axis=1)
     )
 
-    def consult(key: Key, state: State, examples: Examples) -> Opinions:
+    def predictor(key: Key, state: State, examples: Examples) -> TaskPredictions:
         each = [
             map_chunks(trainer.task_predictive(predictive, key, state, task), examples.x)
             for task in range(len(state.syllabus.tasks))
         ]
         log_probs, uncertainty = map(np.stack, zip(*each, strict=True))
-        return Opinions(
+        return TaskPredictions(
             np.exp(log_probs), dict(zip(MEASURES, np.moveaxis(uncertainty, 2, 0), strict=True))
         )
 
-    return consult
+    return predictor
 
 
-def accuracy_under(state: State, opinions: Opinions, examples: Examples, chosen: Any) -> float:
-    """The accuracy when each example is answered by the network chosen for it."""
+def accuracy_under(
+    state: State, predictions: TaskPredictions, examples: Examples, chosen: Any
+) -> float:
+    """Returns the accuracy when each example is answered by the network chosen for it."""
     labels, tasks = state.syllabus.labels, state.syllabus.tasks
-    own = np.array([np.isin(range(opinions.probabilities.shape[2]), classes) for classes in tasks])
-    answers = np.where(own[:, None], opinions.probabilities, -1).argmax(axis=2)
+    own = np.array(
+        [np.isin(range(predictions.probabilities.shape[2]), classes) for classes in tasks]
+    )
+    answers = np.where(own[:, None], predictions.probabilities, -1).argmax(axis=2)
     rows = np.arange(len(examples.y))
     return float(np.mean(answers[chosen, rows] == label_indices(examples.y, labels)))
 
 
 def pooled_outcome(
-    key: Key, state: State, opinions: Opinions, test: Examples, task: int, measure: str, pool: int
+    key: Key,
+    state: State,
+    predictions: TaskPredictions,
+    test: Examples,
+    task: int,
+    measure: str,
+    pool: int,
 ) -> tuple[float, float]:
-    """The accuracy in `batch`, and the share of pools whose task was found."""
-    pool_of, choices = choose_by_pool(key, -opinions.uncertainty[measure], pool)
-    return accuracy_under(state, opinions, test, choices[pool_of]), float(np.mean(choices == task))
+    """Returns the accuracy in `batch`, and the share of pools whose task was found."""
+    pool_of, choices = choose_by_pool(key, -predictions.uncertainty[measure], pool)
+    return accuracy_under(state, predictions, test, choices[pool_of]), float(
+        np.mean(choices == task)
+    )

@@ -25,8 +25,8 @@ _SEED = 0  # fixed, so that one detector serves every run
 _REVISION = 1  # raise it when a change to the code alters the trained weights
 
 
-class Eyes(NamedTuple):
-    """What is known of a detector before it is trained, and functions for the rest."""
+class DetectorSource(NamedTuple):
+    """A detector's vocabulary and feature count, and functions that train and score it lazily."""
 
     vocabulary: Mapping[str, Sequence[str]]
     features: int
@@ -46,25 +46,25 @@ def detector_flags(options: Flags) -> None:
     flags.DEFINE_integer("detector_steps", STEPS, "Of its training.", flag_values=options)
 
 
-def eyes_for(options: Flags) -> Eyes:
+def select_detector(options: Flags) -> DetectorSource:
     if bool(options.perception) == bool(options.clevr_scenes):
         raise InputError(
             "give either --perception, from `nesyjax perceive`, or --clevr_scenes and "
             "--clevr_images, to train a detector on a few hundred images of CLEVR: "
             "https://cs.stanford.edu/people/jcjohns/clevr/"
         )
-    return _given(options.perception) if options.perception else _trained(options)
+    return _load_detector(options.perception) if options.perception else _prepare_detector(options)
 
 
-def _given(path: str) -> Eyes:
+def _load_detector(path: str) -> DetectorSource:
     detector = load_perception(path)
     blank = np.zeros((1, *detector.perception.config.image_shape), np.uint8)
     features = detector.see_bytes(blank).features.shape[1]
     about = f"Objects and features come from {literal(path)}."
-    return Eyes(detector.vocabulary, features, lambda: detector, dict, lambda: about)
+    return DetectorSource(detector.vocabulary, features, lambda: detector, dict, lambda: about)
 
 
-def _trained(options: Flags) -> Eyes:
+def _prepare_detector(options: Flags) -> DetectorSource:
     require_count("--clevr_held_out", options.clevr_held_out, minimum=0)
     require_count("--detector_steps", options.detector_steps)
     images = Path(options.clevr_images).expanduser() if options.clevr_images else None
@@ -105,4 +105,4 @@ def _trained(options: Flags) -> Eyes:
             )
         return text
 
-    return Eyes(vocabulary, whole_width(encoder), detector, scores, about)
+    return DetectorSource(vocabulary, whole_width(encoder), detector, scores, about)

@@ -25,7 +25,7 @@ _COMMAND = (sys.executable, "-m", "nesyjax")  # works without the script on the 
 
 
 def through_files(stream: Stream, seed: int) -> dict[str, float]:
-    """One process for each task, against the same method on the stream itself."""
+    """Scores the command, in a process for each task, beside the same method on the stream."""
     write = _write_images if stream.spec.kind == "image" else _write_series
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -44,7 +44,7 @@ def through_files(stream: Stream, seed: int) -> dict[str, float]:
 
 
 def images_beside_mlp(stream: Stream, seed: int) -> dict[str, float]:
-    train, test = (_joined([task[part] for task in stream]) for part in (0, 1))
+    train, test = (_concatenate([task[part] for task in stream]) for part in (0, 1))
     mlp = nesyjax.Model(nesyjax.finetune(hidden=(400, 400), epochs=20), seed=seed).learn(*train)
     accuracy = _accuracy([task.train for task in stream], test, seed)
     return {"accuracy": accuracy, "reference": mlp.evaluate(*test)["accuracy"]}
@@ -63,7 +63,7 @@ def table_beside_mlp(name: str, seed: int) -> dict[str, float]:
 
 
 def long_tables(lengths: list[int], columns: int) -> list[dict[str, Any]]:
-    """Seconds and peak bytes of `nesyjax learn` and `predict`, each in a new process."""
+    """Measures the seconds and peak bytes of `nesyjax learn` and `predict`, in new processes."""
     found = []
     y = np.arange(1000) % 4
     x = np.random.default_rng(0).normal(size=(len(y), columns)) + y[:, None]
@@ -77,12 +77,12 @@ def long_tables(lengths: list[int], columns: int) -> list[dict[str, Any]]:
                 file.writelines(lines[row % len(lines)] for row in range(length))
             model = Path(name, f"model-{length}")
             for command in ("learn", "predict"):
-                costs = in_fresh_process(_timed, command, model, data)
+                costs = in_fresh_process(_time_command, command, model, data)
                 found.append({"command": command, "rows": length} | costs)
     return found
 
 
-def _timed(command: str, model: Path, data: Path) -> dict[str, Any]:
+def _time_command(command: str, model: Path, data: Path) -> dict[str, Any]:
     started = time.perf_counter()
     with data.with_name("printed.txt").open("w") as printed, contextlib.redirect_stdout(printed):
         if main([command, str(model), str(data)]):
@@ -97,7 +97,7 @@ def _accuracy(tasks: list[Examples], test: Examples, seed: int) -> float:
     return model.evaluate(*test)["accuracy"]
 
 
-def _joined(parts: list[Examples]) -> Examples:
+def _concatenate(parts: list[Examples]) -> Examples:
     return Examples(*map(np.concatenate, zip(*parts, strict=True)))
 
 

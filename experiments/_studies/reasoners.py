@@ -25,7 +25,7 @@ def tasks_flag(default: int) -> Callable[[Flags], Any]:
 
 
 def reasoner_recipes(options: Flags, neural: Mapping[str, Any]) -> list[MethodRecipe]:
-    """Those of `nesybicl`, with the study's own defaults, and of `symbolic`."""
+    """Returns the recipes of `nesybicl`, with the study's own defaults, and of `symbolic`."""
     chosen = parse_assignments(options.set, ["nesybicl", "symbolic"])
     defaults: Any = {"task": {"nesybicl": neural}}
     return [recipes_for(name, defaults, options.epochs, own)[0] for name, own in chosen.items()]
@@ -39,7 +39,7 @@ def study_rows(
     seed: int,
     **case: Any,
 ) -> list[dict[str, Any]]:
-    """A run of each learner, marked with `case`. The diagonal of its accuracies is the trials."""
+    """Runs each learner and marks its row with `case`. Each diagonal accuracy is one trial."""
     runs = compare(
         learners,
         stream.validation() if options.validation else stream,

@@ -1,7 +1,6 @@
 """What `kandy` and `clevr_hans` share: methods' settings, limits on objects, and learnt rules."""
 
 import dataclasses
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from experiments._launch.learners import Defaults, parse_assignments
 from experiments._studies.scenes import BASELINES, MERGED
 from nesyjax.core.inputs import take
 from nesyjax.core.learner import Learner
-from nesyjax.core.records import Examples
+from nesyjax.core.records import Examples, Info, Key, Outputs, State
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError
 from nesyjax.evaluation.episode import final_state
@@ -46,28 +45,30 @@ def data_folder(options: Flags, what: str) -> Path:
     return Path(options.data_dir).expanduser()
 
 
-def within_its_limit(learner: Learner) -> Learner:
-    """A method that matches whole scenes gets as many of the surest objects as it can take."""
-    if (most := _MOST_OBJECTS.get(learner.name)) is None:
-        return learner
+@dataclasses.dataclass(frozen=True, repr=False)
+class _ObjectLimited(Learner):
+    """A learner that gets only the `most` objects of each scene that have the highest presence."""
 
-    def cut(x: Any) -> Any:
-        order = np.argsort(-x.objects.presence, axis=1, kind="stable")[:, :most]
+    most: int = dataclasses.field(kw_only=True)
+
+    def learn(self, key: Key, state: State, examples: Examples) -> tuple[State, Info]:
+        return super().learn(key, state, examples._replace(x=self._cut(examples.x)))
+
+    def outputs(self, key: Key, state: State, x: Any, task: int | None = None) -> Outputs:
+        return super().outputs(key, state, self._cut(x), task)
+
+    def _cut(self, x: Any) -> Any:
+        order = np.argsort(-x.objects.presence, axis=1, kind="stable")[:, : self.most]
         return x._replace(objects=take(x.objects, (np.arange(len(order))[:, None], order)))
 
-    def asked(function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda key, state, x, *task: function(key, state, cut(x), *task)
 
-    names = ("predict", "task_scores", "marginal", "novelty")
-    own: Any = {name: asked(getattr(learner, name)) for name in names if getattr(learner, name)}
-    return dataclasses.replace(
-        learner,
-        learn=lambda key, state, e: learner.learn(key, state, Examples(cut(e.x), e.y)),
-        **own,
-    )
+def limit_objects(learner: Learner) -> Learner:
+    """Gives a method that matches whole scenes no more objects than its matching can take."""
+    most = _MOST_OBJECTS.get(learner.method.name)
+    return learner if most is None else _ObjectLimited(learner.method, learner.name, most=most)
 
 
-def learnt_rules(options: Flags, stream: Stream) -> str:
+def describe_rules(options: Flags, stream: Stream) -> str:
     if not options.rules or "symbolic_rules" not in options.methods:
         return ""
     settings = parse_assignments(options.set, options.methods)["symbolic_rules"]

@@ -119,7 +119,7 @@ def with_perception(options: Flags, findings: Findings, world: World) -> Finding
 def long_episode(
     description: str | None, domain: Domain, classes: int, methods: Sequence[str]
 ) -> Benchmark:
-    """Fifty tasks, with the baselines on the frozen backbone."""
+    """Makes a benchmark of fifty tasks, with the baselines on the frozen backbone."""
     baselines = ("ewc", "si", "lwf", "er")
 
     def baselines_flag(options: Flags) -> None:

@@ -80,7 +80,7 @@ def flags_of(experiment: Experiment) -> Flags:
 
 
 def passed_on_flags(options: Flags) -> None:
-    """Every experiment's flags, without defaults: each experiment reads and checks its own."""
+    """Defines every experiment's flags without defaults, since each experiment checks its own."""
     for name, flag in every_flag().items():
         if flag.boolean:
             flags.DEFINE_bool(name, None, flag.help, options)

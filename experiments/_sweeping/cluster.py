@@ -121,7 +121,7 @@ def run_on_ray(
 
 
 def _outcome(reference: Any) -> tuple[Returned, str | None, bool]:
-    """What came back, the cause of any failure, and whether something was killed."""
+    """Returns what the worker sent, the cause of any failure, and whether it was killed."""
     import ray
 
     try:

@@ -43,7 +43,7 @@ _NOT_CONDITIONS = ("method", "scenario", "seed", "parameters", "bytes", "stored_
 
 
 def results_of(cell: Cell, folder: Path) -> Row | None:
-    """What the cell wrote, or `None` if that is missing, damaged or from other settings."""
+    """Returns the cell's results, or `None` if they are missing, damaged or of other settings."""
     try:
         results = json.loads((folder / cell.name / "results.json").read_bytes())
         config = results["config"]
@@ -57,7 +57,7 @@ def results_of(cell: Cell, folder: Path) -> Row | None:
 def gather(
     cells: Sequence[Cell], folder: Path, causes: Mapping[str, str], heading: str
 ) -> Findings:
-    """The report. `causes` says, by their names, why cells failed."""
+    """Makes the sweep's report. `causes` gives, by the cell's name, why each failed."""
     runs: list[Row] = []
     failed: list[Row] = []
     environments = {}

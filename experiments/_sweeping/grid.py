@@ -50,19 +50,19 @@ class Cell:
 
     @property
     def variant(self) -> str:
-        """A path that the cell's seeds share. Its hash keeps apart any cells with other flags."""
+        """Returns a path that the cell's seeds share. Its hash keeps other flags' cells apart."""
         values = (f"{name.rpartition('.')[2]}={text}" for name, text in self.settings.items())
         readable = re.sub(r"[^\w.=-]+", "_", "-".join([self.method, *values]), flags=re.ASCII)
         return f"{self.experiment}/{entry_name(readable[:80], flags=self.flags)[:-8]}"
 
     @property
     def name(self) -> str:
-        """Its folder, within the sweep's."""
+        """Returns the cell's folder, relative to the sweep's."""
         return f"{self.variant}/seed{self.seed}"
 
     @property
     def arguments(self) -> list[str]:
-        """For Python, but for `--out`."""
+        """Returns Python's arguments for this cell, without `--out`."""
         seed = [f"--seed={self.seed}", "--seeds=1"]
         return ["-m", f"experiments.{self.experiment}", *self.kept, *self.flags, *seed]
 
@@ -74,7 +74,7 @@ class Cell:
 
 
 def plan_cells(options: Flags) -> list[Cell]:
-    """Every cell of the grid. Raises `InputError` if an experiment would refuse any of them."""
+    """Lists the grid's cells. Raises `InputError` if an experiment would refuse any of them."""
     require_count("the number of --experiments", len(options.experiments))
     experiments = [find_experiment(name) for name in dict.fromkeys(options.experiments)]
     axes = _axes(options)
@@ -85,7 +85,11 @@ def plan_cells(options: Flags) -> list[Cell]:
             raise InputError(f"--{name} is not a flag of {' or '.join(options.experiments)}")
     # Notices wait until every cell has passed, so that a mistake gives one line.
     with contextlib.redirect_stderr(io.StringIO()) as notices:
-        cells = [c for each in experiments for c in _cells(each, given, axes, _kept(each, options))]
+        cells = [
+            c
+            for each in experiments
+            for c in _cells(each, given, axes, _resumed_flags(each, options))
+        ]
     methods = list(dict.fromkeys(cell.method for cell in cells))
     for text in [*options.set, *options.search, *filter(_method_of, axes)]:
         if not (method := _method_of(text)):
@@ -98,17 +102,17 @@ def plan_cells(options: Flags) -> list[Cell]:
 
 
 def given_flags(options: Flags) -> dict[str, list[str]]:
-    """The experiments' flags that the user gave, each with all its values."""
+    """Returns the experiments' flags that the user gave, each with all its values."""
     values = {name: options[name].value for name in every_flag() if options[name].present}
     return {name: each if isinstance(each, list) else [str(each)] for name, each in values.items()}
 
 
-def spelled(values: Axes) -> list[str]:
+def format_flags(values: Axes) -> list[str]:
     return [f"--{name}={text}" for name, texts in values.items() for text in texts]
 
 
 def _axes(options: Flags) -> Axes:
-    """The values of each `--grid`, as a command line would have them."""
+    """Returns the values of each `--grid`, as a command line would have them."""
     axes: dict[str, list[str]] = {}
     fixed = {*given_flags(options), *(text.partition("=")[0] for text in options.set)}
     for text in options.grid:
@@ -128,8 +132,8 @@ def _axes(options: Flags) -> Axes:
     return axes
 
 
-def _kept(experiment: Experiment, options: Flags) -> tuple[str, ...]:
-    """The defaults that the sweep has taken from its folder."""
+def _resumed_flags(experiment: Experiment, options: Flags) -> tuple[str, ...]:
+    """Returns the flags whose defaults the sweep has taken from its folder."""
     taken = (options[name] for name in experiment.earlier_defaults)
     return tuple(f"--{flag.name}={flag.value}" for flag in taken if flag.value and not flag.present)
 
@@ -139,9 +143,9 @@ def _cells(
 ) -> Iterator[Cell]:
     own = flags_of(experiment)
     given = {name: texts for name, texts in given.items() if name in own}
-    seeds = spelled({name: given[name] for name in ("seed", "seeds") if name in given})
+    seeds = format_flags({name: given[name] for name in ("seed", "seeds") if name in given})
     for point in _points({name: texts for name, texts in axes.items() if name in own}):
-        common = spelled({name: texts for name, texts in given.items() if name not in _SPLIT})
+        common = format_flags({name: texts for name, texts in given.items() if name not in _SPLIT})
         common += [f"--{name}={text}" for name, text in point.items()]
         for method in _methods(experiment, given, common):
             chosen = {"methods": [method] if "methods" in own else []} | {
@@ -150,8 +154,8 @@ def _cells(
             }
             for fields in _points({n: v for n, v in axes.items() if _method_of(n) == method}):
                 varied = [f"--set={name}={text}" for name, text in fields.items()]
-                arguments = (*spelled(chosen), *varied, *common)
-                resolved, learners = _checked(experiment, [*kept, *arguments, *seeds])
+                arguments = (*format_flags(chosen), *varied, *common)
+                resolved, learners = _check_cell(experiment, [*kept, *arguments, *seeds])
                 for seed in range(resolved.seed, resolved.seed + resolved.seeds):
                     yield Cell(
                         experiment=experiment.name,
@@ -169,11 +173,11 @@ def _methods(experiment: Experiment, given: Axes, common: Sequence[str]) -> list
         return list(dict.fromkeys(name.strip() for name in given["methods"][0].split(",")))
     if "methods" not in flags_of(experiment):
         return [STUDIED[experiment.name]]
-    return list(_checked(experiment, common)[1])  # the defaults can depend on other flags
+    return list(_check_cell(experiment, common)[1])  # the defaults can depend on other flags
 
 
-def _checked(experiment: Experiment, arguments: Sequence[str]) -> tuple[Flags, Any]:
-    """The flags as the experiment resolves them, and its learners' settings."""
+def _check_cell(experiment: Experiment, arguments: Sequence[str]) -> tuple[Flags, Any]:
+    """Returns the flags as the experiment resolves them, and its learners' settings."""
     options = flags_of(experiment)
     try:
         options([experiment.name, *arguments])
@@ -192,5 +196,5 @@ def _method_of(assignment: str) -> str:
 
 
 def _as_text(value: Any) -> str:
-    """Text that `--set` reads back as `value`."""
+    """Returns text that `--set` reads back as `value`."""
     return str(value) if parse_value(str(value)) == value else repr(value)

@@ -8,7 +8,7 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 
 from experiments._sweeping.grid import Cell
-from experiments._sweeping.process import cause_of, running
+from experiments._sweeping.process import cause_of, run_process
 
 # Each cell as it ends, with the cause of its failure or None. Closing it stops the others.
 Endings = Generator[tuple[Cell, str | None], None, None]
@@ -24,7 +24,9 @@ def run_locally(cells: Sequence[Cell], folder: Path, workers: int) -> Endings:
                 stack = everything.enter_context(contextlib.ExitStack())
                 try:
                     cell.log(folder).parent.mkdir(parents=True, exist_ok=True)
-                    process = stack.enter_context(running(cell.command(folder), cell.log(folder)))
+                    process = stack.enter_context(
+                        run_process(cell.command(folder), cell.log(folder))
+                    )
                 except OSError as error:
                     yield cell, f"could not start: {error}"
                 else:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 
 @contextlib.contextmanager
-def running(
+def run_process(
     command: Sequence[str], log: Path, scratch: Path | None = None, gpus: bool = True
 ) -> Iterator[subprocess.Popen]:
     """Starts `command`, in `scratch` if given, and ends it on leaving the block.
@@ -44,7 +44,7 @@ def running(
 
 
 def cause_of(status: int, log: bytes) -> str | None:
-    """Why a process failed, in one line; `None` if it did not."""
+    """Returns why a process failed, in one line, or `None` if it succeeded."""
     if status == 0:
         return None
     if status < 0:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from experiments._sweeping.process import running
+from experiments._sweeping.process import run_process
 
 Files = Mapping[str, bytes]
 
@@ -33,7 +33,9 @@ def run_cell(arguments: Sequence[str], *staged: Files, gpus: bool) -> Returned:
                 (scratch / path).write_bytes(contents)
         out = scratch / "sweep-out"
         log = scratch / "log.txt"
-        with running([sys.executable, *arguments, f"--out={out}"], log, scratch, gpus) as process:
+        with run_process(
+            [sys.executable, *arguments, f"--out={out}"], log, scratch, gpus
+        ) as process:
             while (status := process.poll()) is None:
                 time.sleep(0.1)  # Ray cannot cancel a task that is blocked in wait()
         results = [path for path in out.glob("*.*") if status == 0 and _is_result(path)]

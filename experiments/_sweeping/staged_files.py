@@ -12,7 +12,7 @@ MOST_BYTES = 2**30  # the data travels in memory, through Ray's object store
 
 
 def data_files(data_dir: str) -> Files | None:
-    """The files directly in a folder, or `None` if they are too large to send with each cell."""
+    """Reads a folder's own files, or returns `None` if they are too large to send to a cell."""
     try:
         paths = [path for path in Path(data_dir).expanduser().iterdir() if path.is_file()]
         if sum(path.stat().st_size for path in paths) > MOST_BYTES:
@@ -23,7 +23,7 @@ def data_files(data_dir: str) -> Files | None:
 
 
 def source_files(method: str) -> Files:
-    """The module of `my.module:factory`, and the modules from the same place that it imported.
+    """Reads the module of `my.module:factory`, and those from the same place that it imported.
 
     Checking the flags has imported them. Installed packages are left to each node.
     """
@@ -38,7 +38,7 @@ def source_files(method: str) -> Files:
 
 
 def _root(name: str) -> Path | None:
-    """The entry of the import path that a module's source came from, unless it is one of ours."""
+    """Returns the import path entry that a module came from, unless the module is one of ours."""
     file = str(getattr(sys.modules.get(name), "__dict__", {}).get("__file__"))
     if not file.endswith(".py") or name.split(".")[0] in ("nesyjax", "experiments"):
         return None

@@ -80,7 +80,7 @@ def strategy_for(model: torch.nn.Module, settings: dict[str, Any], inputs: int) 
 
 
 def train(arrays: dict[str, Any], settings: dict[str, Any], stream: Any, seed: int) -> float:
-    """The final accuracy."""
+    """Trains on every task, and returns the final accuracy."""
     torch.manual_seed(seed)
     random.seed(seed)
     widths, layers = [arrays["x0"].shape[1], *settings["hidden"], settings["classes"]], []
@@ -117,7 +117,7 @@ def main(work_path: str, result_path: str) -> None:
         ]
         return AvalancheDataset([pairs], data_attributes=[] if settings["lean"] else needed)
 
-    def timed(threads: int, seeds: list[int], examples: int | None) -> dict[str, Any]:
+    def time_call(threads: int, seeds: list[int], examples: int | None) -> dict[str, Any]:
         torch.set_num_threads(threads)
         datasets = [dataset(task[:examples]) for task in tasks]
         stream = benchmark_from_datasets(train=datasets).train_stream
@@ -128,9 +128,9 @@ def main(work_path: str, result_path: str) -> None:
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # The first trial only warms up.
-    _, *trials = (timed(threads, [0], _TRIAL_EXAMPLES) for threads in (1, 1, cores or 1))
+    _, *trials = (time_call(threads, [0], _TRIAL_EXAMPLES) for threads in (1, 1, cores or 1))
     best = min(trials, key=lambda trial: trial["seconds"])["threads"]
-    Path(result_path).write_text(json.dumps(timed(best, settings["seeds"], None)))
+    Path(result_path).write_text(json.dumps(time_call(best, settings["seeds"], None)))
 
 
 if __name__ == "__main__":

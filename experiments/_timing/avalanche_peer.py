@@ -56,7 +56,7 @@ class Work:
         return torch.nn.Sequential(*layers[:-1])
 
     def loss(self, logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        """A mask gives each task its head, with less work than MultiHeadClassifier does."""
+        """Returns the loss under each task's mask, which is cheaper than MultiHeadClassifier."""
         return torch.nn.functional.cross_entropy(logits + self.other_heads[y], y)
 
 
@@ -180,7 +180,7 @@ def method_plugins(work: Work) -> list[Any]:
 
 
 def train(work: Work, threads: int, workers: int, *, trial: bool = False) -> dict[str, Any]:
-    """The whole run, or a trial of a few steps on two tasks."""
+    """Trains the whole run, or a trial of a few steps on two tasks."""
     tasks, steps = (work.tasks[:2], _TRIAL_STEPS) if trial else (work.tasks, None)
     torch.set_num_threads(threads)
     torch.manual_seed(work.settings["seed"])

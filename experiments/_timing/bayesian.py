@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from experiments._timing.measure import Row, compared, skipped, timed
+from experiments._timing.measure import Row, comparison_row, skipped_row, time_call
 from experiments._timing.training import Training
 from nesyjax.core.batching import map_chunks
 from nesyjax.evaluation.episode import final_state
@@ -24,7 +24,7 @@ _SAME_FIT = 0.01  # in shares, and in deviations of a component
 
 
 def compare_merge(run: Training, peer_weights: int) -> Row:
-    """EM on every weight of unmerged posteriors. Neither side stops early."""
+    """Times EM on every weight of unmerged posteriors. Neither side stops early."""
     learner, rng = cbln(steps=run.steps, merge="none"), np.random.default_rng(run.seed)
     mixture = final_state(learner, run.stream(), run.seed).memory.merged
     mean, deviation = mixture.mean.T, mixture.deviation.T
@@ -35,8 +35,8 @@ def compare_merge(run: Training, peer_weights: int) -> Row:
 
     fit = functools.partial(fit_mixture, iterations=config.iterations, tolerance=0.0)
     kernel = jax.jit(jax.vmap(lambda block: fit(*block)))
-    first_call, _ = timed(lambda: map_chunks(kernel, (x, start)))
-    seconds, ours = timed(lambda: map_chunks(kernel, (x, start)), repeats=3)
+    first_call, _ = time_call(lambda: map_chunks(kernel, (x, start)))
+    seconds, ours = time_call(lambda: map_chunks(kernel, (x, start)), repeats=3)
     details = {
         "work": f"{weights:,} weights, {tasks} tasks, {x.shape[1]} samples, "
         f"{config.iterations} iterations",
@@ -47,7 +47,7 @@ def compare_merge(run: Training, peer_weights: int) -> Row:
         from sklearn.mixture import GaussianMixture
     except (ImportError, ValueError) as error:  # the latter from a build for another NumPy
         reason = f"cannot import scikit-learn: {error}".splitlines()[0]
-        return skipped("merge", "scikit-learn", seconds, reason) | details
+        return skipped_row("merge", "scikit-learn", seconds, reason) | details
 
     def peer_fit(weight: int) -> np.ndarray:
         fitted = GaussianMixture(
@@ -66,11 +66,13 @@ def compare_merge(run: Training, peer_weights: int) -> Row:
     chosen = rng.permutation(weights)[:peer_weights]
     with warnings.catch_warnings(action="ignore"):  # it warns whenever it reaches max_iter
         peer_fit(0)
-        peer_seconds, theirs = timed(lambda: np.stack([peer_fit(each) for each in chosen], axis=1))
+        peer_seconds, theirs = time_call(
+            lambda: np.stack([peer_fit(each) for each in chosen], axis=1)
+        )
     same = same_fits(Components(*(each[chosen] for each in ours)), Components(*theirs))
     scaled = peer_seconds * weights / len(chosen)
     # A component that closes in on one point magnifies the rounding of float32.
-    row = compared("merge", "scikit-learn", seconds, scaled, same.mean() >= 0.99)
+    row = comparison_row("merge", "scikit-learn", seconds, scaled, same.mean() >= 0.99)
     return (row | details) | {
         "check": f"{same.sum():,} of {len(same):,} fits within {_SAME_FIT:.0%}",
         "note": f"scikit-learn's time is scaled from {len(chosen):,} weights. Ours is after "
@@ -80,21 +82,21 @@ def compare_merge(run: Training, peer_weights: int) -> Row:
 
 
 def same_fits(a: Components, b: Components) -> np.ndarray:
-    """For each weight, whether all components have nearly the same share, mean and deviation."""
+    """Returns, for each weight, whether all shares, means and deviations nearly agree."""
     scale = np.sqrt(b.variance)
     gaps = [a.share - b.share, (a.mean - b.mean) / scale, np.sqrt(a.variance) / scale - 1]
     return np.abs(np.array(gaps)).max(axis=(0, 2)) <= _SAME_FIT
 
 
 def compare_selection(run: Training, draws: int, examples: int) -> Row:
-    """Each task's uncertainty about a pool of examples, from the same draws of the weights."""
+    """Times each task's predictive variance on a pool, from the same draws on both sides."""
     learner, stream, key = cbln(steps=run.steps, draws=draws), run.stream(), scoring_key(run.seed)
     state, x = final_state(learner, stream, run.seed), stream[0].test.x[:examples]
     network, mixture = learner.config.classifier, state.memory.merged
     unflatten = ravel_pytree(network.init(key, x.shape[1:], len(state.syllabus.labels)).params)[1]
 
     @jax.jit
-    def looped(key: Any, posteriors: Gaussians, x: Any) -> Any:
+    def score_in_loop(key: Any, posteriors: Gaussians, x: Any) -> Any:
         def of_task(entry: tuple[Any, Gaussians]) -> Any:
             def of_draw(key: Any) -> Any:
                 return jax.nn.softmax(
@@ -107,10 +109,12 @@ def compare_selection(run: Training, draws: int, examples: int) -> Row:
         return jax.lax.map(of_task, (jnp.arange(len(stream)), posteriors))
 
     posteriors = Gaussians(mixture.mean, mixture.deviation)
-    seconds, ours = timed(lambda: learner.task_scores(key, state, x), repeats=6)
-    peer_seconds, theirs = timed(lambda: np.asarray(looped(key, posteriors, x)), repeats=6)
+    seconds, ours = time_call(lambda: learner.task_scores(key, state, x), repeats=6)
+    peer_seconds, theirs = time_call(
+        lambda: np.asarray(score_in_loop(key, posteriors, x)), repeats=6
+    )
     gap = float(np.abs(ours - theirs).max())
-    return compared("selection", "jitted loop", seconds, peer_seconds, gap <= 1e-4) | {
+    return comparison_row("selection", "jitted loop", seconds, peer_seconds, gap <= 1e-4) | {
         "work": f"{draws:,} draws, {len(x):,} examples, {len(stream)} tasks",
         "check": f"scores differ by at most {gap:.0e}",
         "note": "The peer is one compiled program that loops over tasks and draws. Both times are "

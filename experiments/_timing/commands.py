@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from experiments._timing.measure import Row, compared, skipped
+from experiments._timing.measure import Row, comparison_row, skipped_row
 from experiments._timing.peer import neutral_environment
 from nesyjax.errors import InputError
 
@@ -57,7 +57,7 @@ def compare_experiment(name: str, earlier: str | None, flags: Sequence[str] = ()
 
 
 def compare_start(name: str, rows: int) -> Row:
-    """`nesyjax --help`, or `learn` with its defaults, in turns with importing JAX."""
+    """Times `nesyjax --help`, or `learn` with its defaults, in turns with importing JAX."""
     ours, theirs = [], []
     for _ in range(_REPEATS):
         with tempfile.TemporaryDirectory() as folder:
@@ -70,7 +70,7 @@ def compare_start(name: str, rows: int) -> Row:
 
 
 def compare_predict(rows: int, earlier: str | None) -> Row:
-    """Both sides read one `density` model, which the earlier checkout learns if there is one."""
+    """Times `nesyjax predict` on one `density` model, which any earlier checkout learns."""
     work = {"work": f"`nesyjax predict` on {rows:,} rows, by `density`"}
     with tempfile.TemporaryDirectory() as name:
         folder, model = Path(name), f"{name}/model.npz"
@@ -101,8 +101,8 @@ def _row(name: str, ours: Usage, peer: str, theirs: Usage | None, agree: bool = 
         "shares": {phase: seconds / total for phase, seconds in ours.phases.items()},
     }
     if theirs is None:
-        return skipped(name, peer, ours.cpu, _NO_EARLIER) | own
-    return compared(name, peer, ours.cpu, theirs.cpu, agree) | own
+        return skipped_row(name, peer, ours.cpu, _NO_EARLIER) | own
+    return comparison_row(name, peer, ours.cpu, theirs.cpu, agree) | own
 
 
 def _run(checkout: Path, *command: str) -> Usage:

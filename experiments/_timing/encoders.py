@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments._timing.measure import Row, compared, in_fresh_process, skipped
+from experiments._timing.measure import Row, comparison_row, in_fresh_process, skipped_row
 from experiments._timing.peer import PeerUnavailable, run_peer
 from nesyjax.data.readers.images import ENDINGS, read_image
 from nesyjax.errors import InputError
@@ -40,17 +40,17 @@ class Encoding:
 
 
 def name_and_side(model: str) -> tuple[str, int | None]:
-    """From NAME or NAME@SIDE."""
+    """Parses NAME or NAME@SIDE."""
     name, _, side = model.rpartition("@")
     return (name, int(side)) if name and side.isdecimal() else (model, None)
 
 
 def compare_encoder(run: Encoding, peer_python: str | None) -> Row:
-    """Both sides go from decoded examples to features, each in a new process."""
+    """Times both sides from decoded examples to features, each in a new process."""
     try:
         examples, side, ours = in_fresh_process(encode_ours, run)
     except InputError as error:  # with no network, the other rows are still of use
-        return skipped("encoder", "PyTorch", 0.0, str(error)) | {"work": run.name}
+        return skipped_row("encoder", "PyTorch", 0.0, str(error)) | {"work": run.name}
     kind = "texts" if side is None else f"images at {side} px"
     details = {
         "work": f"{run.name}, {len(examples):,} {kind}",
@@ -61,9 +61,11 @@ def compare_encoder(run: Encoding, peer_python: str | None) -> Row:
     try:
         theirs = encode_peer(run, examples, peer_python)
     except PeerUnavailable as error:
-        return skipped("encoder", "PyTorch", ours["seconds"], str(error)) | details
+        return skipped_row("encoder", "PyTorch", ours["seconds"], str(error)) | details
     cosine = least_cosine(ours["features"], np.array(theirs["features"]))
-    row = compared("encoder", "PyTorch", ours["seconds"], theirs["seconds"], cosine >= LEAST_COSINE)
+    row = comparison_row(
+        "encoder", "PyTorch", ours["seconds"], theirs["seconds"], cosine >= LEAST_COSINE
+    )
     return row | {
         **details,
         "check": f"least cosine {cosine:.7f}",
@@ -104,7 +106,7 @@ def encode_peer(run: Encoding, examples: list[Any], python: str | None) -> dict[
 
 
 def _images(run: Encoding) -> list[np.ndarray]:
-    """scikit-learn's two photographs, and then the folder's images, or else crops of those two."""
+    """Returns scikit-learn's two photographs, then the folder's images or crops of those two."""
     try:
         from sklearn.datasets import load_sample_images
     except ImportError:
@@ -128,7 +130,7 @@ def _crop(rng: np.random.Generator, image: np.ndarray) -> np.ndarray:
 
 
 def _texts(run: Encoding) -> list[str]:
-    """Lines of the file, or else of Python's own manual."""
+    """Returns random lines of the text file, or else of Python's own manual."""
     from pydoc_data.topics import topics
 
     if run.text_file is None:

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 
-from experiments._timing.measure import Row, peak_bytes, timed
+from experiments._timing.measure import Row, peak_bytes, time_call
 from nesyjax.core.inputs import take
 from nesyjax.core.learner import Learner
 from nesyjax.core.records import Examples, Task
@@ -25,7 +25,7 @@ CBLN_EXAMPLES = 2000  # of each task, to train on and to test on
 
 @dataclasses.dataclass(frozen=True)
 class Effort:
-    """What stays the same along a curve."""
+    """The settings that are the same at every point of a curve."""
 
     epochs: int
     steps: int
@@ -34,14 +34,14 @@ class Effort:
 
 
 def measure_point(curve: str, size: int, effort: Effort) -> Row:
-    """One whole run. A longer run's first tasks would not do, as it reserves room for all."""
+    """Measures one whole run, since a longer run's first tasks already have its capacity."""
     if curve == "merge":
         row = _merge(size, effort.seed)
     elif curve == "cbln":
-        row = _episode(cbln(steps=effort.steps), _permuted(size, effort), effort.seed)
+        row = _episode(cbln(steps=effort.steps), _permuted_stream(size, effort), effort.seed)
     else:
         learner = METHODS[curve](**({"epochs": effort.epochs} if curve == "nesybicl" else {}))
-        row = _episode(learner, _sketch(size, effort.seed, curve == "nesybicl"), effort.seed)
+        row = _episode(learner, _sketch_stream(size, effort.seed, curve == "nesybicl"), effort.seed)
     return {"size": size, "peak_bytes": peak_bytes(), **row}
 
 
@@ -51,7 +51,7 @@ def _episode(learner: Learner, stream: Stream, seed: int) -> Row:
     return {"seconds": sum(run.seconds.values()), "state_bytes": run.bytes, "a_all": run.a_all}
 
 
-def _sketch(tasks: int, seed: int, features: bool) -> Stream:
+def _sketch_stream(tasks: int, seed: int, features: bool) -> Stream:
     stream = sketch_stream(tasks, seed=seed, perception="oracle", features=False)
     if not features:
         return stream
@@ -68,7 +68,7 @@ def _sketch(tasks: int, seed: int, features: bool) -> Stream:
     )
 
 
-def _permuted(tasks: int, effort: Effort) -> Stream:
+def _permuted_stream(tasks: int, effort: Effort) -> Stream:
     stream = permuted_mnist(
         tasks, data_dir=effort.data_dir, seed=effort.seed, train_examples=CBLN_EXAMPLES
     )
@@ -88,5 +88,5 @@ def _merge(weights: int, seed: int) -> Row:
         deviation=0.02 + 0.18 * rng.random(shape, np.float32),
         owner=np.indices(shape, np.int32)[0],
     )
-    seconds, merged = timed(lambda: merge_mixture(jax.random.key(seed), mixture))
+    seconds, merged = time_call(lambda: merge_mixture(jax.random.key(seed), mixture))
     return {"seconds": seconds, "parameters": merged.parameters}

@@ -18,8 +18,8 @@ Result = TypeVar("Result")
 Row = dict[str, Any]
 
 
-def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
-    """The least seconds that `work` took, and its result."""
+def time_call(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
+    """Returns the least seconds that `work` took in `repeats` calls, and its result."""
     times = []
     for _ in range(repeats):
         started = time.perf_counter()
@@ -28,18 +28,18 @@ def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
     return min(times), result
 
 
-def compared(name: str, peer: str, seconds: float, peer_seconds: float, agree: bool) -> Row:
+def comparison_row(name: str, peer: str, seconds: float, peer_seconds: float, agree: bool) -> Row:
     times = {"seconds": seconds, "peer_seconds": peer_seconds, "ratio": peer_seconds / seconds}
     return {"name": name, "peer": peer, **times, "agree": bool(agree), "skipped": None}
 
 
-def skipped(name: str, peer: str, seconds: float, reason: str) -> Row:
+def skipped_row(name: str, peer: str, seconds: float, reason: str) -> Row:
     times = {"seconds": seconds, "peer_seconds": None, "ratio": None}
     return {"name": name, "peer": peer, **times, "agree": None, "skipped": reason}
 
 
 def peak_bytes() -> int | None:
-    """The most resident memory that this process has had, where the system tells."""
+    """Returns this process's peak resident memory, or `None` if the system does not report it."""
     status = Path("/proc/self/status")
     # Linux's getrusage would count the memory of the process that started this one.
     for line in status.read_text().splitlines() if status.exists() else []:
@@ -90,7 +90,7 @@ def _serve(sender: Connection, work: Callable[..., Any], arguments: tuple[Any, .
 
 
 def _end_with_parent() -> None:
-    """An orphan would take the cores from the run that resumes a killed one."""
+    """Exits when the parent does, so that no orphan takes the cores from a resumed run."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

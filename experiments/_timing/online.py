@@ -8,7 +8,13 @@ from typing import Any
 
 from experiments._launch.learners import recipes_for
 from experiments._launch.online_protocol import online_settings
-from experiments._timing.measure import Row, compared, in_fresh_process, skipped, timed
+from experiments._timing.measure import (
+    Row,
+    comparison_row,
+    in_fresh_process,
+    skipped_row,
+    time_call,
+)
 from experiments._timing.peer import PeerUnavailable, run_peer
 from nesyjax.core.learner import Learner
 from nesyjax.data.datasets.mnist import split_mnist
@@ -40,11 +46,11 @@ def compare_online(
         arrays = _peer_work(name, buffer, seeds, data_dir)
         theirs = run_peer(python, "avalanche_online_peer.py", arrays, ("seconds",))
     except PeerUnavailable as error:
-        return skipped(name, "Avalanche", ours["seconds"], str(error)) | known
+        return skipped_row(name, "Avalanche", ours["seconds"], str(error)) | known
     mine, other = (fmean(side["accuracies"]) for side in (ours, theirs))
     agree = abs(mine - other) <= _AGREEMENT
     return (
-        compared(name, "Avalanche", ours["seconds"], theirs["seconds"], agree)
+        comparison_row(name, "Avalanche", ours["seconds"], theirs["seconds"], agree)
         | known
         | {"check": f"accuracy {mine:.2%} and {other:.2%}", "note": _NOTES[lean]}
         | {"peer_accuracy": other, "seeds": {"ours": ours, "peer": theirs}}
@@ -58,7 +64,7 @@ def _learner(method: str, buffer: int) -> Learner:
 def _run_ours(method: str, buffer: int, seeds: Sequence[int], data_dir: str | None) -> Row:
     """Times shuffling, compilation, training and scoring, but not reading the files."""
     tasks = split_mnist(data_dir=data_dir)
-    seconds, runs = timed(
+    seconds, runs = time_call(
         lambda: compare(
             _learner(method, buffer),
             lambda seed: online_stream(tasks, seed=seed),

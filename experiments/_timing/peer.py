@@ -18,14 +18,14 @@ class PeerUnavailable(Exception):
 
 
 def neutral_environment() -> dict[str, str]:
-    """Without what this program has set for itself, so that each side decides on its own."""
+    """Returns the environment without our own tuning, so that each side chooses its own."""
     return {name: value for name, value in os.environ.items() if name != BLAS_TIMEOUT}
 
 
 def run_peer(
     python: str, script: str, arrays: dict[str, Any], numbers: Sequence[str]
 ) -> dict[str, Any]:
-    """What the script makes of `arrays`. Its result must have the fields named by `numbers`."""
+    """Runs the script on `arrays` and returns its result, which must have the fields `numbers`."""
     with tempfile.TemporaryDirectory() as folder:
         work, result = Path(folder, "work.npz"), Path(folder, "result.json")
         np.savez(work, **arrays)

@@ -4,7 +4,7 @@ import importlib.util
 
 import numpy as np
 
-from experiments._timing.measure import Row, compared, skipped, timed
+from experiments._timing.measure import Row, comparison_row, skipped_row, time_call
 from nesyjax.core.batching import map_chunks
 from nesyjax.core.inputs import take
 from nesyjax.core.records import Examples
@@ -32,9 +32,9 @@ def compare_ridge(examples: int, width: int, seed: int, data_dir: str | None) ->
     tasks = [task.train for task in stream]
     work = {"work": f"{sum(len(y) for _, y in tasks):,} digits in {classes} tasks, width {width:,}"}
     learner = analytic(width=width, embedding=True)
-    seconds, state = timed(lambda: final_state(learner, stream, seed))
+    seconds, state = time_call(lambda: final_state(learner, stream, seed))
     if not importlib.util.find_spec("sklearn"):
-        return skipped("analytic", "scikit-learn", seconds, "it is not installed") | work
+        return skipped_row("analytic", "scikit-learn", seconds, "it is not installed") | work
     from sklearn.linear_model import Ridge
     from sklearn.preprocessing import normalize
 
@@ -56,8 +56,8 @@ def compare_ridge(examples: int, width: int, seed: int, data_dir: str | None) ->
         found = predict(memory.posterior, kernels.features(feature_map, memory.parameters, x))
         return np.asarray(found.regressions)
 
-    peer_seconds, ridge = timed(refitted)
+    peer_seconds, ridge = time_call(refitted)
     ours, theirs = map_chunks(regressions, test.x), ridge.predict(features(test.x))
     same = float(np.mean(ours.argmax(axis=1) == theirs.argmax(axis=1)))
-    row = compared("analytic", "scikit-learn", seconds, peer_seconds, same >= _AGREEMENT)
+    row = comparison_row("analytic", "scikit-learn", seconds, peer_seconds, same >= _AGREEMENT)
     return row | work | {"check": f"{same:.2%} of the labels are equal", "note": _NOTE}

@@ -6,7 +6,7 @@ from typing import Any
 import networkx
 import numpy as np
 
-from experiments._timing.measure import Row, compared, timed
+from experiments._timing.measure import Row, comparison_row, time_call
 from nesyjax.data.datasets.scenes.sketch import COLOURS, IMAGE_SIZE, SHAPES
 from nesyjax.scenes.graphs import (
     SceneGraphs,
@@ -20,25 +20,25 @@ from nesyjax.scenes.graphs.distance import MAX_OBJECTS
 
 
 def random_scenes(rng: np.random.Generator, count: int, objects: int) -> SceneGraphs:
-    """Few of them are alike, so skipping repeated graphs gains us next to nothing."""
+    """Draws random graphs. Few are alike, so skipping repeated graphs gains us almost nothing."""
     nodes = rng.integers(0, (len(SHAPES), len(COLOURS)), (count, objects, 2))
     return SceneGraphs(nodes, compass_relations(rng.uniform(0, IMAGE_SIZE, (count, objects, 2))))
 
 
 def compare_distance(objects: int, graphs: int, prototypes: int, pairs: int, seed: int) -> Row:
-    """All distances on our side; on networkx's, a sample of `pairs`."""
+    """Times all edit distances on our side, and a sample of `pairs` of them in networkx."""
     rng = np.random.default_rng([seed, objects])
     a, b = random_scenes(rng, graphs, objects), random_scenes(rng, prototypes, objects)
-    seconds, distances = timed(lambda: edit_distance(a, b))
+    seconds, distances = time_call(lambda: edit_distance(a, b))
     chosen = rng.choice(distances.size, min(pairs, distances.size), replace=False)
     sample = [(to_networkx(a, n // prototypes), to_networkx(b, n % prototypes)) for n in chosen]
     _networkx_distance(*sample[0])  # the first call imports SciPy
-    peer_seconds, plain = timed(lambda: [_networkx_distance(*pair) for pair in sample])
+    peer_seconds, plain = time_call(lambda: [_networkx_distance(*pair) for pair in sample])
     exact = [_corrected_distance(*pair) for pair in sample]
     same = np.isclose(distances.flat[chosen], exact)
     wrong = int((~np.isclose(plain, exact)).sum())
     scaled = peer_seconds * distances.size / len(sample)
-    return compared("edit_distance", "networkx", seconds, scaled, bool(same.all())) | {
+    return comparison_row("edit_distance", "networkx", seconds, scaled, bool(same.all())) | {
         "work": f"{graphs:,} x {prototypes:,} graphs of {objects} objects",
         "check": f"{same.sum():,} of {len(same):,} distances equal",
         "note": f"At {objects} objects, networkx's time is scaled from {len(sample):,} pairs. It "
@@ -50,12 +50,12 @@ def compare_distance(objects: int, graphs: int, prototypes: int, pairs: int, see
 
 
 def largest_graphs(pairs: int, seed: int) -> Row:
-    """The seconds for one pair of the largest graphs, which go by branch and bound."""
+    """Times single pairs of the largest graphs, whose distance is found by branch and bound."""
     graphs = random_scenes(np.random.default_rng([seed, MAX_OBJECTS]), 2 * pairs, MAX_OBJECTS)
 
     def seconds(pair: int) -> float:
         a, b = take_graphs(graphs, pair), take_graphs(graphs, pairs + pair)
-        return timed(lambda: edit_distance(a, b))[0]
+        return time_call(lambda: edit_distance(a, b))[0]
 
     times = [seconds(pair) for pair in range(pairs)]
     return {
@@ -89,7 +89,10 @@ def _networkx_distance(a: networkx.DiGraph, b: networkx.DiGraph) -> float:
 
 
 def _corrected_distance(a: networkx.DiGraph, b: networkx.DiGraph) -> float:
-    """networkx can miss the best path unless `a` is the larger, so it gets free spare nodes."""
+    """Returns networkx's distance after padding `a` with free nodes.
+
+    networkx can miss the best edit path unless `a` is the larger graph.
+    """
     larger = a.copy()
     larger.add_nodes_from(range(-len(b) - 1, 0))
     return _networkx_distance(larger, b)

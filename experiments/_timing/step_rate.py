@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from experiments._timing.measure import Row, timed
+from experiments._timing.measure import Row, time_call
 from experiments._timing.training import Training
 from nesyjax.core.inputs import take
 from nesyjax.evaluation.trial import Trial, begin, learn_key
 
 
 def step_operations(widths: Sequence[int], batch: int) -> int:
-    """The multiplications and additions in the matrix products that one step needs.
+    """Counts the multiplications and additions in the matrix products of one step.
 
     Each layer has a forward product and one for its weights' gradient. All but the first have one
     more, for the gradient of their inputs.
@@ -35,14 +35,14 @@ def step_share(run: Training, matrix: int) -> Row:
     state = learner.begin_task(key, state, train.y)  # type: ignore[misc]
     rows = np.resize(np.arange(len(train.y)), run.steps * size)
     data = take(train, rows)
-    seconds = timed(lambda: learner.one_pass(key, state, data, size), repeats=3)[0] / run.steps
+    seconds = time_call(lambda: learner.one_pass(key, state, data, size), repeats=3)[0] / run.steps
     widths = [train.x[0].size, *learner.config.hidden, len(stream.classes[0])]
     operations = step_operations(widths, 2 * size if run.method == "er" else size)
 
     a, b = np.random.default_rng(run.seed).standard_normal((2, matrix, matrix), np.float32)
     product, on_device = jax.jit(jnp.matmul), jax.device_put((a, b))
     products = {"jax": lambda: product(*on_device), "numpy": lambda: a @ b}
-    rates = {name: 2 * matrix**3 / timed(work, repeats=8)[0] for name, work in products.items()}
+    rates = {name: 2 * matrix**3 / time_call(work, repeats=8)[0] for name, work in products.items()}
     return {
         "method": run.method,
         "widths": widths,

@@ -11,7 +11,13 @@ import numpy as np
 
 from experiments._launch.learners import recipes_for
 from experiments._launch.protocols import protocol_settings
-from experiments._timing.measure import Row, compared, in_fresh_process, skipped, timed
+from experiments._timing.measure import (
+    Row,
+    comparison_row,
+    in_fresh_process,
+    skipped_row,
+    time_call,
+)
 from experiments._timing.peer import PeerUnavailable, run_peer
 from nesyjax.core.answers import classify
 from nesyjax.core.batching import host_rng
@@ -53,7 +59,7 @@ class Training:
         return recipes_for(self.method, {"task": defaults}, None, {"steps": self.steps})[0].make()
 
     def stream(self) -> Stream:
-        """The tasks, already in memory."""
+        """Returns the stream, with its tasks already in memory."""
         lazy = split_mnist(TASKS, data_dir=self.data_dir, seed=self.seed, shuffle_classes=True)
         lazy = lazy.for_scenario("task", "per_task")
         return dataclasses.replace(lazy, load=list(lazy).__getitem__)
@@ -68,7 +74,7 @@ def compare_training(runs: Sequence[Training], peer_python: str | None) -> Row:
         try:
             theirs.append(train_peer(run, peer_python))
         except PeerUnavailable as error:
-            row = skipped(name, "Avalanche", ours[0]["seconds"], str(error))
+            row = skipped_row(name, "Avalanche", ours[0]["seconds"], str(error))
             return row | {"work": work, "accuracy": ours[0]["accuracy"]}
     seconds, accuracy = (
         [fmean(run[field] for run in side) for side in (ours, theirs)]
@@ -81,7 +87,7 @@ def compare_training(runs: Sequence[Training], peer_python: str | None) -> Row:
     check = f"accuracy {accuracy[0]:.2%} and {accuracy[1]:.2%}"
     if gap_error is not None:
         check += f", standard error of the gap {gap_error:.2%}"
-    return compared(name, "Avalanche", seconds[0], seconds[1], agree) | {
+    return comparison_row(name, "Avalanche", seconds[0], seconds[1], agree) | {
         "work": f"{work}, mean of {len(runs)} seed{'s' * (len(runs) > 1)}",
         "check": check if same_steps else f"{check}; the numbers of steps differ",
         "note": NOTES[name],
@@ -107,7 +113,7 @@ def train_ours(run: Training) -> dict[str, float]:
             for task, (_, test) in enumerate(stream)
         )
 
-    seconds, accuracy = timed(work)
+    seconds, accuracy = time_call(work)
     return {"seconds": seconds, "accuracy": accuracy}
 
 
@@ -118,7 +124,7 @@ def train_peer(run: Training, python: str | None) -> dict[str, Any]:
 
 
 def peer_work(run: Training) -> dict[str, Any]:
-    """The data, and the first weights and the batches that our learner draws from this seed.
+    """Returns the data, and the first weights and batches that our learner draws from the seed.
 
     With them, only rounding separates the two sides' fine-tuning.
     """

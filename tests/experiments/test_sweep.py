@@ -14,7 +14,7 @@ from experiments._launch import launcher
 from experiments._sweeping.catalog import EXPERIMENTS, REFUSED
 from experiments._sweeping.gather import gather
 from experiments._sweeping.grid import Cell
-from experiments._sweeping.process import cause_of, running
+from experiments._sweeping.process import cause_of, run_process
 from experiments.sweep import SWEEP
 
 ROOT = Path(__file__).parents[2]
@@ -193,6 +193,6 @@ def test_a_cell_that_reserves_no_gpu_sees_none(monkeypatch, gpus, seen):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     monkeypatch.delenv("JAX_PLATFORMS", raising=False)
     show = "import os; print(*map(os.getenv, ['JAX_PLATFORMS', 'CUDA_VISIBLE_DEVICES']), end='')"
-    with running([sys.executable, "-c", show], Path("log"), gpus=gpus) as process:
+    with run_process([sys.executable, "-c", show], Path("log"), gpus=gpus) as process:
         assert process.wait() == 0
     assert Path("log").read_text() == seen
