@@ -31,6 +31,7 @@ def make_learner(
     learn: Step,
     predict: Callable[[Key, State, Any, int], np.ndarray],
     task_scores: Callable[[Key, State, Any], np.ndarray] | None = None,
+    novelty: Callable[[Key, State, Any], np.ndarray] | None = None,
     **fields: Any,
 ) -> Learner:
     """Makes a host-only `Learner` of a method that answers under one task at a time.
@@ -44,6 +45,7 @@ def make_learner(
         predict: `(key, state, x, task) -> [examples, labels]`, class probabilities.
         task_scores: `(key, state, x) -> [tasks, examples]`, a log-weight for each task. Without
             it, the learner must be told the task.
+        novelty: `(key, state, x) -> [examples]`, above 0 for novel input.
         **fields: any other field of `Method`, such as `config`.
 
     Example:
@@ -61,13 +63,19 @@ def make_learner(
     """
 
     def apply(key: Key, state: State, x: Any, task: int | None) -> Outputs:
+        novel = novelty and novelty(key, state, x)
         if task is not None:
-            return Outputs(log_of(np.asarray(predict(key, state, x, task))))
+            return Outputs(log_of(np.asarray(predict(key, state, x, task))), None, novel)
         scores = np.asarray(task_scores(key, state, x))  # type: ignore[misc]
-        under_task = functools.partial(predict, key, state)
-        return Outputs(log_of(predict_routed(under_task, x, scores.argmax(axis=0))), scores)
+        routed = predict_routed(functools.partial(predict, key, state), x, scores.argmax(axis=0))
+        return Outputs(log_of(routed), scores, novel)
 
-    usual = {"needs_task": task_scores is None, "reads_objects": True, "chunk_size": None}
+    usual: dict[str, Any] = {
+        "needs_task": task_scores is None,
+        "detects_novelty": novelty is not None,
+        "reads_objects": True,
+        "chunk_size": None,
+    }
     return Learner(Method(name=name, init=init, fit=learn, apply=apply, **usual | fields))
 
 
