@@ -33,8 +33,8 @@ from nesyjax.core.learner import Learner
 from nesyjax.core.progress import progress
 from nesyjax.core.records import Examples, Key, State
 from nesyjax.data.streams.stream import Stream
-from nesyjax.evaluation.episode import final_state
-from nesyjax.evaluation.trial import learn_key, packed_bytes, scoring_key
+from nesyjax.evaluation.compare import learn_stream
+from nesyjax.evaluation.trial import count_bytes, learn_key, scoring_key
 from nesyjax.methods.cbln.learner import merge_afterwards
 
 MODES = ("none", "sequential", "parallel")
@@ -86,7 +86,7 @@ def prepare(options: Flags) -> Job:
     ) -> tuple[State, Stream]:
         stream = stream_for(options, options.benchmark, tasks, seed)
         saved = folder / CHECKPOINTS / (f"same-start-{width}" if same_start else f"width-{width}")
-        return final_state(trainers[width, same_start], stream, seed, saved), stream
+        return learn_stream(trainers[width, same_start], stream, seed, saved), stream
 
     def rows_of(folder: Path, width: int, tasks: int, seed: int) -> list[dict[str, Any]]:
         unmerged, stream = unmerged_run(folder, width, tasks, seed)
@@ -148,7 +148,7 @@ def study(
         variance.append(predictions.uncertainty["variance"].mean(axis=1).tolist())
     common = {
         "parameters": learner.footprint(state).parameters,
-        "bytes": packed_bytes(learner, state),
+        "bytes": count_bytes(learner, state),
         "seconds": {"merge": merged - started, "test": time.perf_counter() - merged},
         "variance": variance,
     }

@@ -25,7 +25,7 @@ from nesyjax.core.inputs import take
 from nesyjax.core.progress import progress
 from nesyjax.core.records import State
 from nesyjax.errors import require_count
-from nesyjax.evaluation.episode import final_state
+from nesyjax.evaluation.compare import learn_stream
 from nesyjax.evaluation.trial import scoring_key
 from nesyjax.methods.cbln.predictive import MEASURES
 
@@ -58,7 +58,7 @@ def prepare(options: Flags) -> Job:
     ) -> tuple[State, list, list]:
         """Returns the trained state, each task's test examples, and the predictions on them."""
         stream, rng = stream_for(options, benchmark, tasks, seed), np.random.default_rng(seed)
-        state = final_state(learners[benchmark], stream, seed, folder / CHECKPOINTS / benchmark)
+        state = learn_stream(learners[benchmark], stream, seed, folder / CHECKPOINTS / benchmark)
         tests = [take(test, rng.permutation(len(test.y))[: options.examples]) for _, test in stream]
         key = jax.random.split(scoring_key(seed))[0]
         return state, tests, [predictors[benchmark](key, state, test) for test in tests]

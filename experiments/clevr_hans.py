@@ -33,7 +33,7 @@ from nesyjax.data.datasets.clevr_hans import SPLITS, hans_images
 from nesyjax.data.streams.splits import hold_out
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError
-from nesyjax.evaluation.reports.tables import format_table, literal
+from nesyjax.evaluation.reports.markup import Report, Table, literal
 from nesyjax.methods.rules.editing import book_of, with_rule
 from nesyjax.model.annotated import ResizedImages
 from nesyjax.scenes.graphs.names import Names
@@ -123,19 +123,16 @@ class Hans:
             + [f"{100 * fmean(r[k] for r in own):.1f}" if k in own[0] else "" for k in _COLUMNS]
             for (tasks, method), own in groups.items()
         ]
-        table = format_table(["tasks", "method", *_COLUMNS.values()], rows)
+        table = Table(["tasks", "method", *_COLUMNS.values()], rows)
         scored = "held-out training" if options.validation else "CLEVR-Hans's validation"
-        parts = [
-            f"{findings.text}\n\nThose figures are on {scored} images.",
-            rows and f"Told nothing of the task:\n\n{table}",
-            *(
-                describe_rules(options, self.stream(options, int(n), options.seed))
-                for n in options.tasks
-            ),
-            f"Data: {literal(options.data_dir)}. {self.source.about()}",
-        ]
+        text: Report = [*findings.text, f"Those figures are on {scored} images."]
+        if rows:
+            text += ["Told nothing of the task:", table]
+        for tasks in options.tasks:
+            text += describe_rules(options, self.stream(options, int(tasks), options.seed))
+        text.append(f"Data: {literal(options.data_dir)}. {self.source.about()}")
         data = {**findings.data, "perception": self.source.scores()}
-        return dataclasses.replace(findings, text="\n\n".join(p for p in parts if p), data=data)
+        return dataclasses.replace(findings, text=text, data=data)
 
 
 def benchmark(hans: Any = None) -> Benchmark:

@@ -20,7 +20,7 @@ from nesyjax.data.datasets.scenes.layouts import PRETRAINING_CLASSES, Purpose, g
 from nesyjax.data.datasets.scenes.perception_quality import exact_graph_rate
 from nesyjax.data.datasets.scenes.pretrained import pretrained_perception
 from nesyjax.errors import require_count
-from nesyjax.evaluation.reports.tables import format_table
+from nesyjax.evaluation.reports.markup import Table
 from nesyjax.scenes.detectors import Perception, perceive
 from nesyjax.scenes.detectors.scores import detection_scores
 
@@ -39,7 +39,7 @@ def prepare(options: Flags) -> Job:
     split = "validation" if options.validation else "test"
 
     def run(folder: Path) -> Findings:
-        from nesyjax.evaluation.reports.scene_pictures import decomposition
+        from nesyjax.evaluation.reports.scene_pictures import draw_decomposition
 
         rows = []
         figures = {}
@@ -53,14 +53,15 @@ def prepare(options: Flags) -> Job:
             others = dataclasses.replace(world, preset="independent")
             images = domain.render(sample_scenes(others, 0, split, 1))[:_SHOWN]
             objects = perceive(perception, images).objects
-            figures[f"{domain.name}_decomposition"] = decomposition(domain, images, objects)
+            figures[f"{domain.name}_decomposition"] = draw_decomposition(domain, images, objects)
         heading = (
             f"detector: new {split} scenes at noise {options.noise:g}, of the classes of "
             f"`pretraining` and of `{options.preset}` classes that it has never seen. A detection "
             "needs the right shape and colour, and an intersection over union of 0.5."
         )
-        text = f"{heading}\n\n{_table(rows)}"
-        return Findings(text=text, data={"scores": rows}, rows=rows, figures=figures)
+        return Findings(
+            text=[heading, _table(rows)], data={"scores": rows}, rows=rows, figures=figures
+        )
 
     return Job({}, run)
 
@@ -88,7 +89,7 @@ def _score(world: World, perception: Perception, scenes: Scenes) -> dict[str, An
     }
 
 
-def _table(rows: list[dict[str, Any]]) -> str:
+def _table(rows: list[dict[str, Any]]) -> Table:
     shares = ("average_precision", "average_recall", "exact_graphs")
     header = ["domain", "classes", "images", "AP %", "AR %", "exact graphs %"]
     lines = [
@@ -100,7 +101,7 @@ def _table(rows: list[dict[str, Any]]) -> str:
         ]
         for row in rows
     ]
-    return format_table([*header, "s to perceive 1,000", "images drawn a second"], lines)
+    return Table([*header, "s to perceive 1,000", "images drawn a second"], lines)
 
 
 DETECTOR = Experiment(

@@ -27,7 +27,7 @@ def prepare(options: Flags) -> Job:
     worlds = [world_of(options, domain, options.seed) for domain in domains_in(options)]
 
     def run(folder: Path) -> Findings:
-        from nesyjax.evaluation.reports.scene_pictures import gallery
+        from nesyjax.evaluation.reports.scene_pictures import draw_gallery
 
         figures: dict[str, object] = {}
         for world in worlds:
@@ -40,11 +40,14 @@ def prepare(options: Flags) -> Job:
                 for noise in _NOISES
             }
             name = world.domain.name
-            figures |= {f"{name}_classes": gallery(classes), f"{name}_noise": gallery(noises)}
+            figures |= {
+                f"{name}_classes": draw_gallery(classes),
+                f"{name}_noise": draw_gallery(noises),
+            }
         names = [f"{name}.png" for name in figures]
         text = f"gallery: preset {options.preset}, a class to a row: {', '.join(names)}"
         rows = [{"figure": name} for name in names]
-        return Findings(text=text, data={"figures": names}, rows=rows, figures=figures)
+        return Findings(text=[text], data={"figures": names}, rows=rows, figures=figures)
 
     return Job({}, run)
 

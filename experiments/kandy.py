@@ -27,7 +27,7 @@ from nesyjax.data.datasets.kandy import SPLITS, kandy_samples
 from nesyjax.data.datasets.scenes.flat_shapes import VOCABULARY, flat_perception
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError
-from nesyjax.evaluation.reports.tables import format_table, literal
+from nesyjax.evaluation.reports.markup import Report, Table, literal
 from nesyjax.features.pretrained.encoder import load_encoder
 from nesyjax.features.pretrained.features import cached_features
 from nesyjax.model.annotated import ResizedImages
@@ -106,14 +106,15 @@ def by_task(whole: Stream, options: Flags, findings: Findings) -> Findings:
     rows = [[str(t), *(f"{100 * own[t]:.0f}" for own in by_method.values())] for t in range(tasks)]
     rows.append(["mean", *(f"{100 * fmean(own):.1f}" for own in by_method.values())])
     source = literal(options.encoder) if options.encoder else "its backbone"
-    parts = [
-        findings.text,
-        f"At the end, by task:\n\n{format_table(['task', *by_method], rows)}",
-        describe_rules(options, first_tasks(whole, options, tasks, options.seed)),
+    parts: Report = [
+        *findings.text,
+        "At the end, by task:",
+        Table(["task", *by_method], rows),
+        *describe_rules(options, first_tasks(whole, options, tasks, options.seed)),
         f"Data: {literal(options.data_dir)}. Objects come from a detector that was pretrained on "
         f"shapes drawn at random, and features from {source}.",
     ]
-    return dataclasses.replace(findings, text="\n\n".join(filter(None, parts)))
+    return dataclasses.replace(findings, text=parts)
 
 
 def _majority_accuracy(task: Task) -> float:

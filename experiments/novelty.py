@@ -29,8 +29,9 @@ from nesyjax.data.datasets.scenes.sketch import SKETCH
 from nesyjax.data.datasets.scenes.streams import perceived, scene_stream
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError, require_choice, require_count
-from nesyjax.evaluation.episode import final_state
-from nesyjax.evaluation.reports.tables import format_table, group_rows, mean_and_spread
+from nesyjax.evaluation.compare import learn_stream
+from nesyjax.evaluation.reports.markup import Table
+from nesyjax.evaluation.reports.tables import group_rows, mean_and_spread
 from nesyjax.evaluation.trial import scoring_key
 from nesyjax.statistics.calibration import auroc
 
@@ -87,9 +88,7 @@ def prepare(options: Flags) -> Job:
         if set(able) != {"digits"}:
             heading += f" Perception: {options.perception}."
         legend = "\n".join(f"- `{case}`: {CASES[case]}" for case in able)
-        return Findings(
-            text=f"{heading}\n\n{_table(rows)}\n\n{legend}", data={"runs": rows}, rows=rows
-        )
+        return Findings(text=[heading, _table(rows), legend], data={"runs": rows}, rows=rows)
 
     return Job({"learners": {name: each.config for name, each in learners.items()}}, run)
 
@@ -121,7 +120,7 @@ def _novel_tasks(world: World, case: str) -> list[int]:
 def _score(learner: Learner, split: Split, seed: int) -> dict[str, float]:
     stream: Any = split.stream
     learnt = dataclasses.replace(stream, classes=stream.classes[:_LEARNT])
-    state = final_state(learner, learnt, seed)
+    state = learn_stream(learner, learnt, seed)
     novelty = learner.novelty
     assert novelty is not None
     known, novel = (
@@ -135,7 +134,7 @@ def _score(learner: Learner, split: Split, seed: int) -> dict[str, float]:
     return {"auroc": auroc(known, novel), **flagged}
 
 
-def _table(rows: list[dict[str, Any]]) -> str:
+def _table(rows: list[dict[str, Any]]) -> Table:
     lines = [
         [
             *names,
@@ -144,7 +143,7 @@ def _table(rows: list[dict[str, Any]]) -> str:
         ]
         for names, own in group_rows(rows, "case", "method").items()
     ]
-    return format_table(["case", "method", "AUROC", "novel flagged %", "known flagged %"], lines)
+    return Table(["case", "method", "AUROC", "novel flagged %", "known flagged %"], lines)
 
 
 NOVELTY = Experiment(

@@ -16,8 +16,9 @@ from nesyjax.core.progress import progress
 from nesyjax.data.datasets.mnist import split_mnist
 from nesyjax.data.datasets.two_patterns import two_patterns
 from nesyjax.errors import InputError, require_choice, require_count
-from nesyjax.evaluation.compare import checked_seeds
-from nesyjax.evaluation.reports.tables import format_table, group_rows, mean_and_spread
+from nesyjax.evaluation.compare import check_seeds
+from nesyjax.evaluation.reports.markup import Report, Table
+from nesyjax.evaluation.reports.tables import group_rows, mean_and_spread
 
 # The values of --cases, each with its line of the report's legend.
 CASES = {
@@ -44,7 +45,7 @@ def prepare(options: Flags) -> Job:
     require_count("the number of --cases", len(options.cases))
     require_count("--columns", options.columns)
     require_count("--seeds", options.seeds)
-    seeds = checked_seeds(range(options.seed, options.seed + options.seeds))
+    seeds = check_seeds(range(options.seed, options.seed + options.seeds))
     lengths = counts_in(options, "rows")
     work: dict[tuple[str, int], Any] = {}
     for case in options.cases:
@@ -64,10 +65,9 @@ def prepare(options: Flags) -> Job:
                 folder, "rows", functools.partial(cases.long_tables, lengths, options.columns)
             )
         legend = "\n".join(f"- `{case}`: {CASES[case]}" for case in options.cases)
-        parts = ["own_data: test data, one example at a time.", *_tables(rows, long), legend]
-        return Findings(
-            text="\n\n".join(parts), data={"runs": rows, "rows": long}, rows=rows + long
-        )
+        heading = "own_data: test data, one example at a time."
+        text: Report = [heading, *_tables(rows, long), legend]
+        return Findings(text=text, data={"runs": rows, "rows": long}, rows=rows + long)
 
     return Job({}, run)
 
@@ -89,7 +89,7 @@ def _jobs(options: Flags, case: str, seed: int) -> dict[str, Any]:
     return {}
 
 
-def _tables(rows: list[dict[str, Any]], long: list[dict[str, Any]]) -> list[str]:
+def _tables(rows: list[dict[str, Any]], long: list[dict[str, Any]]) -> list[Table]:
     scores = [
         [*name, *(mean_and_spread([row[f] for row in own]) for f in ("accuracy", "reference"))]
         for name, own in group_rows(rows, "data").items()
@@ -102,7 +102,7 @@ def _tables(rows: list[dict[str, Any]], long: list[dict[str, Any]]) -> list[str]
         (["data", "model %", "beside it %"], scores),
         (["command", "rows", "seconds", "peak MB"], costs),
     )
-    return [format_table(header, lines) for header, lines in headed if lines]
+    return [Table(header, lines) for header, lines in headed if lines]
 
 
 OWN_DATA = Experiment(

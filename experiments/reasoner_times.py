@@ -20,8 +20,8 @@ from nesyjax.data.datasets.scenes.pretrained import pretrained_perception
 from nesyjax.data.datasets.scenes.sketch import SKETCH
 from nesyjax.data.datasets.scenes.streams import sketch_stream
 from nesyjax.errors import require_count
-from nesyjax.evaluation.compare import checked_seeds
-from nesyjax.evaluation.reports.tables import format_table
+from nesyjax.evaluation.compare import check_seeds
+from nesyjax.evaluation.reports.markup import Table
 from nesyjax.evaluation.trial import learn_key
 from nesyjax.methods.nesybicl.learner import nesybicl
 from nesyjax.methods.nesybicl.symbolic import symbolic
@@ -39,7 +39,7 @@ def define_flags(options: Flags) -> None:
 
 def prepare(options: Flags) -> Job:
     require_count("--samples", options.samples)
-    (seed,) = checked_seeds([options.seed])
+    (seed,) = check_seeds([options.seed])
     learners = {"neural": nesybicl(epochs=options.epochs), "symbolic": symbolic()}
 
     def run(folder: Path) -> Findings:
@@ -60,8 +60,8 @@ def prepare(options: Flags) -> Job:
             "epochs, in the `task` scenario, after compilation. One pass of perception gives both "
             "the features and the objects."
         )
-        text = f"{heading}\n\n{format_table([*header, 'accuracy %'], lines)}"
-        return Findings(text=text, data={"times": rows}, rows=rows)
+        table = Table([*header, "accuracy %"], lines)
+        return Findings(text=[heading, table], data={"times": rows}, rows=rows)
 
     return Job({}, run)
 

@@ -18,8 +18,9 @@ from nesyjax.core.progress import progress
 from nesyjax.data.datasets.mnist import load_mnist
 from nesyjax.data.datasets.scenes.streams import sketch_stream
 from nesyjax.errors import InputError, require_choice, require_count
-from nesyjax.evaluation.compare import checked_seeds
-from nesyjax.evaluation.reports.tables import format_table, mean_count
+from nesyjax.evaluation.compare import check_seeds
+from nesyjax.evaluation.reports.markup import Report, Table
+from nesyjax.evaluation.reports.tables import mean_count
 
 
 class Curve(NamedTuple):
@@ -89,7 +90,7 @@ def prepare(options: Flags) -> Job:
     for name in _SIZES:
         least = 1 if name in ("epochs", "steps") else 2  # a slope needs two sizes
         require_count(f"--{name}", options[name].value, minimum=least)
-    checked_seeds([options.seed])
+    check_seeds([options.seed])
     sketch_stream(options.sketch_tasks, perception="oracle")
     if "cbln" in options.only:
         load_mnist(options.data_dir)
@@ -150,16 +151,16 @@ def _findings(curves: list[Row]) -> Findings:
     ]
     fields = ("time_slope", "needed_time_slope", "memory_slope", "needed_memory_slope")
     slopes = [[c["name"], *(mean_count([c[field]], 2) for field in fields)] for c in curves]
-    sections = [
+    sections: Report = [
         "scaling: each point is a new process on the CPU, in the `task` scenario where it learns. "
         "Seconds include compilation, but not making the data. Memory is the whole process's.",
-        format_table(["curve", "size", "seconds", "peak MB"], points),
+        Table(["curve", "size", "seconds", "peak MB"], points),
         "Log-log slopes between the two largest sizes: 1 is linear growth, and 2 is quadratic.",
-        format_table(["curve", "time", "the job needs", "memory", "the job needs"], slopes),
+        Table(["curve", "time", "the job needs", "memory", "the job needs"], slopes),
         "\n".join(f"- `{curve['name']}`: {curve['work']}" for curve in curves),
     ]
     return Findings(
-        text="\n\n".join(sections),
+        text=sections,
         data={"curves": curves},
         rows=rows,
         figures={"scaling": _figure(curves)},

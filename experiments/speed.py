@@ -23,8 +23,9 @@ from experiments._timing.step_rate import step_share
 from experiments._timing.training import NOTES, Training, compare_training
 from nesyjax.core.progress import progress
 from nesyjax.errors import InputError, require_choice, require_count
-from nesyjax.evaluation.compare import checked_seeds
-from nesyjax.evaluation.reports.tables import format_table, mean_count
+from nesyjax.evaluation.compare import check_seeds
+from nesyjax.evaluation.reports.markup import Report, Table
+from nesyjax.evaluation.reports.tables import mean_count
 
 _COMMANDS = (*commands.EXPERIMENTS, "help", "learn", "predict")
 _KERNELS = ("merge", "edit_distance", "selection", "step", "encoders")
@@ -75,7 +76,7 @@ def prepare(options: Flags) -> Job:
     for name in _SIZES:
         require_count(f"--{name}", options[name].value, minimum=2 if name == "draws" else 1)
     require_count("--seed", options.seed, minimum=0)
-    checked_seeds(
+    check_seeds(
         [options.seed + max(options.seeds, options.finetune_seeds, options.online_seeds) - 1]
     )
     if options.image_dir is not None and not os.path.isdir(options.image_dir):
@@ -182,21 +183,21 @@ def _measure_once(folder: Path, name: str, measure: Callable[[], Row]) -> Row:
 def _findings(found: dict[str, Row]) -> Findings:
     alone = {name: row for name, row in found.items() if "peer" not in row}
     rows = [row for row in found.values() if "peer" in row]
-    sections = ["speed: seconds on the CPU, one side after the other."]
+    sections: Report = ["speed: seconds on the CPU, one side after the other."]
     if rows:
         header = ["name", "work", "peer", "ours s", "peer s", "ratio", "answers agree"]
-        sections.append(format_table(header, [_cells(row) for row in rows]))
+        sections.append(Table(header, [_cells(row) for row in rows]))
     if whole := [row for row in rows if "shares" in row]:
         phases = [*PHASES, "other"]
         legend = "Above, commands have CPU seconds. These are on the clock, with where ours went."
         lines = [_shares(row, phases) for row in whole]
-        sections += [legend, format_table(["command", "ours s", "peer s", *phases], lines)]
+        sections += [legend, Table(["command", "ours s", "peer s", *phases], lines)]
     if alone:
         lines = [_line(name, row) for name, row in alone.items()]
-        sections.append(format_table(["with no peer", "work", "result"], lines))
+        sections.append(Table(["with no peer", "work", "result"], lines))
     sections.append("\n".join(f"- `{r['name']}`: {r['note']}" for r in rows if "note" in r))
     return Findings(
-        text="\n\n".join(filter(None, sections)),
+        text=sections,
         data={"comparisons": rows, **alone},
         rows=rows + [{"name": name, **row} for name, row in alone.items()],
     )

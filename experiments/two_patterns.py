@@ -10,7 +10,7 @@ from experiments._launch.findings import Findings
 from experiments._launch.launcher import Flags, launch
 from experiments._launch.learners import Defaults
 from nesyjax.data.datasets.two_patterns import FOLDS, two_patterns, ucr_files
-from nesyjax.evaluation.reports.tables import literal
+from nesyjax.evaluation.reports.markup import literal
 
 SETTINGS: Defaults = {
     "*": {"hidden": (800, 800), "dropout": 0.5, "steps": 1000},
@@ -45,7 +45,7 @@ def with_source(options: Flags, findings: Findings) -> Findings:
         note += f", cross-validated: each seed tests one of {FOLDS} folds of the training rows"
     return dataclasses.replace(
         findings,
-        text=f"{findings.text}\n\nData: {note}.",
+        text=[*findings.text, f"Data: {note}."],
         data={**findings.data, "data": source},
         rows=[{**row, "data": source} for row in findings.rows],
     )

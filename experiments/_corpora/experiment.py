@@ -25,7 +25,7 @@ from nesyjax.core.progress import progress
 from nesyjax.core.records import Examples, Task
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError, require_count
-from nesyjax.evaluation.reports.tables import literal
+from nesyjax.evaluation.reports.markup import literal
 from nesyjax.evaluation.trial_checkpoint import fingerprint_of
 from nesyjax.features.pretrained.encoder import MAX_SIDE, Encoder, load_encoder
 
@@ -140,10 +140,10 @@ def _prepare(own: CorpusBenchmark, options: Flags) -> Job:
         ]
         longest = max(run["tasks"] for run in runs)
         alone = [run for run in runs if (run["scenario"], run["tasks"]) == ("class", longest)]
-        parts = [findings.text, _about(options, view, labels), alone and headline(alone + probes)]
+        table = headline(alone + probes) if alone else []
         return dataclasses.replace(
             findings,
-            text="\n\n".join(part for part in parts if part),
+            text=[*findings.text, _about(options, view, labels), *table],
             data={**findings.data, "runs": runs, "references": probes},
         )
 

@@ -11,7 +11,7 @@ from experiments._folders.rows import DataSet
 from experiments._launch.class_splits import Split
 from nesyjax.core.records import Scenario
 from nesyjax.evaluation.results import Run, overall_accuracies
-from nesyjax.evaluation.trial import packed_bytes
+from nesyjax.evaluation.trial import count_bytes
 from nesyjax.model.classes import class_numbers
 from nesyjax.model.model import Model
 from nesyjax.statistics.calibration import calibration_error, calibration_gaps
@@ -67,7 +67,7 @@ def run_model(
             accuracy=accuracy,
             calibration_error=calibration_error([gaps]),
             parameters=footprint.parameters,
-            bytes=packed_bytes(learner, state),
+            bytes=count_bytes(learner, state),
             stored_examples=footprint.stored_examples,
             seconds={"learn": sum(learn_seconds), "test": sum(row.seconds for row in rows)},
             learn_seconds=learn_seconds,

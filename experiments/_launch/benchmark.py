@@ -32,10 +32,10 @@ from nesyjax.core.progress import progress
 from nesyjax.core.records import HEADS, SCENARIOS, Scenario
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import require_choice, require_count
-from nesyjax.evaluation.compare import compare
+from nesyjax.evaluation.compare import compare, why_not_online
 from nesyjax.evaluation.reports import tables
+from nesyjax.evaluation.reports.markup import Report
 from nesyjax.evaluation.results import Run
-from nesyjax.evaluation.teaching import pace_of, why_not_online
 
 MakeStream = Callable[[Flags, int, int], Stream]
 
@@ -140,7 +140,7 @@ def _prepare(benchmark: Benchmark, options: Flags) -> Job:
             first.for_scenario(scenario)  # refuses one that makes no sense for this length
     defaults = {scenario: benchmark.defaults(options, scenario) for scenario in options.scenarios}
     specs = {scenario: first.for_scenario(scenario, options.head).spec for scenario in defaults}
-    one_pass = pace_of(first) and options.boundaries == "given"
+    one_pass = first.pace and options.boundaries == "given"
     entries = select_methods(options, defaults, specs, why_not_online if one_pass else None)
     has_network = [getattr(entry.learner.config, "network", None) for entry in entries]
     entries = [
@@ -219,31 +219,33 @@ def _findings(heading: str, runs: Sequence[Any], tried: Sequence[Any]) -> Findin
     longest = by_length[max(by_length)]
     rows = [run.as_dict() for run in runs]
     pictures = {
-        "accuracy": figures.accuracy_curves(longest),
-        "accuracy_matrices": figures.accuracy_matrices(longest),
+        "accuracy": figures.plot_accuracy(longest),
+        "accuracy_matrices": figures.plot_matrices(longest),
     }
-    text = tables.summary(runs)
-    details = [f"## Every seed\n\n{tables.every_seed(runs)}"]
+    text = tables.tabulate_runs(runs)
+    details: Report = ["## Every seed", *tables.tabulate_seeds(runs)]
     if len(by_length) > 1:
-        pictures = {"accuracy_by_length": figures.accuracy_by_length(runs)} | pictures
-        text = tables.by_length(runs)
-        details = [
-            f"## {tasks} tasks\n\n{tables.summary(own)}\n\n{tables.every_seed(own)}"
-            for tasks, own in by_length.items()
-        ]
+        pictures = {"accuracy_by_length": figures.plot_lengths(runs)} | pictures
+        text, details = tables.tabulate_lengths(runs), []
+        for tasks, own in by_length.items():
+            details += [
+                f"## {tasks} tasks",
+                *tables.tabulate_runs(own),
+                *tables.tabulate_seeds(own),
+            ]
     if all(run.curve for run in longest):
-        pictures = {"learning_curves": figures.learning_curves(longest)} | pictures
+        pictures = {"learning_curves": figures.plot_learning_curves(longest)} | pictures
     if any(run.boundaries for run in runs):
-        pictures = {"boundaries": figures.found_boundaries(longest)} | pictures
-        text += f"\n\n{tables.detections(runs)}"
+        pictures = {"boundaries": figures.plot_boundaries(longest)} | pictures
+        text += tables.tabulate_detections(runs)
     if tried:
-        chosen = tables.searched([row for row in tried if row["chosen"]])
-        text += f"\n\nSettings chosen on validation data:\n\n{chosen}"
-        details.append(f"## Every setting tried\n\n{tables.searched(tried)}")
+        chosen = tables.tabulate_search([row for row in tried if row["chosen"]])
+        text += ["Settings chosen on validation data:", chosen]
+        details += ["## Every setting tried", tables.tabulate_search(tried)]
     return Findings(
-        text=f"{heading}\n\n{text}",
+        text=[heading, *text],
         data={"runs": rows} | ({"search": tried} if tried else {}),
         rows=rows,
-        details="\n\n".join(details),
+        details=details,
         figures=pictures,
     )

@@ -8,7 +8,7 @@ from absl import flags
 from experiments._launch.launcher import Flags
 from nesyjax.core.labels import Label
 from nesyjax.errors import InputError, require_count
-from nesyjax.evaluation.compare import checked_seeds
+from nesyjax.evaluation.compare import check_seeds
 from nesyjax.model.classes import class_numbers
 
 Split = list[list[int]]  # for each task, the places of its classes among the sorted labels
@@ -67,7 +67,7 @@ def _order(options: Flags, labels: Sequence[Label], seed: int) -> list[int]:
     if given == ["sorted"]:
         return list(range(len(labels)))
     if given is None or _is_seed(given):
-        (seed,) = checked_seeds([int(given[0]) if given else seed])
+        (seed,) = check_seeds([int(given[0]) if given else seed])
         # The legacy generator, with which 1993 gives the order of iCaRL and its successors.
         return np.random.RandomState(seed).permutation(len(labels)).tolist()
     order = class_numbers(labels, given).tolist()

@@ -7,7 +7,7 @@ from absl import flags
 from experiments._launch.launcher import Flags
 from nesyjax.core.records import SCENARIOS
 from nesyjax.errors import InputError, require_count
-from nesyjax.evaluation.compare import checked_seeds
+from nesyjax.evaluation.compare import check_seeds
 from nesyjax.methods.catalog import METHODS
 
 
@@ -54,7 +54,7 @@ def check_training_flags(options: Flags) -> list[int]:
         if options[name].value is not None:
             require_count(f"--{name}", options[name].value)
     require_count("--seed", options.seed, minimum=0)
-    return checked_seeds(range(options.seed, options.seed + options.seeds))
+    return check_seeds(range(options.seed, options.seed + options.seeds))
 
 
 def counts_in(options: Flags, name: str) -> list[int]:

@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from nesyjax.evaluation.reports.latex import latex_tables
+from nesyjax.evaluation.reports.markup import Report, to_latex, to_markdown
 from nesyjax.storage.atomic import write_whole
 from nesyjax.storage.settings import describe, flatten_settings
 
@@ -27,18 +27,18 @@ class Findings:
     """What an experiment found.
 
     Attributes:
-        text: Markdown, for the terminal and the report.
+        text: paragraphs and tables, for the terminal and the report.
         data: the entries of `results.json` after its header, such as "runs".
         rows: of `results.csv`. Nested dictionaries become columns, and lists are left out.
-        details: more Markdown, for the report alone.
+        details: more of them, for the report alone.
         figures: matplotlib figures, by file name without its ending.
         status: the exit status: 1 if some of the work failed.
     """
 
-    text: str
+    text: Report
     data: Mapping[str, Any]
     rows: Sequence[Mapping[str, Any]]
-    details: str = ""
+    details: Report = dataclasses.field(default_factory=list)
     figures: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     status: int = 0
 
@@ -67,20 +67,20 @@ def write_findings(
     results = describe(header | {"environment": environment(), **findings.data})
     write_whole(folder / "results.json", json.dumps(results, indent=1).encode())
     write_whole(folder / "results.csv", _csv(findings.rows).encode())
-    if tables := latex_tables(f"{findings.text}\n\n{findings.details}"):
+    if tables := to_latex(findings.text + findings.details):
         write_whole(folder / "tables.tex", tables.encode())
     for name, figure in findings.figures.items():
         figure.savefig(image := io.BytesIO(), format="png")
         write_whole(folder / f"{name}.png", image.getvalue())
     settings = json.dumps({key: results[key] for key in ("config", "environment")}, indent=1)
-    sections = [
+    sections: Report = [
         f"# {experiment}",
-        findings.text,
+        *findings.text,
         *(f"![{name.replace('_', ' ')}]({name}.png)" for name in findings.figures),
-        findings.details,
+        *findings.details,
         f"## Settings\n\n```json\n{settings}\n```\n",
     ]
-    write_whole(folder / "report.md", "\n\n".join(filter(None, sections)).encode())
+    write_whole(folder / "report.md", to_markdown(sections).encode())
 
 
 def _csv(rows: Sequence[Mapping[str, Any]]) -> str:

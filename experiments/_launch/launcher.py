@@ -16,6 +16,7 @@ from experiments._launch.compile_cache import enable_compile_cache
 from experiments._launch.findings import Findings, write_findings
 from experiments._launch.folder import CHECKPOINTS, claim_folder, read_config
 from nesyjax.errors import InputError
+from nesyjax.evaluation.reports.markup import to_markdown
 from nesyjax.storage.checkpoint import compute_once, file_name
 
 Flags = flags.FlagValues
@@ -117,7 +118,7 @@ def _run(experiment: Experiment, options: Flags) -> int:
         if not options.out:
             print(f"saving to {folder}", file=sys.stderr)
         findings = job.run(folder)
-        print(findings.text)
+        print(to_markdown(findings.text))
         try:
             write_findings(folder, experiment.name, config, findings)
         except OSError as error:

@@ -18,7 +18,7 @@ from nesyjax.core.learner import Learner
 from nesyjax.core.records import Scenario, Spec
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError
-from nesyjax.evaluation.search import grid_points, search_scenarios
+from nesyjax.evaluation.search import expand_grid, search_scenarios
 from nesyjax.methods.catalog import GRIDS, METHODS
 
 Learners = dict[str, dict[Scenario, Learner]]
@@ -65,7 +65,7 @@ def select_methods(
         own = []
         for recipe in recipes_for(name, defaults, options.epochs, chosen[name]):
             learner = recipe.make()
-            for settings in grid_points(grid) if grid else []:
+            for settings in expand_grid(grid) if grid else []:
                 recipe.make(**settings)  # so that a bad value is refused before any training
             unable = why_not(learner) if why_not else None
             reasons = {

@@ -3,13 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nesyjax.evaluation.reports.tables import (
-    TOLD,
-    format_table,
-    group_rows,
-    mean_and_spread,
-    mean_count,
-)
+from nesyjax.evaluation.reports.markup import Report, Table
+from nesyjax.evaluation.reports.tables import TOLD, group_rows, mean_and_spread, mean_count
 
 PROBE = "linear probe"
 
@@ -40,7 +35,7 @@ _COLUMNS = (
 )
 
 
-def headline(rows: Sequence[Mapping[str, Any]]) -> str:
+def headline(rows: Sequence[Mapping[str, Any]]) -> Report:
     """Returns the table of the runs and references in the `class` scenario."""
     methods = group_rows(rows, "method")
     columns = {"method": [name for (name,) in methods]}
@@ -52,6 +47,6 @@ def headline(rows: Sequence[Mapping[str, Any]]) -> str:
             legend.append(f"- {title}: {meaning}")
     if (PROBE,) in methods:
         legend.append(f"- {PROBE}: trained on all tasks at once, regularised by validation data")
-    table = format_table(list(columns), list(zip(*columns.values(), strict=True)))
+    table = Table(list(columns), list(zip(*columns.values(), strict=True)))
     told = f"In every figure here, the learner gets {TOLD['class']}."
-    return "\n\n".join([told, table, "\n".join(legend)])
+    return [told, table, "\n".join(legend)]

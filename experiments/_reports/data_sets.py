@@ -5,11 +5,10 @@ from statistics import fmean
 from typing import Any
 
 from experiments._launch.findings import Findings
+from nesyjax.evaluation.reports.markup import Report, Table, literal
 from nesyjax.evaluation.reports.tables import (
-    TOLD,
-    format_table,
+    describe_scenario,
     group_rows,
-    literal,
     mean_and_spread,
     mean_count,
 )
@@ -22,25 +21,24 @@ FOREST = "random forest"
 def data_set_findings(
     heading: str, sets: Mapping[str, Row], runs: Sequence[Row], references: Sequence[Row]
 ) -> Findings:
-    sections = [heading]
-    details = []
+    sections: Report = [heading]
+    details: Report = []
     for (scenario,), own in group_rows(runs, "scenario").items():
-        told = f"Scenario `{scenario}`: the learner gets {TOLD[scenario]}."
         beside = references if scenario == "class" else []  # they are not told the task
         legend = " Each figure is the % of all test examples that are right at the end."
         if names := ", ".join(dict.fromkeys(row["method"] for row in beside)):
             legend += f" Trained on all classes at once: {names}."
-        sections += [told + legend, _accuracies(sets, [*own, *beside])]
+        sections += [describe_scenario(scenario) + legend, _accuracies(sets, [*own, *beside])]
         details += [f"## Each method in `{scenario}`", _costs(own)]
     return Findings(
-        text="\n\n".join(sections),
+        text=sections,
         data={"runs": runs, "references": references, "datasets": sets},
         rows=runs,
-        details="\n\n".join(details),
+        details=details,
     )
 
 
-def _accuracies(sets: Mapping[str, Row], rows: Sequence[Row]) -> str:
+def _accuracies(sets: Mapping[str, Row], rows: Sequence[Row]) -> Table:
     methods = list(dict.fromkeys(row["method"] for row in rows))
     cells = {
         key: [row["final_accuracy"] for row in own]
@@ -71,10 +69,10 @@ def _accuracies(sets: Mapping[str, Row], rows: Sequence[Row]) -> str:
         lines.append(mean_line("mean", list(sets)))
     if 1 < len(complete) < len(sets):
         lines.append(mean_line(f"mean of the {len(complete)} with every figure", complete))
-    return format_table(["data set", "classes", "train", "test", *methods], lines)
+    return Table(["data set", "classes", "train", "test", *methods], lines)
 
 
-def _costs(runs: Sequence[Row]) -> str:
+def _costs(runs: Sequence[Row]) -> Table:
     lines = [
         [
             literal(name),
@@ -88,4 +86,4 @@ def _costs(runs: Sequence[Row]) -> str:
         for (name, method), own in group_rows(runs, "dataset", "method").items()
     ]
     header = ["data set", "method", "final % by seed", "incremental %", "ECE", "bytes", "learn s"]
-    return format_table(header, lines)
+    return Table(header, lines)

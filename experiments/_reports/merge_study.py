@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from experiments._launch.findings import Findings
 from nesyjax.evaluation.reports.figures import legend_below, panels, plot_seeds
-from nesyjax.evaluation.reports.tables import format_table, group_rows, mean_and_spread, mean_count
+from nesyjax.evaluation.reports.markup import Report, Table
+from nesyjax.evaluation.reports.tables import group_rows, mean_and_spread, mean_count
 from nesyjax.methods.cbln.mixture import Mixture
 
 Rows = Sequence[Mapping[str, Any]]
@@ -50,7 +51,7 @@ def merge_findings(
         figures["uncertainty_grids"] = _grids(
             [own[0] for own in group_rows(longer, "tasks").values()]
         )
-    text = f"{heading} `change` is against no merging.\n\n{_table(rows)}"
+    text: Report = [f"{heading} `change` is against no merging.", _table(rows)]
     return Findings(text=text, data={"runs": rows}, rows=rows, figures=figures)
 
 
@@ -58,7 +59,7 @@ def _run_of(row: Mapping[str, Any]) -> tuple[Any, ...]:
     return row["width"], row["tasks"], row["seed"], row["scenario"]
 
 
-def _table(rows: Rows) -> str:
+def _table(rows: Rows) -> Table:
     lines = []
     for names, own in group_rows(rows, "width", "tasks", "merge").items():
         told, pooled = group_rows(own, "scenario").values()
@@ -77,7 +78,7 @@ def _table(rows: Rows) -> str:
         )
     sizes = ["width", "tasks", "merge", "parameters", "bytes"]
     times = ["merge s", "test s"]
-    return format_table([*sizes, "`task` %", "change", "`batch` %", "selection", *times], lines)
+    return Table([*sizes, "`task` %", "change", "`batch` %", "selection", *times], lines)
 
 
 def _curves(rows: Rows, by: tuple[str], values: Mapping[str, Callable[[Any], float]]) -> Figure:

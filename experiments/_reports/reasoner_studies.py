@@ -8,7 +8,8 @@ import numpy as np
 
 from experiments._launch.findings import Findings
 from nesyjax.evaluation.reports.figures import legend_below, panels
-from nesyjax.evaluation.reports.tables import format_table, group_rows, interval, percent_interval
+from nesyjax.evaluation.reports.markup import Report, Table
+from nesyjax.evaluation.reports.tables import group_rows, interval, percent_interval
 
 Rows = Sequence[Mapping[str, Any]]
 Interval = dict[str, float | None]
@@ -39,7 +40,7 @@ def noise_findings(heading: str, rows: Rows, perception: str) -> Findings:
     legend_below(figure)
     summary = [{"noise": noise, **own} for noise, own in curves.items()]
     return Findings(
-        text=f"{heading} {_LEGEND}\n\n{_table('noise', curves)}",
+        text=[f"{heading} {_LEGEND}", _table("noise", curves)],
         data={"runs": rows, "summary": summary, "perception": {"source": perception}},
         rows=rows,
         figures={"accuracy_by_noise": figure},
@@ -49,7 +50,7 @@ def noise_findings(heading: str, rows: Rows, perception: str) -> Findings:
 def few_shot_findings(heading: str, rows: Rows, perception: str) -> Findings:
     presets = group_rows(rows, "preset")
     figure, (grid,) = panels(1, len(presets), size=(4.6, 3.6))
-    sections = [
+    sections: Report = [
         f"{heading} {_LEGEND} The effect is paired: both sides have the same task and keys."
     ]
     summary = []
@@ -67,7 +68,7 @@ def few_shot_findings(heading: str, rows: Rows, perception: str) -> Findings:
         sections.append(_table(f"{preset}: samples", curves))
     legend_below(figure)
     return Findings(
-        text="\n\n".join(sections),
+        text=sections,
         data={"runs": rows, "summary": summary, "perception": {"source": perception}},
         rows=rows,
         figures={"accuracy_by_samples": figure},
@@ -86,11 +87,11 @@ def _intervals(rows: Rows) -> dict[str, Interval]:
     return {_TITLES[method]: interval(values) for method, values in _trials(rows).items()}
 
 
-def _table(title: str, curves: Mapping[float, Mapping[str, Interval]]) -> str:
+def _table(title: str, curves: Mapping[float, Mapping[str, Interval]]) -> Table:
     lines = [
         [f"{x:g}", *(percent_interval(**c) for c in own.values())] for x, own in curves.items()
     ]
-    return format_table([title, *next(iter(curves.values()))], lines)
+    return Table([title, *next(iter(curves.values()))], lines)
 
 
 def _plot(axes: Any, curves: Mapping[float, Mapping[str, Interval]]) -> None:

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from experiments._launch.findings import Findings
 from nesyjax.evaluation.reports.figures import legend_below, panels, plot_seeds
-from nesyjax.evaluation.reports.tables import format_table, group_rows, mean_and_spread
+from nesyjax.evaluation.reports.markup import Report, Table
+from nesyjax.evaluation.reports.tables import group_rows, mean_and_spread
 
 Rows = Sequence[Mapping[str, Any]]
 # For each task's examples: every network's top probability, and its variance.
@@ -21,10 +22,8 @@ def selection_findings(heading: str, rows: Rows, scatter: Points, grid: Points) 
     pool = max(row["pool"] for row in rows)
     by_measure = _table([row for row in rows if row["pool"] == pool], "uncertainty")
     by_pool = _table([row for row in rows if row["uncertainty"] == "variance"], "pool")
-    text = (
-        f"{heading} Scenario `batch`: the share of pools whose task was found.\n\n"
-        f"With pools of {pool} examples:\n\n{by_measure}\n\nBy variance:\n\n{by_pool}"
-    )
+    text: Report = [f"{heading} Scenario `batch`: the share of pools whose task was found."]
+    text += [f"With pools of {pool} examples:", by_measure, "By variance:", by_pool]
     figures = {
         "selection_by_pool": _by_pool(rows),
         "score_and_variance": _scatter_grid(scatter),
@@ -38,13 +37,13 @@ def _streams(rows: Rows) -> dict[str, Rows]:
     return {f"{name.removesuffix('_mnist')}, {tasks}": own for (name, tasks), own in groups}
 
 
-def _table(rows: Rows, by: str) -> str:
+def _table(rows: Rows, by: str) -> Table:
     def cell(runs: Rows) -> str:
         return mean_and_spread([row["task_selection"] for row in runs], scale=1, digits=3)
 
     groups = group_rows(rows, by).items()
     lines = [[str(name), *map(cell, _streams(own).values())] for (name,), own in groups]
-    return format_table([by, *_streams(rows)], lines)
+    return Table([by, *_streams(rows)], lines)
 
 
 def _by_pool(rows: Rows) -> Figure:

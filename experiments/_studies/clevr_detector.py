@@ -12,7 +12,7 @@ from absl import flags
 from experiments._launch.launcher import Flags, notifier
 from nesyjax.core.progress import progress
 from nesyjax.errors import InputError, require_count
-from nesyjax.evaluation.reports.tables import literal
+from nesyjax.evaluation.reports.markup import literal
 from nesyjax.features.pretrained.encoder import load_encoder
 from nesyjax.features.pretrained.maps import whole_width
 from nesyjax.model.annotated import read_annotated

@@ -15,8 +15,8 @@ from nesyjax.core.learner import Learner
 from nesyjax.core.records import Examples, Info, Key, Outputs, State
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError
-from nesyjax.evaluation.episode import final_state
-from nesyjax.evaluation.reports.tables import format_table, literal
+from nesyjax.evaluation.compare import learn_stream
+from nesyjax.evaluation.reports.markup import Report, Table, literal
 from nesyjax.methods.rules.editing import entries
 from nesyjax.methods.rules.symbolic_rules import symbolic_rules
 from nesyjax.scenes.graphs.distance import MAX_OBJECTS as MOST_EDITED
@@ -68,16 +68,16 @@ def limit_objects(learner: Learner) -> Learner:
     return learner if most is None else _ObjectLimited(learner.method, learner.name, most=most)
 
 
-def describe_rules(options: Flags, stream: Stream) -> str:
+def describe_rules(options: Flags, stream: Stream) -> Report:
     if not options.rules or "symbolic_rules" not in options.methods:
-        return ""
+        return []
     settings = parse_assignments(options.set, options.methods)["symbolic_rules"]
     stream = stream.validation() if options.validation else stream
     stream = stream.for_scenario(options.scenarios[0])
-    state = final_state(symbolic_rules(**settings), stream, options.seed)
+    state = learn_stream(symbolic_rules(**settings), stream, options.seed)
     rows = [
         [str(each.task), literal(state.syllabus.labels[each.label]), literal(as_text(each.rule))]
         for each in entries(state)
     ]
-    table = format_table(["task", "class", "rule"], rows)
-    return f"The rules of symbolic_rules, {len(stream)} tasks, seed {options.seed}:\n\n{table}"
+    table = Table(["task", "class", "rule"], rows)
+    return [f"The rules of symbolic_rules, {len(stream)} tasks, seed {options.seed}:", table]

@@ -110,7 +110,7 @@ def with_perception(options: Flags, findings: Findings, world: World) -> Finding
     )
     return dataclasses.replace(
         findings,
-        text=f"{findings.text}\n\n{scenes_text} {note}",
+        text=[*findings.text, f"{scenes_text} {note}"],
         data={**findings.data, "perception": {"source": options.perception, "exact_graphs": exact}},
         rows=[{**row, "perception": options.perception} for row in findings.rows],
     )

@@ -9,13 +9,12 @@ from typing import Any
 
 from experiments._launch.findings import FORMAT, Findings
 from experiments._sweeping.grid import Cell
+from nesyjax.evaluation.reports.markup import Report, Table, literal
 from nesyjax.evaluation.reports.tables import (
     LEGEND,
-    TOLD,
-    format_table,
+    describe_scenario,
     group_rows,
     interval,
-    literal,
     percent_interval,
 )
 
@@ -79,15 +78,15 @@ def gather(
         for own, line in zip(groups.values(), summary, strict=True)
         for run in own
     ]
-    sections = [
+    sections: Report = [
         f"{heading}\n\n{len(cells) - len(failed)} of {len(cells)} cells finished. Each figure is "
         "a mean over seeds and, with several, +- half its 95% confidence interval (Student's t).",
-        *(_table(scenario, own) for (scenario,), own in group_rows(summary, "scenario").items()),
-        LEGEND,
-        *map(_failure_text, failed),
     ]
+    for (scenario,), own in group_rows(summary, "scenario").items():
+        sections += [describe_scenario(scenario), _table(own)]
+    sections += [LEGEND, *map(_failure_text, failed)]
     data = {"summary": summary, "runs": runs, "failed": failed, "environments": environments}
-    return Findings(text="\n\n".join(sections), data=data, rows=rows, status=int(bool(failed)))
+    return Findings(text=sections, data=data, rows=rows, status=int(bool(failed)))
 
 
 def _conditions(run: Row, results: Row) -> Row:
@@ -108,7 +107,7 @@ def _summarise(runs: Sequence[Row]) -> Row:
     return line | {name: interval([run.get(name) for run in runs]) for name in _METRICS}
 
 
-def _table(scenario: str, lines: Sequence[Row]) -> str:
+def _table(lines: Sequence[Row]) -> Table:
     metrics = [name for name in _METRICS if any(line[name]["mean"] is not None for line in lines)]
     rows = [
         [
@@ -124,8 +123,7 @@ def _table(scenario: str, lines: Sequence[Row]) -> str:
         for line in lines
     ]
     header = ["experiment", "method", "settings", "seeds", *(_METRICS[name] for name in metrics)]
-    told = f"Scenario `{scenario}`: the learner gets {TOLD[scenario]}."
-    return f"{told}\n\n{format_table(header, rows)}"
+    return Table(header, rows)
 
 
 def _failure(cell: Cell, folder: Path, causes: Mapping[str, str]) -> Row:

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from experiments._timing.measure import Row, comparison_row, skipped_row, time_call
 from experiments._timing.training import Training
 from nesyjax.core.batching import map_chunks
-from nesyjax.evaluation.episode import final_state
+from nesyjax.evaluation.compare import learn_stream
 from nesyjax.evaluation.trial import scoring_key
 from nesyjax.methods.cbln.elbo import Gaussians, sample
 from nesyjax.methods.cbln.em import VARIANCE_FLOOR, Components, fit_mixture
@@ -26,7 +26,7 @@ _SAME_FIT = 0.01  # in shares, and in deviations of a component
 def compare_merge(run: Training, peer_weights: int) -> Row:
     """Times EM on every weight of unmerged posteriors. Neither side stops early."""
     learner, rng = cbln(steps=run.steps, merge="none"), np.random.default_rng(run.seed)
-    mixture = final_state(learner, run.stream(), run.seed).memory.merged
+    mixture = learn_stream(learner, run.stream(), run.seed).memory.merged
     mean, deviation = mixture.mean.T, mixture.deviation.T
     (weights, tasks), config = mean.shape, learner.config
     noise = rng.standard_normal((weights, tasks, config.samples), np.float32)
@@ -91,7 +91,7 @@ def same_fits(a: Components, b: Components) -> np.ndarray:
 def compare_selection(run: Training, draws: int, examples: int) -> Row:
     """Times each task's predictive variance on a pool, from the same draws on both sides."""
     learner, stream, key = cbln(steps=run.steps, draws=draws), run.stream(), scoring_key(run.seed)
-    state, x = final_state(learner, stream, run.seed), stream[0].test.x[:examples]
+    state, x = learn_stream(learner, stream, run.seed), stream[0].test.x[:examples]
     network, mixture = learner.config.classifier, state.memory.merged
     unflatten = ravel_pytree(network.init(key, x.shape[1:], len(state.syllabus.labels)).params)[1]
 

@@ -10,7 +10,7 @@ from nesyjax.core.inputs import take
 from nesyjax.core.records import Examples
 from nesyjax.data.datasets.mnist import load_mnist
 from nesyjax.data.streams.splits import stream_from_arrays
-from nesyjax.evaluation.episode import final_state
+from nesyjax.evaluation.compare import learn_stream
 from nesyjax.features.kinds import feature_map_for
 from nesyjax.methods.analytic import kernels
 from nesyjax.methods.analytic.learner import analytic
@@ -32,7 +32,7 @@ def compare_ridge(examples: int, width: int, seed: int, data_dir: str | None) ->
     tasks = [task.train for task in stream]
     work = {"work": f"{sum(len(y) for _, y in tasks):,} digits in {classes} tasks, width {width:,}"}
     learner = analytic(width=width, embedding=True)
-    seconds, state = time_call(lambda: final_state(learner, stream, seed))
+    seconds, state = time_call(lambda: learn_stream(learner, stream, seed))
     if not importlib.util.find_spec("sklearn"):
         return skipped_row("analytic", "scikit-learn", seconds, "it is not installed") | work
     from sklearn.linear_model import Ridge

@@ -10,7 +10,7 @@ import numpy as np
 from experiments._timing.measure import Row, time_call
 from experiments._timing.training import Training
 from nesyjax.core.inputs import take
-from nesyjax.evaluation.trial import Trial, begin, learn_key
+from nesyjax.evaluation.trial import Trial, init_trial, learn_key
 
 
 def step_operations(widths: Sequence[int], batch: int) -> int:
@@ -27,7 +27,7 @@ def step_share(run: Training, matrix: int) -> Row:
     """Times the second task's steps after compilation. Gathering batches and Adam count too."""
     learner, stream = run.learner(), run.stream()
     state, key = (
-        begin(Trial(learner, stream.spec, "given", (), run.seed)).state,
+        init_trial(Trial(learner, stream.spec, "given", (), run.seed)).state,
         learn_key(run.seed, 0),
     )
     state, _ = learner.learn(key, state, stream[0].train)  # so that there is something to keep

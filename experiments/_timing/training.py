@@ -26,8 +26,8 @@ from nesyjax.core.learner import Learner
 from nesyjax.core.records import Task
 from nesyjax.data.datasets.mnist import split_mnist
 from nesyjax.data.streams.stream import Stream
-from nesyjax.evaluation.episode import final_state
-from nesyjax.evaluation.trial import Trial, begin, learn_key, scoring_key
+from nesyjax.evaluation.compare import learn_stream
+from nesyjax.evaluation.trial import Trial, init_trial, learn_key, scoring_key
 from nesyjax.nets.classifier import initial_rows
 from nesyjax.training.loop import shuffled_rows
 
@@ -107,7 +107,7 @@ def train_ours(run: Training) -> dict[str, float]:
 
     def work() -> float:
         learner = run.learner()
-        state, key = final_state(learner, stream, run.seed), scoring_key(run.seed)
+        state, key = learn_stream(learner, stream, run.seed), scoring_key(run.seed)
         return fmean(
             np.mean(classify(learner, key, state, test.x, task=task) == test.y)
             for task, (_, test) in enumerate(stream)
@@ -130,7 +130,9 @@ def peer_work(run: Training) -> dict[str, Any]:
     """
     learner, stream = run.learner(), run.stream()
     config, sizes = learner.config, [len(classes) for classes in stream.classes]
-    body = begin(Trial(learner, stream.spec, "given", (), run.seed)).state.memory.params["body"]
+    body = init_trial(Trial(learner, stream.spec, "given", (), run.seed)).state.memory.params[
+        "body"
+    ]
     dense = [body[f"Dense_{index}"] for index in range(len(config.hidden))]
     arrays: dict[str, Any] = {"head_of_output": np.repeat(np.arange(TASKS), sizes)}
     heads = []

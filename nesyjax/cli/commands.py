@@ -11,8 +11,8 @@ from nesyjax.cli.model_files import lock_model, open_model, read_options
 from nesyjax.cli.output import in_markdown, printable, tell
 from nesyjax.cli.predictions import print_predictions
 from nesyjax.errors import InputError, require_count
-from nesyjax.evaluation.reports.tables import format_table
-from nesyjax.evaluation.trial import packed_bytes
+from nesyjax.evaluation.reports.markup import Table, to_markdown
+from nesyjax.evaluation.trial import count_bytes
 from nesyjax.methods.cbln.mixture import Mixture
 from nesyjax.model.columns import listed
 from nesyjax.model.detector import is_same
@@ -87,7 +87,7 @@ def inspect(options: Namespace) -> None:
         "columns": model.columns,
         "tasks": tasks,
         "classes": model.labels,
-        "bytes": packed_bytes(learner, state),
+        "bytes": count_bytes(learner, state),
         "file_bytes": options.model.stat().st_size,
         **learner.footprint(state)._asdict(),
         "merging": mixture and {"unmerged": unmerged, "merged": mixture.parameters},
@@ -109,7 +109,7 @@ def inspect(options: Namespace) -> None:
         saved = 1 - mixture.parameters / unmerged
         print(f"Merging saved {saved:.1%} of its networks' {unmerged:,} parameters.")
     rows = [[in_markdown(t["name"]), ", ".join(map(in_markdown, t["classes"]))] for t in tasks]
-    print(f"\n{format_table(['task', 'classes'], rows)}")
+    print(f"\n{to_markdown([Table(['task', 'classes'], rows)])}")
 
 
 def _tell_of_columns(model: Model, options: Namespace) -> None:

@@ -14,7 +14,7 @@ def printable(text: object) -> str:
 
 
 def in_markdown(text: object) -> str:
-    """For `format_table`, which escapes bars itself."""
+    """For `to_markdown`, which escapes bars itself."""
     return re.sub(r"([\\`*\[\]<>&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(text))
 
 

@@ -1,1 +1,1 @@
-"""Runs learners through streams and scores them."""
+"""Trains learners on streams of tasks, and evaluates them."""

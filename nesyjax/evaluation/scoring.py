@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,15 +13,24 @@ from nesyjax.core.batching import host_rng
 from nesyjax.core.labels import label_indices
 from nesyjax.core.learner import Learner
 from nesyjax.core.readout import predict_routed, task_scores_of
-from nesyjax.core.records import Examples, Key, Scenario, State, TaskScores
+from nesyjax.core.records import Examples, Key, Probabilities, Scenario, State, TaskScores
 from nesyjax.statistics.calibration import calibration_gaps
 
 
 class Score(NamedTuple):
+    """A learner's result on one task in one scenario.
+
+    Attributes:
+        accuracy: the share of test examples whose likeliest class is the true one.
+        task_selection: the share of examples, or of pools, whose task it inferred correctly.
+        seconds: the time that predicting took.
+        gaps: the calibration gap of each confidence bin, kept only after the newest task.
+    """
+
     accuracy: float
     task_selection: float | None
     seconds: float
-    gaps: Sequence[float] = ()  # of calibration; kept for the newest row alone
+    gaps: Sequence[float] = ()
 
 
 def score_task(
@@ -36,41 +45,29 @@ def score_task(
     """Scores each scenario. What several need is computed once, and timed in each of them."""
     key, pool_key = jax.random.split(key)
     truth = label_indices(test.y, state.syllabus.labels)
-    scores: Any = None
-    started = time.perf_counter()
-    if set(scenarios) != {"task"}:
-        alone = learner.outputs(key, state, test.x)
-        scores = task_scores_of(alone, state.syllabus)
-    shared_seconds = time.perf_counter() - started
+    predict = functools.partial(learner.predict, key, state)
 
-    told: list[tuple[np.ndarray, float]] = []
+    def infer_task() -> tuple[Probabilities, TaskScores]:
+        outputs = learner.outputs(key, state, test.x)
+        return np.exp(outputs.log_probs), task_scores_of(outputs, state.syllabus)
 
-    def under_own_task() -> tuple[np.ndarray, float]:
-        """The probabilities, and the seconds that an earlier scenario spent on them."""
-        if told:
-            return told[0]
-        started = time.perf_counter()
-        told.append((learner.predict(key, state, test.x, task), time.perf_counter() - started))
-        return told[0][0], 0.0
+    with_task = functools.cache(lambda: _time(predict, test.x, task))
+    without_task = functools.cache(lambda: _time(infer_task))
 
     def score(scenario: Scenario) -> Score:
-        started = time.perf_counter()
-        selection, earlier = None, 0.0
+        selection = None
         if scenario == "task":
-            probabilities, earlier = under_own_task()
-        elif scenario == "batch":
-            pool_of, choices = choose_by_pool(pool_key, scores, pool)
-            selection = float(np.mean(choices == task))
-            if selection == 1:
-                probabilities, earlier = under_own_task()
-            else:
-                predict = functools.partial(learner.predict, key, state)
-                probabilities = predict_routed(predict, test.x, choices[pool_of])
+            probabilities, seconds = with_task()
         else:
-            probabilities = np.exp(alone.log_probs)
-            if scenario == "class":
-                selection = float(np.mean(scores.argmax(axis=0) == task))
-        seconds = time.perf_counter() - started + earlier + (scenario != "task") * shared_seconds
+            (probabilities, scores), seconds = without_task()
+        if scenario == "class":
+            selection = float(np.mean(scores.argmax(axis=0) == task))
+        elif scenario == "batch":
+            (pool_of, choices), choosing = _time(choose_by_pool, pool_key, scores, pool)
+            selection = float(np.mean(choices == task))
+            route = functools.partial(_time, predict_routed, predict, test.x, choices[pool_of])
+            probabilities, predicting = with_task() if selection == 1 else route()
+            seconds += choosing + predicting
         right = probabilities.argmax(axis=1) == truth
         gaps = calibration_gaps(probabilities.max(axis=1), right)
         return Score(float(right.mean()), selection, seconds, gaps)
@@ -78,10 +75,15 @@ def score_task(
     return {scenario: score(scenario) for scenario in scenarios}
 
 
+def _time(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    started = time.perf_counter()
+    return function(*arguments), time.perf_counter() - started
+
+
 def choose_by_pool(
     key: Key, scores: TaskScores, size: int
 ) -> tuple[Int[np.ndarray, " examples"], Int[np.ndarray, " pools"]]:
-    """Deals the examples into random pools, and picks the best task of each by its mean score.
+    """Returns each example's random pool, and each pool's task: the one with the best mean score.
 
     The last pool is topped up from the first, so that every choice rests on `size` examples.
     """

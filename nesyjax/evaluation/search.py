@@ -1,4 +1,4 @@
-"""Chooses a method's settings on validation data."""
+"""`search`: a grid search for a method's hyperparameters, on validation data."""
 
 import dataclasses
 import functools
@@ -13,7 +13,7 @@ from nesyjax.core.learner import Learner
 from nesyjax.core.records import Progress, Scenario
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import Diverged, InputError
-from nesyjax.evaluation.compare import checked_seeds, compare
+from nesyjax.evaluation.compare import check_seeds, compare
 from nesyjax.evaluation.trial_checkpoint import fingerprint_of
 from nesyjax.storage.checkpoint import compute_once, file_name
 
@@ -21,7 +21,7 @@ Grid = Mapping[str, Iterable[Any]]
 
 
 class Candidate(NamedTuple):
-    """Some settings and their mean `a_all` on validation data; `None` if training diverged."""
+    """One point of the grid and its mean `a_all` on validation data, or `None` if it diverged."""
 
     settings: dict[str, Any]
     a_all: float | None
@@ -32,8 +32,8 @@ class Search:
     """The outcome of a search.
 
     Attributes:
-        learner: made with the best settings, and not yet trained.
-        settings: the best; of equals, the first in the grid.
+        learner: an untrained learner with the best settings.
+        settings: the best settings; among equals, the first in the grid.
         candidates: all that were tried, in the grid's order.
     """
 
@@ -58,7 +58,7 @@ def search(
             `functools.partial`.
         grid: for each setting, the values to try.
         stream: as for `compare`. Its test examples play no part.
-        scenario: the one to do well in.
+        scenario: the scenario whose accuracy is maximised.
         seeds: as for `compare`; candidates are judged by their mean.
         **options: `head`, `pool`, `checkpoints` or `progress`, as for `compare`.
 
@@ -86,54 +86,55 @@ def search_scenarios(
     progress: Progress | None = None,
     **options: Any,
 ) -> dict[Scenario, Search]:
-    """A search for each scenario, in which scenarios share the training that they can."""
-    points = grid_points(grid)
-    seeds = checked_seeds(seeds)
+    """Runs `search` for each scenario, with one training for all that can share it."""
+    points = expand_grid(grid)
+    seeds = check_seeds(seeds)
     learners = [factory(**settings) for settings in points]
 
-    def validation(seed: int) -> Stream:
+    def load_validation(seed: int) -> Stream:
         return (stream(seed) if callable(stream) else stream).validation()
 
     @functools.cache
-    def data() -> list[int]:
+    def checksum_data() -> list[int]:
         return [
             fingerprint_of(task)
-            for tasks in map(validation, seeds)
+            for tasks in map(load_validation, seeds)
             for task in itertools.islice(tasks, 1 if tasks.generated else None)
         ]
 
-    def scores(learner: Learner, folder: Path | None) -> dict[Scenario, float]:
+    def score(learner: Learner, folder: Path | None) -> dict[Scenario, float]:
         common = {"scenarios": scenarios, "seeds": seeds, "evaluate": "final", **options}
         try:
-            runs = compare(learner, validation, checkpoints=folder, **common)
+            runs = compare(learner, load_validation, checkpoints=folder, **common)
         except Diverged:
             return {}
         return {s: fmean(run.a_all for run in runs if run.scenario == s) for s in scenarios}
 
-    def saved_scores(index: int, learner: Learner) -> dict[Scenario, float]:
+    def score_or_resume(index: int, learner: Learner) -> dict[Scenario, float]:
         if checkpoints is None:
-            return scores(learner, None)
+            return score(learner, None)
         folder = Path(checkpoints, file_name("search", learner.name, *scenarios, *seeds, index))
-        settings = {"learner": learner.config, "point": points[index], "data": data(), **options}
-        found = compute_once(folder.with_suffix(".npz"), settings, lambda: scores(learner, folder))
+        settings = {"learner": learner.config, "point": points[index]}
+        settings |= {"data": checksum_data(), **options}
+        found = compute_once(folder.with_suffix(".npz"), settings, lambda: score(learner, folder))
         shutil.rmtree(folder, ignore_errors=True)  # a candidate's state is of no further use
         return found
 
     shown = progress(learners, f"searching {learners[0].name}") if progress else learners
-    table = [saved_scores(index, learner) for index, learner in enumerate(shown)]
+    table = [score_or_resume(index, learner) for index, learner in enumerate(shown)]
     if not any(table):
         raise Diverged(f"{learners[0].name} diverged with every setting of the search")
 
-    def outcome(scenario: Scenario) -> Search:
+    def choose_best(scenario: Scenario) -> Search:
         best = max(range(len(points)), key=lambda index: table[index].get(scenario, -1))
         tried = [Candidate(p, row.get(scenario)) for p, row in zip(points, table, strict=True)]
         return Search(learners[best], points[best], tried)
 
-    return {scenario: outcome(scenario) for scenario in scenarios}
+    return {scenario: choose_best(scenario) for scenario in scenarios}
 
 
-def grid_points(grid: Grid) -> list[dict[str, Any]]:
-    """Every combination of a grid's values."""
+def expand_grid(grid: Grid) -> list[dict[str, Any]]:
+    """Returns every combination of a grid's values."""
     columns = {}
     for name, values in grid.items():
         listed = isinstance(values, Iterable) and not isinstance(values, str)

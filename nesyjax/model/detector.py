@@ -16,7 +16,7 @@ from nesyjax.core.records import Progress
 from nesyjax.data.readers.scenes.records import MAX_OBJECTS
 from nesyjax.data.readers.source import Tell
 from nesyjax.errors import InputError, require_count, require_flag
-from nesyjax.evaluation.compare import checked_seeds
+from nesyjax.evaluation.compare import check_seeds
 from nesyjax.features.pretrained.encoder import Encoder, load_encoder
 from nesyjax.features.pretrained.maps import stride_of
 from nesyjax.model.annotated import Annotated, ResizedImages, read_annotated
@@ -136,7 +136,7 @@ def train_perception(
     if side is not None:
         require_count("side", side, minimum=16)
     require_flag("crowds", crowds)
-    (seed,) = checked_seeds([seed])
+    (seed,) = check_seeds([seed])
     tell = telling_of_arguments(tell)
     folder = None if images is None else Path(images).expanduser()
     annotated = read_annotated(Path(annotations).expanduser(), folder, crowds, tell)

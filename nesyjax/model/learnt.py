@@ -12,7 +12,7 @@ from nesyjax.core.learner import Learner
 from nesyjax.core.percepts import Percepts
 from nesyjax.core.records import Examples, Inputs, Spec, State
 from nesyjax.errors import InputError
-from nesyjax.evaluation.trial import Trial, begin, learn_key
+from nesyjax.evaluation.trial import Trial, init_trial, learn_key
 from nesyjax.features.scaling import Scaling, fit_offset, fit_scaling, no_scaling
 from nesyjax.methods.analytic.learner import analytic
 from nesyjax.methods.catalog import METHODS
@@ -80,7 +80,7 @@ def started(
         spec = dataclasses.replace(spec, tasks=1, task_classes=_ROOM_FOR_CLASSES)
     if learner.task_scores is None:
         spec = dataclasses.replace(spec, scenario="task")
-    state = begin(Trial(learner, spec, "given", (), seed)).state
+    state = init_trial(Trial(learner, spec, "given", (), seed)).state
     return Learnt(learner, state, encoding, _first_scaling(plain, kind, learner), (), ())
 
 

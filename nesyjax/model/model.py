@@ -20,7 +20,7 @@ from nesyjax.core.learner import Learner
 from nesyjax.core.records import Examples, Probabilities
 from nesyjax.data.readers.source import KINDS, Chunk, Source, Tell
 from nesyjax.errors import InputError, require_choice, require_count
-from nesyjax.evaluation.compare import checked_seeds
+from nesyjax.evaluation.compare import check_seeds
 from nesyjax.evaluation.trial import scoring_key
 from nesyjax.features.pretrained.encoder import Encoder, load_encoder
 from nesyjax.methods.catalog import METHODS
@@ -100,7 +100,7 @@ class Model:
             require_choice("kind", self.kind, KINDS)
         if self.image_side is not None:
             require_count("image_side", self.image_side)
-        checked_seeds([self.seed])
+        check_seeds([self.seed])
         if not isinstance(self.perception, TrainedDetector | None):
             raise InputError(
                 "perception must come from nesyjax.train_perception or load_perception"

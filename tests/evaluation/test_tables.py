@@ -3,8 +3,8 @@ import re
 import pytest
 
 from nesyjax import Run, summary
-from nesyjax.evaluation.reports.latex import latex_tables
-from nesyjax.evaluation.reports.tables import format_table, interval, literal
+from nesyjax.evaluation.reports.markup import Table, literal, to_latex
+from nesyjax.evaluation.reports.tables import interval
 
 
 def test_intervals_follow_students_t():
@@ -26,7 +26,7 @@ def test_tables_lead_with_the_fields_metrics_and_say_what_a_last_is():
 
 def test_latex_keeps_users_text_as_text():
     rows = [[literal(r"\input{x} | 5% `a`"), "1.00 +- 0.10"], ["[a]_b & c", "-"]]
-    assert latex_tables(f"Told nothing.\n\n{format_table(['name', 'final %'], rows)}") == "\n".join(
+    assert to_latex(["Told nothing.", Table(["name", "final %"], rows)]) == "\n".join(
         [
             "% Told nothing.",
             r"\begin{tabular}{lr}",

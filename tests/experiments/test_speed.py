@@ -19,7 +19,7 @@ from experiments._timing.step_rate import step_operations
 from experiments._timing.training import Training, compare_training, peer_work
 from nesyjax.core.process import BLAS_TIMEOUT
 from nesyjax.errors import InputError, require_count
-from nesyjax.evaluation.episode import final_state
+from nesyjax.evaluation.compare import learn_stream
 from nesyjax.methods.cbln.em import Components
 from nesyjax.training.gradient_learner import gradient_learner
 from nesyjax.training.loop import BatchSource
@@ -135,7 +135,7 @@ def test_the_peer_gets_the_weights_and_batches_of_our_run():
         return Plan(feed=BatchSource(lesson.data, work[f"rows{task}"]))
 
     replayed = gradient_learner("replayed", learner.config, Strategy(before_task=from_the_file))
-    states = [final_state(each, stream, RUN.seed).memory.params for each in (learner, replayed)]
+    states = [learn_stream(each, stream, RUN.seed).memory.params for each in (learner, replayed)]
     jax.tree.map(np.testing.assert_array_equal, *states)
 
 

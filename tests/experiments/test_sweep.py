@@ -16,6 +16,7 @@ from experiments._sweeping.gather import gather
 from experiments._sweeping.grid import Cell
 from experiments._sweeping.process import cause_of, run_process
 from experiments.sweep import SWEEP
+from nesyjax.evaluation.reports.markup import to_markdown
 
 ROOT = Path(__file__).parents[2]
 TINY = ["--data_dir=digits", "--tasks=2", "--out=out"]
@@ -156,8 +157,8 @@ def test_only_like_runs_are_averaged():
         Path(cell.name).mkdir(parents=True)
         Path(cell.name, "results.json").write_text(text[:-1] if cell.seed == 3 else text)
     findings = gather(cells, Path(), {}, "")
-    assert "| width=1, data=generated | 2     | 15.00 +- 63.53 |" in findings.text
-    assert "| width=5, data=generated | 2     | 55.00 +- 63.53 |" in findings.text
+    assert "| width=1, data=generated | 2     | 15.00 +- 63.53 |" in to_markdown(findings.text)
+    assert "| width=5, data=generated | 2     | 55.00 +- 63.53 |" in to_markdown(findings.text)
     assert [failure["seed"] for failure in findings.data["failed"]] == [2, 3]
 
 

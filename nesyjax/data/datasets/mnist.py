@@ -10,7 +10,7 @@ from nesyjax.core.inputs import take
 from nesyjax.core.labels import sorted_labels
 from nesyjax.core.records import Examples, Task
 from nesyjax.data.readers.idx import read_idx
-from nesyjax.data.streams.splits import spec_for, stream_from_arrays, stream_of
+from nesyjax.data.streams.splits import build_stream, infer_spec, stream_from_arrays
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError, require_count
 
@@ -127,7 +127,7 @@ def permuted_mnist(
         return Task(permuted(*chosen), permuted(*test))
 
     classes = (sorted_labels(np.concatenate([train.y, test.y])),) * tasks
-    stream = stream_of(spec_for(train.x, classes), classes, load, seed)
+    stream = build_stream(infer_spec(train.x, classes), classes, load, seed)
     return dataclasses.replace(stream, new_labels_per_task=True)
 
 

@@ -1,4 +1,4 @@
-"""Streams from users' own arrays."""
+"""Makes streams of tasks from users' own arrays."""
 
 import numbers
 from collections.abc import Callable, Sequence
@@ -49,9 +49,9 @@ def stream_from_arrays(
         y_test: their labels.
         tasks: how many tasks to share the sorted labels among, or the labels of each task. A label
             listed in several tasks has its examples dealt out among them. By default, two a task.
-        test_fraction: see `x_test`.
-        seed: for holding out test and validation examples.
-        kind: of input. By default "vector" for rows of values and "image" for more axes.
+        test_fraction: the share of each class that is held out if there is no `x_test`.
+        seed: the seed for holding out test and validation examples.
+        kind: the kind of input; by default "vector" for rows of values and "image" for more axes.
         encoder: from `load_encoder`, whose features are cached, or any function from a batch to
             its features. Learners get those, so inputs may be texts, or images of any sizes.
 
@@ -65,34 +65,38 @@ def stream_from_arrays(
     require_count("seed", seed, minimum=0)
     if (x_test is None) != (y_test is None):
         raise InputError("give both x_test and y_test, or neither")
-    train = as_examples(_behind(encoder, (x, y)), name="the data")
+    train = as_examples(_encode_pair(encoder, (x, y)), name="the data")
     require_classes(train.y, "the data")
     if x_test is None:
         train, test = hold_out(train, test_fraction, seed)
     else:
-        pair = _behind(encoder, (x_test, y_test))
-        test = as_examples(pair, spec_for(train.x, ((0,),), kind), "the test data")
-    labels = sorted_labels(np.concatenate([train.y.astype(object), test.y.astype(object)]))
-    classes = _classes_of_tasks(labels, tasks, train.y.dtype)
-    train_rows, test_rows = _deal(train.y, classes, "training"), _deal(test.y, classes, "test")
+        pair = _encode_pair(encoder, (x_test, y_test))
+        test = as_examples(pair, infer_spec(train.x, kind=kind), "the test data")
+    labels = _list_labels(Task(train, test), "the data")
+    classes = _split_classes(labels, tasks, train.y.dtype)
+    train_rows, test_rows = (
+        _split_rows(train.y, classes, "training"),
+        _split_rows(test.y, classes, "test"),
+    )
 
     def load(index: int) -> Task:
         return Task(take(train, train_rows[index]), take(test, test_rows[index]))
 
-    return stream_of(spec_for(train.x, classes, kind, labels), classes, load, seed)
+    return build_stream(infer_spec(train.x, classes, kind, labels), classes, load, seed)
 
 
 def stream_from_tasks(
     tasks: Sequence[Any], *, seed: int = 0, kind: Kind | None = None, encoder: Encode | None = None
 ) -> Stream:
-    """Makes a stream of tasks that are already apart.
+    """Makes a stream from data that is already split into tasks.
 
-    Tasks may have the same classes, different ones, or some of each.
+    Tasks may have the same classes, as in domain-incremental learning, different ones, as in
+    class-incremental learning, or some of each.
 
     Args:
         tasks: each as `((x, y), (x_test, y_test))`.
-        seed: for holding out validation examples.
-        kind: of input. By default "vector" for rows of values and "image" for more axes.
+        seed: the seed for holding out validation examples.
+        kind: the kind of input; by default "vector" for rows of values and "image" for more axes.
         encoder: from `load_encoder`, whose features are cached, or any function from a batch to
             its features. Learners get those, so inputs may be texts, or images of any sizes.
 
@@ -109,23 +113,27 @@ def stream_from_tasks(
     for index, task in enumerate(tasks):
         if not isinstance(task, tuple | list) or len(task) != 2:
             raise InputError(f"task {index} must be ((x, y), (x_test, y_test))")
-        task = [_behind(encoder, pair) for pair in task]
+        task = [_encode_pair(encoder, pair) for pair in task]
         train = as_examples(task[0], spec, f"the training data of task {index}")
         require_classes(train.y, f"task {index}")
-        spec = spec_for(train.x, ((0,),), kind)
+        spec = infer_spec(train.x, kind=kind)
         checked.append(Task(train, as_examples(task[1], spec, f"the test data of task {index}")))
     if not checked:
         raise InputError("a stream needs at least one task")
-    classes = tuple(
-        sorted_labels(np.concatenate([part.y.astype(object) for part in task])) for task in checked
-    )
-    return stream_of(
-        spec_for(checked[0].train.x, classes, kind), classes, checked.__getitem__, seed
-    )
+    classes = tuple(_list_labels(task, f"task {index}") for index, task in enumerate(checked))
+    spec = infer_spec(checked[0].train.x, classes, kind)
+    return build_stream(spec, classes, checked.__getitem__, seed)
 
 
-def _behind(encoder: Encode | None, pair: Any) -> Any:
-    """Anything but a pair `(x, y)` is left for `as_examples` to refuse."""
+def _list_labels(task: Task, name: str) -> tuple[Label, ...]:
+    """Returns the sorted labels of both splits, and refuses measurements in the test split too."""
+    y = np.concatenate([part.y.astype(object) for part in task])
+    require_classes(y, name)
+    return sorted_labels(y)
+
+
+def _encode_pair(encoder: Encode | None, pair: Any) -> Any:
+    """Encodes the inputs of a pair `(x, y)`. Anything else is left for `as_examples` to refuse."""
     if encoder is None or not isinstance(pair, tuple | list) or len(pair) != 2:
         return pair
     if not callable(encoder):
@@ -137,8 +145,8 @@ def _behind(encoder: Encode | None, pair: Any) -> Any:
     return np.concatenate([encoder(x[at : at + _ENCODED_AT_ONCE]) for at in starts] or [[]]), y
 
 
-def spec_for(
-    x: Inputs, classes: Classes, kind: Kind | None = None, labels: tuple[Label, ...] = ()
+def infer_spec(
+    x: Inputs, classes: Classes = ((0,),), kind: Kind | None = None, labels: tuple[Label, ...] = ()
 ) -> Spec:
     shape = features_of(x).shape[1:]
     usual: Kind = "vector" if len(shape) == 1 else "image"
@@ -152,8 +160,8 @@ def spec_for(
     )
 
 
-def stream_of(spec: Spec, classes: Classes, load: Callable[[int], Task], seed: int) -> Stream:
-    """A stream whose validation examples are held out from each task's training examples."""
+def build_stream(spec: Spec, classes: Classes, load: Callable[[int], Task], seed: int) -> Stream:
+    """Returns a stream that holds out validation examples from each task's training examples."""
 
     def load_validation(index: int) -> Task:
         return hold_out(load(index).train, VALIDATION_FRACTION, seed)
@@ -176,7 +184,7 @@ def hold_out(examples: Examples, fraction: float, seed: int) -> Task:
     return Task(take(examples, ~held), take(examples, held))
 
 
-def _classes_of_tasks(labels: tuple[Label, ...], tasks: Any, dtype: np.dtype) -> Classes:
+def _split_classes(labels: tuple[Label, ...], tasks: Any, dtype: np.dtype) -> Classes:
     if tasks is None:
         tasks = max(len(labels) // 2, 1)
     if isinstance(tasks, numbers.Number | str):
@@ -198,8 +206,8 @@ def _classes_of_tasks(labels: tuple[Label, ...], tasks: Any, dtype: np.dtype) ->
     return classes
 
 
-def _deal(y: np.ndarray, classes: Classes, split: str) -> list[np.ndarray]:
-    """The rows of each task."""
+def _split_rows(y: np.ndarray, classes: Classes, split: str) -> list[np.ndarray]:
+    """Returns each task's rows. A class in several tasks is shared among them in turn."""
     labels = distinct_labels(sum(classes, ()))
     indices = label_indices(y, labels)
     task_of = np.full(len(y), -1)

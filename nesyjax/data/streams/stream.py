@@ -1,8 +1,8 @@
-"""A sequence of tasks, each made when it is asked for."""
+"""`Stream`: the sequence of tasks that a continual learner meets."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -16,20 +16,29 @@ Labelling = Literal["given", "position", "per_task"]
 Measure = Callable[[Learner, Key, State, Sequence[Examples]], Mapping[str, float | None]]
 
 
+class Pace(NamedTuple):
+    """An online stream's batch size, and the number of examples between its evaluations."""
+
+    batch_size: int
+    every: int
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Stream(PicklesFunctions):
-    """Tasks in order. Iterate over it, or index it.
+    """A sequence of tasks, each made when it is asked for. Iterate over it, or index it.
 
     Attributes:
-        spec: to give to a learner's `init`.
+        spec: the `Spec` to give to a learner's `init`.
         classes: the labels of each task.
-        load: `(index) -> Task`.
+        load: `(index) -> Task` makes one task.
         load_validation: the same, with validation examples as `test`, none of them in `train`.
-        new_labels_per_task: in the `class` scenario, give each task labels of its own.
+        new_labels_per_task: each task gets labels of its own in the class-incremental scenario.
         generated: all tasks follow from the same settings, so if the first is unchanged, all are.
         bayes_limit: `(scenario) -> accuracy` of the best possible classifier, where it is known.
-        measure: `(learner, key, state, each task's test examples) -> {name: figure}`, for more
-            figures at the end of a run in the `class` scenario.
+        measure: `(learner, key, state, each task's test examples) -> {name: figure}` adds metrics
+            at the end of a class-incremental run.
+        pace: set by `online_stream`, so that `compare` teaches each task in one pass of batches.
+        tasks_recur: set by `online_stream` if a task may be learnt in part before its turn.
 
     Example:
         >>> import nesyjax
@@ -48,6 +57,8 @@ class Stream(PicklesFunctions):
     generated: bool = False
     bayes_limit: Callable[[Scenario], float | None] = lambda scenario: None
     measure: Measure | None = None
+    pace: Pace | None = None
+    tasks_recur: bool = False
 
     def __len__(self) -> int:
         return len(self.classes)
@@ -64,16 +75,16 @@ class Stream(PicklesFunctions):
         return f"Stream({len(self)} tasks, {self.spec.kind} of shape {self.spec.shape})"
 
     def validation(self) -> "Stream":
-        """The stream to choose settings on. It never touches the test examples."""
+        """Returns the stream to choose settings on, which never touches the test examples."""
         if self.load_validation is None:
             raise InputError("this stream has no validation examples")
         return dataclasses.replace(self, load=self.load_validation, bayes_limit=lambda _: None)
 
     def labelling(self, scenario: Scenario) -> Labelling:
-        """How a scenario labels the examples.
+        """Returns how a scenario labels the examples: as "given", by "position" or "per_task".
 
-        In `domain`, tasks with no class in common share labels by position: 0 for a task's first
-        class, and so on. "per_task" numbers the classes of all tasks in a row.
+        In the domain-incremental scenario, tasks with no class in common share labels by position:
+        0 for a task's first class, and so on. "per_task" numbers the classes of all tasks in a row.
         """
         labels = [label for classes in self.classes for label in classes]
         if scenario == "domain" and len(self) > 1 and len(set(labels)) == len(labels):
@@ -81,18 +92,18 @@ class Stream(PicklesFunctions):
         return "per_task" if scenario == "class" and self.new_labels_per_task else "given"
 
     def relabel(self, examples: Examples, index: int, labelling: Labelling) -> Examples:
-        """Some examples of task `index`, with the labels of a scenario."""
+        """Returns some examples of task `index` with the labels of a scenario."""
         if labelling == "given":
             return examples
         first = sum(map(len, self.classes[:index])) if labelling == "per_task" else 0
         return Examples(examples.x, first + label_indices(examples.y, self.classes[index]))
 
-    def relabelled(self, task: Task, index: int, labelling: Labelling) -> Task:
-        """Likewise, the whole of that task."""
+    def relabel_task(self, task: Task, index: int, labelling: Labelling) -> Task:
+        """Returns the whole of task `index` with the labels of a scenario."""
         return Task(*(self.relabel(part, index, labelling) for part in task))
 
     def for_scenario(self, scenario: Scenario, head: Head | None = None) -> "Stream":
-        """The same tasks, with the spec and the labels of a scenario."""
+        """Returns the same tasks, with the spec and the labels of a scenario."""
         spec = dataclasses.replace(self.spec, scenario=scenario, head=head or self.spec.head)
         labelling = self.labelling(scenario)
         if labelling == "position" and max(map(len, self.classes)) == 1:
@@ -100,8 +111,8 @@ class Stream(PicklesFunctions):
         if labelling == "given":
             return dataclasses.replace(self, spec=spec)
 
-        def relabelled(load: Callable[[int], Task]) -> Callable[[int], Task]:
-            return lambda index: self.relabelled(load(index), index, labelling)
+        def relabel_loader(load: Callable[[int], Task]) -> Callable[[int], Task]:
+            return lambda index: self.relabel_task(load(index), index, labelling)
 
         classes = tuple(
             tuple(self.relabel(Examples(None, np.array(own, object)), index, labelling).y.tolist())
@@ -111,7 +122,7 @@ class Stream(PicklesFunctions):
             self,
             spec=dataclasses.replace(spec, labels=sum(classes, ())),
             classes=classes,
-            load=relabelled(self.load),
-            load_validation=self.load_validation and relabelled(self.load_validation),
+            load=relabel_loader(self.load),
+            load_validation=self.load_validation and relabel_loader(self.load_validation),
             new_labels_per_task=False,
         )

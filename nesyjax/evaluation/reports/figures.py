@@ -12,13 +12,13 @@ from nesyjax.evaluation.results import Run
 
 
 def panels(rows: int, columns: int, size: tuple[float, float] = (4.2, 3.0), **options: Any) -> Any:
-    """A figure and its grid of axes."""
+    """Returns a new figure and its grid of axes."""
     figure = Figure(figsize=(size[0] * columns, size[1] * rows), dpi=110, layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
 def plot_seeds(axes: Any, x: Any, seeds: Any, label: str, colour: int) -> None:
-    """A line through the mean of `seeds`, an array `[seeds, x]`, in a band that spans them all."""
+    """Plots the mean of `seeds`, an array `[seeds, x]`, in a band that spans them all."""
     values = np.asarray(seeds, float)
     style = {"color": f"C{colour % 10}"}
     line = {"linestyle": "-" if colour < 10 else "--", "marker": "o", "markersize": 3}
@@ -29,7 +29,7 @@ def plot_seeds(axes: Any, x: Any, seeds: Any, label: str, colour: int) -> None:
 
 
 def legend_below(figure: Figure) -> None:
-    """One legend for all panels."""
+    """Adds one legend for all panels, below them."""
     entries = {
         label: handle
         for axes in figure.axes
@@ -39,10 +39,9 @@ def legend_below(figure: Figure) -> None:
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
 
 
-def accuracy_curves(runs: Sequence[Run]) -> Figure:
-    """For each scenario, the accuracy on all tasks so far and on the newest, task by task."""
-    groups = group_runs(runs)
-    names = list(dict.fromkeys(run.method for run in runs))
+def plot_accuracy(runs: Sequence[Run]) -> Figure:
+    """Plots each scenario's accuracy after each task, on all tasks so far and on the newest."""
+    groups, names = group_runs(runs), list(dict.fromkeys(run.method for run in runs))
     figure, grid = panels(len(groups), 2, sharex=True, sharey=True)
     for (scenario, methods), (so_far, newest) in zip(groups.items(), grid, strict=True):
         for method, own in methods.items():
@@ -62,17 +61,16 @@ def accuracy_curves(runs: Sequence[Run]) -> Figure:
     return figure
 
 
-def accuracy_matrices(runs: Sequence[Run]) -> Figure:
-    """The accuracy on each task after each task, as a mean over seeds."""
-    groups = group_runs(runs)
-    names = list(dict.fromkeys(run.method for run in runs))
+def plot_matrices(runs: Sequence[Run]) -> Figure:
+    """Plots the accuracy on each task after each task, as a mean over seeds."""
+    groups, names = group_runs(runs), list(dict.fromkeys(run.method for run in runs))
     figure, grid = panels(len(groups), len(names), size=(3.0, 2.6))
     for (scenario, methods), row in zip(groups.items(), grid, strict=True):
         for method, axes in zip(names, row, strict=True):
             if method not in methods:
                 axes.set_axis_off()
                 continue
-            matrix = np.mean([_square(run) for run in methods[method]], axis=0)
+            matrix = np.mean([_pad_matrix(run) for run in methods[method]], axis=0)
             extent = (0.5, len(matrix) + 0.5, len(matrix) + 0.5, 0.5)
             image = axes.imshow(100 * matrix, vmin=0, vmax=100, extent=extent)
             axes.set(title=f"{method}, {scenario}", xlabel="task tested", ylabel="tasks learnt")
@@ -82,10 +80,9 @@ def accuracy_matrices(runs: Sequence[Run]) -> Figure:
     return figure
 
 
-def accuracy_by_length(runs: Sequence[Run]) -> Figure:
-    """For each scenario, the final accuracy against the number of tasks in the stream."""
-    groups = group_runs(runs)
-    names = list(dict.fromkeys(run.method for run in runs))
+def plot_lengths(runs: Sequence[Run]) -> Figure:
+    """Plots each scenario's final accuracy against the number of tasks in the stream."""
+    groups, names = group_runs(runs), list(dict.fromkeys(run.method for run in runs))
     lengths = sorted({run.tasks for run in runs})
     figure, (grid,) = panels(1, len(groups), size=(3.8, 3.4), sharey=True)
     for (scenario, methods), axes in zip(groups.items(), grid, strict=True):
@@ -98,18 +95,15 @@ def accuracy_by_length(runs: Sequence[Run]) -> Figure:
     return figure
 
 
-def learning_curves(runs: Sequence[Run]) -> Figure:
-    """For each scenario of an online stream, the accuracy against the examples so far."""
-    groups = group_runs(runs)
-    names = list(dict.fromkeys(run.method for run in runs))
+def plot_learning_curves(runs: Sequence[Run]) -> Figure:
+    """Plots each scenario's accuracy on an online stream against the examples so far."""
+    groups, names = group_runs(runs), list(dict.fromkeys(run.method for run in runs))
     figure, (grid,) = panels(1, len(groups), size=(5.6, 3.6), sharey=True)
     for (scenario, methods), axes in zip(groups.items(), grid, strict=True):
         for method, own in methods.items():
             length = min(len(run.curve or ()) for run in own)  # a seed's stream may be shorter
-            counts, shares = np.array([(run.curve or ())[:length] for run in own]).transpose(
-                2, 0, 1
-            )
-            plot_seeds(axes, counts[0], 100 * shares, method, names.index(method))
+            curves = np.array([(run.curve or ())[:length] for run in own])
+            plot_seeds(axes, curves[0, :, 0], 100 * curves[..., 1], method, names.index(method))
         axes.set(title=f"{scenario} scenario", xlabel="training examples", ylim=(0, 103))
         axes.xaxis.set_major_locator(MaxNLocator(5))
     grid[0].set_ylabel("accuracy on the tasks so far (%)")
@@ -117,8 +111,8 @@ def learning_curves(runs: Sequence[Run]) -> Figure:
     return figure
 
 
-def found_boundaries(runs: Sequence[Run]) -> Figure:
-    """For each seed, the true boundaries and the alarms; beside it, how late each alarm came."""
+def plot_boundaries(runs: Sequence[Run]) -> Figure:
+    """Plots each seed's true and detected task boundaries, and the delay of each detection."""
     by_seed = {run.seed: run.boundaries for run in runs if run.boundaries}
     figure, ((places, delays),) = panels(1, 2, size=(4.8, 3.4), sharey=True, width_ratios=(2, 1))
     for seed, own in by_seed.items():
@@ -135,6 +129,6 @@ def found_boundaries(runs: Sequence[Run]) -> Figure:
     return figure
 
 
-def _square(run: Run) -> np.ndarray:
+def _pad_matrix(run: Run) -> np.ndarray:
     size = len(run.accuracy)
     return np.array([[*row, *[None] * (size - len(row))] for row in run.accuracy], float)

@@ -1,4 +1,4 @@
-"""Figures of scenes, and of what perception makes of them."""
+"""Figures of scenes, and of the objects that a detector finds in them."""
 
 import itertools
 import textwrap
@@ -18,8 +18,8 @@ from nesyjax.scenes.graphs import compass_relations
 _COMPASS = ("N", "NE", "E", "SE", "S", "SW", "W", "NW")  # in the order of `compass_relations`
 
 
-def gallery(rows: Mapping[str, np.ndarray]) -> Figure:
-    """A row of images under each name."""
+def draw_gallery(rows: Mapping[str, np.ndarray]) -> Figure:
+    """Draws a row of images for each name."""
     count, height, width, _ = next(iter(rows.values())).shape
     figure, grid = panels(len(rows), count, size=(1.25 * width / height + 0.1, 1.25))
     for (name, images), row in zip(rows.items(), grid, strict=True):
@@ -29,8 +29,8 @@ def gallery(rows: Mapping[str, np.ndarray]) -> Figure:
     return figure
 
 
-def decomposition(domain: Domain, images: np.ndarray, objects: Objects) -> Figure:
-    """For each scene: its image, the boxes that were found, and its graph."""
+def draw_decomposition(domain: Domain, images: np.ndarray, objects: Objects) -> Figure:
+    """Draws each scene's image, the boxes that were detected, and its scene graph."""
     height, width, _ = domain.image_shape
     figure, grid = panels(len(images), 3, size=(2.4 * width / height, 2.4))
     for index, (plain, boxed, graph) in enumerate(grid):
@@ -54,7 +54,7 @@ def _show(axes: Any, image: np.ndarray) -> None:
 
 
 def draw_graph(axes: Any, names: Sequence[str], relations: np.ndarray) -> None:
-    """Nodes go on a circle, in about their order around the scene, so that names do not overlap."""
+    """Draws a scene graph with its nodes on a circle, in about their order around the scene."""
     axes.set(xlim=(-1.45, 1.45), ylim=(1.35, -1.35), xticks=[], yticks=[])
     if not names:
         return

@@ -1,8 +1,8 @@
-"""Tables of runs. The same text reads well in a terminal and as Markdown."""
+"""Tables of the metrics of runs, with their means and spreads over seeds."""
 
+import functools
 import itertools
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean, stdev
 from types import MappingProxyType
@@ -10,7 +10,7 @@ from typing import Any
 
 from scipy.special import stdtrit
 
-from nesyjax.evaluation.reports.latex import latex_tables
+from nesyjax.evaluation.reports.markup import Report, Table, to_latex, to_markdown
 from nesyjax.evaluation.results import Run
 
 # What a learner gets at test time, for the heading of each table.
@@ -32,25 +32,8 @@ LEGEND = (
 Values = Sequence[float | None]
 
 
-def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """A Markdown table with aligned columns."""
-    lines = [[cell.replace("|", r"\|") for cell in line] for line in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
-
-
-def literal(text: object) -> str:
-    """A user's text on one line, in a code span if Markdown could take it for anything else."""
-    line = " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
-    if re.fullmatch(r"[^\W_]+([_ -][^\W_]+)*", line):
-        return line
-    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
-    return f"{fence} {line} {fence}" if "`" in line or not line else f"`{line}`"
-
-
 def mean_and_spread(values: Values, scale: float = 100, digits: int = 2) -> str:
-    """The mean, and with several values their sample standard deviation."""
+    """Formats the mean and, if there are several values, their sample standard deviation."""
     known = [scale * value for value in values if value is not None]
     if not known:
         return "-"
@@ -59,7 +42,7 @@ def mean_and_spread(values: Values, scale: float = 100, digits: int = 2) -> str:
 
 
 def interval(values: Values) -> dict[str, float | None]:
-    """The mean, and half the width of its 95% confidence interval by Student's t."""
+    """Returns the mean of n values, and its 95% confidence half-width t(0.975, n - 1) s / √n."""
     known = [value for value in values if value is not None]
     count = len(known)
     half = None
@@ -78,36 +61,47 @@ def mean_count(values: Values, digits: int = 0) -> str:
 
 
 def group_runs(runs: Sequence[Run]) -> dict[str, dict[str, list[Run]]]:
-    """Runs by scenario, then by method."""
+    """Groups runs by scenario, and then by method."""
     groups: dict[str, dict[str, list[Run]]] = {}
     for run in runs:
         groups.setdefault(run.scenario, {}).setdefault(run.method, []).append(run)
     return groups
 
 
-# Each column's title, its value in one run, and its text for several seeds.
-_COLUMNS: tuple[tuple[str, Callable[[Run], float | None], Callable[[Values], str]], ...] = (
-    ("final %", lambda run: run.final_accuracy, mean_and_spread),
-    ("incremental %", lambda run: run.average_incremental_accuracy, mean_and_spread),
-    ("anytime %", lambda run: run.anytime_accuracy, mean_and_spread),
-    ("A_all %", lambda run: run.a_all, mean_and_spread),
-    ("A_last %", lambda run: run.a_last, mean_and_spread),
-    ("forgetting", lambda run: run.forgetting, mean_and_spread),
-    ("BWT", lambda run: run.backward_transfer, mean_and_spread),
-    ("FWT", lambda run: run.forward_transfer, mean_and_spread),
-    ("selection", lambda run: run.task_selection, lambda values: mean_count(values, 3)),
-    ("ECE", lambda run: run.calibration_error, lambda values: mean_count(values, 3)),
-    ("Bayes limit %", lambda run: run.bayes_limit, mean_and_spread),
-    ("parameters", lambda run: run.parameters, mean_count),
-    ("bytes", lambda run: run.bytes, mean_count),
-    ("stored", lambda run: run.stored_examples or None, mean_count),
-    ("learn s", lambda run: run.seconds.get("learn"), lambda values: mean_count(values, 1)),
-    ("test s", lambda run: run.seconds.get("test"), lambda values: mean_count(values, 1)),
+_three_places = functools.partial(mean_count, digits=3)
+# Each column's title, the attribute of `Run` that it shows, and its text for several seeds.
+_COLUMNS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
+    ("final %", "final_accuracy", mean_and_spread),
+    ("incremental %", "average_incremental_accuracy", mean_and_spread),
+    ("anytime %", "anytime_accuracy", mean_and_spread),
+    ("A_all %", "a_all", mean_and_spread),
+    ("A_last %", "a_last", mean_and_spread),
+    ("forgetting", "forgetting", mean_and_spread),
+    ("BWT", "backward_transfer", mean_and_spread),
+    ("FWT", "forward_transfer", mean_and_spread),
+    ("selection", "task_selection", _three_places),
+    ("ECE", "calibration_error", _three_places),
+    ("Bayes limit %", "bayes_limit", mean_and_spread),
+    ("parameters", "parameters", mean_count),
+    ("bytes", "bytes", mean_count),
+    ("stored", "stored_examples", lambda counts: mean_count([n or None for n in counts])),
+    ("learn s", "seconds", lambda times: mean_count([each.get("learn") for each in times], 1)),
+    ("test s", "seconds", lambda times: mean_count([each.get("test") for each in times], 1)),
 )
 
 
 def summary(runs: Sequence[Run], *, latex: bool = False) -> str:
-    """A table for each scenario, of each method's mean and standard deviation over seeds.
+    """Returns a table for each scenario, of each method's mean and standard deviation over seeds.
+
+    With a[t, i] as the accuracy on task i after learning task t, of T tasks:
+
+        A_all      = mean over i of a[T, i]
+        A_last     = mean over i of a[i, i]
+        forgetting = mean over i < T of (max over t < T of a[t, i]) - a[T, i]
+        BWT        = mean over i < T of a[T, i] - a[i, i]
+        FWT        = mean over i > 1 of a[i - 1, i] - (the untrained learner's accuracy on i)
+
+    These measure catastrophic forgetting, and backward and forward transfer. `Run` has the others.
 
     Args:
         runs: from `compare`. A column that applies to none of them is left out.
@@ -123,62 +117,69 @@ def summary(runs: Sequence[Run], *, latex: bool = False) -> str:
         | mine   | 75.00   | 100.00   | 50.00      | -50.00 |
         ...
     """
-    sections = []
+    return (to_latex if latex else to_markdown)(tabulate_runs(runs))
+
+
+def tabulate_runs(runs: Sequence[Run]) -> Report:
+    """Returns the tables of `summary`."""
+    report: Report = []
     for scenario, methods in group_runs(runs).items():
         columns = {"method": list(methods)}
-        for title, value, show in _COLUMNS:
-            cells = [show([value(run) for run in own]) for own in methods.values()]
+        for title, name, show in _COLUMNS:
+            cells = [show([getattr(run, name) for run in own]) for own in methods.values()]
             if set(cells) != {"-"}:
                 columns[title] = cells
-        table = format_table(list(columns), list(zip(*columns.values(), strict=True)))
-        sections.append(_under_scenario(scenario, table))
-    text = "\n\n".join([*sections, LEGEND] if sections else [])
-    return latex_tables(text) if latex else text
+        rows = list(zip(*columns.values(), strict=True))
+        report += [describe_scenario(scenario), Table(list(columns), rows)]
+    return [*report, LEGEND] if report else []
 
 
-def every_seed(runs: Sequence[Run]) -> str:
-    """A table for each scenario, of A_all / A_last for each method and seed."""
-    sections = []
+def tabulate_seeds(runs: Sequence[Run]) -> Report:
+    """Returns a table for each scenario, of A_all / A_last for each method and seed."""
+    report: Report = []
     for scenario, methods in group_runs(runs).items():
         seeds = [f"seed {run.seed}" for run in next(iter(methods.values()))]
         rows = [
             [method, *(f"{100 * run.a_all:.2f} / {100 * run.a_last:.2f}" for run in own)]
             for method, own in methods.items()
         ]
-        sections.append(format_table([f"`{scenario}`: A_all / A_last", *seeds], rows))
-    return "\n\n".join(sections)
+        report.append(Table([f"`{scenario}`: A_all / A_last", *seeds], rows))
+    return report
 
 
-def by_length(runs: Sequence[Run]) -> str:
-    """A table for each scenario, of A_all for each method and number of tasks."""
+def tabulate_lengths(runs: Sequence[Run]) -> Report:
+    """Returns a table for each scenario, of A_all for each method and number of tasks."""
     lengths = sorted({run.tasks for run in runs})
-    sections = []
+    report: Report = []
     for scenario, methods in group_runs(runs).items():
         rows = [
             [method, *(mean_and_spread([r.a_all for r in own if r.tasks == n]) for n in lengths)]
             for method, own in methods.items()
         ]
-        table = format_table(["A_all % with tasks:", *map(str, lengths)], rows)
-        sections.append(_under_scenario(scenario, table))
-    return "\n\n".join(sections)
+        header = ["A_all % with tasks:", *map(str, lengths)]
+        report += [describe_scenario(scenario), Table(header, rows)]
+    return report
 
 
-def detections(runs: Sequence[Run]) -> str:
-    """How the alarms of each stream met its true boundaries, in all over the seeds."""
+def tabulate_detections(runs: Sequence[Run]) -> Report:
+    """Returns a table of how well task boundaries were detected, summed over the seeds."""
     rows = []
     for scenario, methods in group_runs(runs).items():
         for method, own in methods.items():
             seen = [run.boundaries for run in own if run.boundaries]
-            delays = [delay for each in seen for delay in _delays(each["true"], each["found"])]
+            delays = [
+                delay for each in seen for delay in _measure_delays(each["true"], each["found"])
+            ]
             true, alarms = (sum(len(each[name]) for each in seen) for name in ("true", "found"))
             counts = (true, len(delays), alarms - len(delays), max(delays, default=None))
             rows.append([method, f"`{scenario}`", *(mean_count([count]) for count in counts)])
     header = ["method", "scenario", "boundaries", "found", "other alarms", "longest delay"]
     heading = "A boundary is found by the first alarm in its task. Delays are in examples."
-    return f"{heading}\n\n{format_table(header, rows)}"
+    return [heading, Table(header, rows)]
 
 
-def _delays(true: Sequence[int], found: Sequence[int]) -> list[int]:
+def _measure_delays(true: Sequence[int], found: Sequence[int]) -> list[int]:
+    """Returns, for each task that has an alarm, how many examples came before its first."""
     tasks = itertools.pairwise([*true, math.inf])
     firsts = (
         [alarm - start for alarm in found if start < alarm <= end][:1] for start, end in tasks
@@ -186,8 +187,8 @@ def _delays(true: Sequence[int], found: Sequence[int]) -> list[int]:
     return [int(delay) for first in firsts for delay in first]
 
 
-def searched(candidates: Sequence[Mapping[str, Any]]) -> str:
-    """Settings and their accuracy on validation data."""
+def tabulate_search(candidates: Sequence[Mapping[str, Any]]) -> Table:
+    """Returns a table of settings and their accuracy on validation data."""
     names = ["method", "scenario", "tasks", "seed"]
     rows = [
         [
@@ -197,16 +198,16 @@ def searched(candidates: Sequence[Mapping[str, Any]]) -> str:
         ]
         for row in candidates
     ]
-    return format_table([*names, "settings", "validation A_all %"], rows)
+    return Table([*names, "settings", "validation A_all %"], rows)
 
 
 def group_rows(rows: Sequence[Mapping[str, Any]], *names: str) -> dict[tuple, list[Any]]:
-    """Rows by the values of some fields, in order of appearance."""
+    """Groups rows by the values of some fields, in order of appearance."""
     groups: dict[tuple, list[Any]] = {}
     for row in rows:
         groups.setdefault(tuple(row[name] for name in names), []).append(row)
     return groups
 
 
-def _under_scenario(scenario: str, table: str) -> str:
-    return f"Scenario `{scenario}`: the learner gets {TOLD[scenario]}.\n\n{table}"
+def describe_scenario(scenario: str) -> str:
+    return f"Scenario `{scenario}`: the learner gets {TOLD[scenario]}."

@@ -43,7 +43,7 @@ def test_every_example_arrives_once_with_its_label(settings, seed):
 def test_a_scenario_labels_an_example_by_the_task_that_it_came_from(settings):
     stream = online_stream(numbered(), **settings)
     for index, task in enumerate(stream.for_scenario("domain")):
-        relabelled = stream.relabelled(stream[index], index, stream.labelling("domain"))
+        relabelled = stream.relabel_task(stream[index], index, stream.labelling("domain"))
         for part in (*task, *relabelled):
             assert (part.x[:, 0] % 2 == part.y).all()
 
