@@ -45,7 +45,7 @@ each_kind = among(
 def test_learns_its_newest_task(method):
     learner, stream, state = trained(method)
     x, y = stream[2].test
-    assert learner.method == method
+    assert learner.name == method
     np.testing.assert_array_equal(classify(learner, KEY, state, x, task=2), y)
 
 
