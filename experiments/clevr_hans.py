@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from absl import flags
+from nesyjax.methods.rules.editing import book_of, with_rule
 
 from experiments._launch.benchmark import Benchmark
 from experiments._launch.class_splits import split_by_count, split_flags
@@ -34,7 +35,6 @@ from nesyjax.data.streams.splits import hold_out
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError
 from nesyjax.evaluation.reports.markup import Report, Table, literal
-from nesyjax.methods.rules.editing import book_of, with_rule
 from nesyjax.model.annotated import ResizedImages
 from nesyjax.scenes.graphs.names import Names
 from nesyjax.scenes.rules.parsing import parse

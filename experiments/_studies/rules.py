@@ -17,11 +17,10 @@ from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError
 from nesyjax.evaluation.compare import learn_stream
 from nesyjax.evaluation.reports.markup import Report, Table, literal
-from nesyjax.methods.rules.editing import entries
 from nesyjax.methods.rules.symbolic_rules import symbolic_rules
 from nesyjax.scenes.graphs.distance import MAX_OBJECTS as MOST_EDITED
 from nesyjax.scenes.graphs.soft_prototypes import MAX_OBJECTS as MOST_MATCHED
-from nesyjax.scenes.rules.printing import as_text
+from nesyjax.scenes.rules.formulas import as_text
 
 # Tasks have tens of scenes, so training is counted in steps and not in epochs.
 SETTINGS: Defaults = {

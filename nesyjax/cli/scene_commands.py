@@ -10,12 +10,12 @@ from nesyjax.cli.output import printable, tell
 from nesyjax.core.progress import progress
 from nesyjax.data.readers.images import read_image
 from nesyjax.errors import InputError, require_count
-from nesyjax.methods.rules.editing import entries, task_weights
+from nesyjax.methods.rules.rule_book import list_rules
 from nesyjax.model.detector import train_perception
 from nesyjax.model.explanation import Explanation, weights_text
 from nesyjax.model.model import Model
 from nesyjax.model.storage import load_to_inspect, require_perception, save, save_perception
-from nesyjax.scenes.rules.printing import as_text
+from nesyjax.scenes.rules.formulas import as_text
 from nesyjax.storage.atomic import write_whole
 
 _SCORES = {
@@ -54,11 +54,11 @@ def rules(options: Namespace) -> None:
             save(model, options.model)
     else:
         model, _ = load_to_inspect(options.model)
-    state = model._require_learnt().state
+    learner, state, *_ = model._require_learnt()
     wanted = model._task_number(options.task)
-    for task, own in itertools.groupby(entries(state), key=lambda entry: entry.task):
+    for task, own in itertools.groupby(list_rules(learner, state), key=lambda entry: entry.task):
         if wanted in (None, task):
-            weights = task_weights(state, task)
+            weights = learner.method.symbols.expert_weights(state, task)
             weighing = f", which weighs {weights_text(weights)}" if weights else ""
             print(printable(f"# task {model.tasks[task]}{weighing}"))
             for entry in own:

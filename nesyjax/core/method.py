@@ -60,6 +60,26 @@ def padded_batches(key: Key, examples: Examples, size: int = CHUNK) -> Batches:
         yield jax.random.fold_in(key, index), batch._replace(y=batch.y - 1)
 
 
+class Symbols(NamedTuple):
+    """What a symbolic method shows of its state, for `Model.rules`, `with_rule` and `explain`.
+
+    An entry is one class of one task, in the order of `Syllabus.rows_of`.
+
+    Attributes:
+        rule_book: `(state) -> RuleBook`, with a rule for each entry.
+        with_rule_book: `(state, book, tasks) -> memory`, once a user has set rules in those tasks.
+        prototypes: `(state, scene, task or None) -> (probabilities, match)`, for the entries of
+            that task or of all. `match(entry)` returns the prototype as `SceneGraphs`, and for each
+            of its objects the scene's object that stands for it, or -1.
+        expert_weights: `(state, task) -> {name: weight}`, if it is a product of experts.
+    """
+
+    rule_book: Callable[[State], Any] | None = None
+    with_rule_book: Callable[[State, Any, list[int]], Any] | None = None
+    prototypes: Callable[[State, Any, int | None], tuple[Any, Callable[[int], Any]]] | None = None
+    expert_weights: Callable[[State, int], dict[str, float]] = lambda state, task: {}
+
+
 def _same_memory(state: State) -> Any:
     return state.memory
 
@@ -111,6 +131,7 @@ class Method:
         unlearn: `(state, examples) -> state`, as if it had never learnt them.
         params: `(state) -> pytree`, the trainable parameters of its network.
         embed: `(state, x) -> [examples, width]`, the features that its output layer reads.
+        symbols: its rules and prototypes, if it has any.
 
     Example:
         >>> import numpy as np, nesyjax
@@ -153,6 +174,7 @@ class Method:
     unlearn: Callable[[State, Examples], State] | None = None
     params: Callable[[State], Any] | None = None
     embed: Callable[[State, Any], Any] | None = None
+    symbols: Symbols = dataclasses.field(default_factory=Symbols)
 
     def __post_init__(self) -> None:
         if self.step is None and self.fit is None:

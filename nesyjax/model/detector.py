@@ -40,7 +40,7 @@ from nesyjax.scenes.detectors import (
 )
 from nesyjax.scenes.detectors.head import HeadConfig
 from nesyjax.scenes.detectors.scores import centre_scores, detection_scores
-from nesyjax.scenes.graphs.names import Names, in_names
+from nesyjax.scenes.graphs.names import Names, align_names
 
 MAX_SIDE = 640  # pixels, of an image as the small detector gets it by default
 MAX_PATCHES = 96  # along an image, for an encoder; attention grows as their fourth power
@@ -198,7 +198,7 @@ def scores_of(detector: TrainedDetector, annotated: Annotated) -> dict[str, floa
     shape = detector.perception.config.image_shape
     true = annotated.objects_at(shape)
     seen = detector.see_bytes(ResizedImages(annotated.paths, shape))
-    found = in_names(seen.objects, Names(true.vocabulary))
+    found = align_names(seen.objects, Names(true.vocabulary))
     by_boxes = {} if annotated.points else detection_scores(found, true)._asdict()
     return centre_scores(found, true)._asdict() | by_boxes
 

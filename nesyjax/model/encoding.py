@@ -16,7 +16,7 @@ from nesyjax.model.classes import labelled
 from nesyjax.model.columns import INDEX_NAMES, ColumnLayout, layout_of, listed, positions_of
 from nesyjax.model.resampling import resampled_image, resampled_series, trimmed, usual_image_shape
 from nesyjax.model.roles import TEXT_ADVICE, fill_columns, fit_columns, roles
-from nesyjax.scenes.graphs.names import Names, in_names, names_with
+from nesyjax.scenes.graphs.names import Names, align_names, extend_names
 
 MAX_LENGTH = 2**14  # longer series are resampled to it
 _SHORTEST_SERIES = 32  # columns; a narrower table is not taken for series
@@ -148,7 +148,7 @@ def encoded(encoding: Encoding, source: Source, label: str | None, needed: bool)
         elif encoding.kind == "percepts":
             objects = chunk.x.objects
             if encoding.names:
-                objects = in_names(objects, encoding.names)
+                objects = align_names(objects, encoding.names)
                 _tell_of_new_names(source, encoding.names.vocabulary, objects.vocabulary)
             yield chunk._replace(x=chunk.x._replace(objects=objects))
         else:
@@ -181,7 +181,7 @@ def _with_names(encoding: Encoding, source: Source) -> Encoding:
     if not isinstance(objects, NamedObjects):
         return encoding
     categories = {**encoding.categories, **source.categories}
-    names = names_with(encoding.names, objects)
+    names = extend_names(encoding.names, objects)
     return dataclasses.replace(encoding, names=names, categories=categories)
 
 

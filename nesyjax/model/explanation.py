@@ -1,25 +1,38 @@
-"""Why a symbolic method answers as it does: what it saw, and what its rules and prototypes say."""
+"""Explains a symbolic method's answer by the objects, its rules and its nearest prototypes."""
 
-from typing import NamedTuple
+import itertools
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nesyjax.core.evidence import entries_of
 from nesyjax.core.labels import Label
+from nesyjax.core.learner import Learner
 from nesyjax.core.percepts import NamedObjects, Percepts
 from nesyjax.errors import InputError
-from nesyjax.methods.rules.editing import Entry, book_of, entries, task_weights
+from nesyjax.methods.rules.rule_book import Entry
 from nesyjax.model.learnt import Learnt
-from nesyjax.model.prototype_edits import Rival, has_prototypes, nearest_prototypes, object_names
-from nesyjax.scenes.graphs import compass_relations
-from nesyjax.scenes.graphs.names import in_names
-from nesyjax.scenes.rules.formulas import Otherwise
-from nesyjax.scenes.rules.matching import probabilities
-from nesyjax.scenes.rules.printing import as_text
+from nesyjax.scenes.graphs.arrays import ABSENT, SceneGraphs, compact_graphs
+from nesyjax.scenes.graphs.names import align_names
+from nesyjax.scenes.graphs.scenes import COMPASS, scene_graphs
+from nesyjax.scenes.rules.formulas import Otherwise, as_text
+from nesyjax.scenes.rules.matching import rule_probabilities
 from nesyjax.scenes.rules.reasons import Reasons
-from nesyjax.scenes.rules.words import in_words
-from nesyjax.scenes.rules.worlds import Worlds, compacted_objects, likeliest, slot_order
+from nesyjax.scenes.rules.words import in_words, name_objects
+from nesyjax.scenes.rules.worlds import Worlds, compact_objects, round_objects, slot_order
 
 _DOUBTFUL = 0.95  # a rule that is less sure than this either way says so
+_NEAREST = 3  # prototypes in an explanation: the answer and its closest rivals
+
+
+class Rival(NamedTuple):
+    """A prototype: its class, its graph, and the edits that turn it into the scene's."""
+
+    label: Label
+    probability: float
+    names: list[str]
+    edges: np.ndarray
+    edits: list[str]
 
 
 class Verdict(NamedTuple):
@@ -27,9 +40,9 @@ class Verdict(NamedTuple):
 
     Attributes:
         label, confidence: the class, and the model's probability of it.
-        rule, words: as `nesyjax rules` prints it, and in English.
+        rule, words: the rule as `nesyjax rules` prints it, and in English.
         met: whether it holds for the likeliest objects.
-        probability: that it holds, given the detector's doubt.
+        probability: the probability that it holds, given the detector's uncertainty.
         objects: the variable and the slot of each object that meets it.
         failures: the tests that failed, for the objects that came nearest.
     """
@@ -49,11 +62,11 @@ class Explanation(NamedTuple):
 
     Attributes:
         label, confidence, novel: as in `Answers`.
-        slots, names, boxes: of the objects found. Boxes are in the detector's pixels.
+        slots, names, boxes: the objects found. Boxes are in the detector's pixels.
         edges: the compass relations between them.
-        verdicts: of the answer's rule, and then of the runner-up's.
+        verdicts: what the answer's rule says, and then the runner-up's.
         rivals: the nearest prototypes, with the edits that turn each into this scene.
-        weights: of the rules, the layout and the appearance in the answer's task.
+        weights: the weights of the rules, the layout and the appearance in the answer's task.
     """
 
     label: Label
@@ -96,39 +109,46 @@ def weights_text(weights: dict[str, float]) -> str:
     return ", ".join(f"{name} {weight:.2g}" for name, weight in weights.items())
 
 
-def require_explainable(learnt: Learnt) -> None:
-    if book_of(learnt.state) is None and not has_prototypes(learnt):
+def require_explainable(learner: Learner) -> None:
+    if not (learner.method.symbols.rule_book or learner.method.symbols.prototypes):
         raise InputError("explain needs a model of a symbolic method, learnt on scenes")
 
 
 def explain(
     learnt: Learnt, x: Percepts, shares: np.ndarray, task: int, told: bool, novel: bool
 ) -> Explanation:
-    """Of one scene. `shares` are the labels' probabilities, and `task` is the answer's."""
-    book = book_of(learnt.state)
-    objects = in_names(x.objects, book and book.names)
+    """Explains one scene. `shares` are the labels' probabilities, and `task` is the answer's."""
+    state, symbols = learnt.state, learnt.learner.method.symbols
+    book: Any = symbols.rule_book and symbols.rule_book(state)
+    objects = align_names(x.objects, book and book.names)
     slots = slot_order(objects)[0]
-    objects = compacted_objects(objects)
-    count = int((objects.presence >= 0.5).sum())
-    values = [each[0, :count].argmax(axis=-1) for each in objects.attributes]
-    names = object_names(objects.vocabulary, np.reshape(values, (len(values), count)).T)
-    ranked = np.argsort(-shares, kind="stable")
-    label, confidence = learnt.labels[ranked[0]], float(shares[ranked[0]])
-    weights = task_weights(learnt.state, task)
-    verdicts = []
-    for number in ranked[:2] if book else ():
-        own = [each for each in entries(learnt.state) if each.label == number]
+    objects = compact_objects(objects)
+    scene = compact_graphs(scene_graphs(objects))
+    names = name_objects(objects.vocabulary, scene.nodes[0])
+    ranking = np.argsort(-shares, kind="stable")
+    label, confidence = learnt.labels[ranking[0]], float(shares[ranking[0]])
+    weights = symbols.expert_weights(state, task)
+    verdicts, rivals = [], []
+    for number in ranking[:2] if book else ():
+        own = [each for each in book.entries(state.syllabus) if each.label == number]
         if own := [each for each in own if each.task == task] or ([] if told else own):
             answer = learnt.labels[number], float(shares[number])
             verdicts.append(_verdict(own, answer, objects, slots, names))
-    rivals = []
-    if has_prototypes(learnt) and weights.get("layout", 1) >= weights.get("rules", 0):
-        rivals = nearest_prototypes(learnt, x._replace(objects=objects), task if told else None)
+    if symbols.prototypes and weights.get("layout", 1) >= weights.get("rules", 0):
+        asked = task if told else None
+        probabilities, match = symbols.prototypes(state, x._replace(objects=objects), asked)
+        entries = list(enumerate(sum(state.syllabus.tasks, ())))[entries_of(state.syllabus, asked)]
+        for index in np.argsort(-probabilities, kind="stable")[:_NEAREST]:
+            entry, number = entries[index]
+            prototype, targets = match(entry)
+            expected = name_objects(objects.vocabulary, prototype.nodes[0])
+            edits = _describe_edits(prototype, expected, scene, names, targets)
+            answer = learnt.labels[number], float(probabilities[index])
+            rivals.append(Rival(*answer, expected, prototype.edges[0], edits))
     if learnt.learner.task_scores is None and not told:  # only its symbolic reasoner can answer
         label, confidence = rivals[0][:2]
-    seen = slots[:count].tolist(), names, objects.boxes[0, :count]
-    edges = compass_relations(objects.centres[0, :count])
-    return Explanation(label, confidence, novel, *seen, edges, verdicts, rivals, weights)
+    seen = slots[: len(names)].tolist(), names, objects.boxes[0, : len(names)], scene.edges[0]
+    return Explanation(label, confidence, novel, *seen, verdicts, rivals, weights)
 
 
 def _verdict(
@@ -138,10 +158,10 @@ def _verdict(
     slots: np.ndarray,
     names: list[str],
 ) -> Verdict:
-    """By the likeliest of a class's rules."""
-    chances = probabilities([each.spelt_out for each in own], objects)[0]
+    """Returns the verdict of the likeliest of a class's rules."""
+    chances = rule_probabilities([each.formula for each in own], objects)[0]
     *_, rule, formula = own[chances.argmax()]
-    reasons = Reasons(Worlds(likeliest(objects), np.uint8), names)
+    reasons = Reasons(Worlds(round_objects(objects), np.uint8), names)
     met = reasons.meets(formula, {})
     meeting = dict.fromkeys(reasons.witnesses(formula, {}) if met else ())
     failures = [] if met else list(dict.fromkeys(reasons.failures(formula, {})))
@@ -155,3 +175,24 @@ def _verdict(
         [(variable, int(slots[slot])) for variable, slot in meeting],
         failures,
     )
+
+
+def _describe_edits(
+    prototype: SceneGraphs, expected: list[str], scene: SceneGraphs, found: list[str], slots: Any
+) -> list[str]:
+    """Lists the edits of a matching. `expected` and `found` name the objects of the two graphs."""
+    edits = []
+    for role, slot in enumerate(slots):
+        if slot == ABSENT:
+            edits.append(f"the {expected[role]} is missing")
+        elif (prototype.nodes[0, role] != scene.nodes[0, slot]).any():
+            edits.append(f"the {found[slot]} stands in for the {expected[role]}")
+    edits += [f"the {name} is extra" for slot, name in enumerate(found) if slot not in slots]
+    for a, b in itertools.combinations(np.flatnonzero(slots != ABSENT), 2):
+        usual, seen = prototype.edges[0, a, b], scene.edges[0, slots[a], slots[b]]
+        if usual != seen and min(usual, seen) >= 0:
+            edits.append(
+                f"the {found[slots[b]]} is {COMPASS[seen]} of the {found[slots[a]]}, "
+                f"not {COMPASS[usual]}"
+            )
+    return edits

@@ -24,7 +24,7 @@ from nesyjax.evaluation.compare import check_seeds
 from nesyjax.evaluation.trial import scoring_key
 from nesyjax.features.pretrained.encoder import Encoder, load_encoder
 from nesyjax.methods.catalog import METHODS
-from nesyjax.methods.rules.editing import rule_texts, with_rule
+from nesyjax.methods.rules.rule_book import rule_texts, set_rule
 from nesyjax.model.blocks import blocks_of
 from nesyjax.model.classes import (
     class_numbers,
@@ -128,7 +128,8 @@ class Model:
     @property
     def rules(self) -> dict[Label, str]:
         """Each class's rule, as text that `with_rule` takes."""
-        return rule_texts(self._require_learnt().state, self.labels)
+        learnt = self._require_learnt()
+        return rule_texts(learnt.learner, learnt.state, self.labels)
 
     @naming_arguments()
     def learn(
@@ -220,7 +221,7 @@ class Model:
         """
         learnt = self._require_learnt()
         number = known_number(learnt, label, "set a rule for")
-        state = with_rule(learnt.state, number, text, self._task_number(task))
+        state = set_rule(learnt.learner, learnt.state, number, text, self._task_number(task))
         return dataclasses.replace(self, learnt=learnt._replace(state=state))
 
     @naming_arguments()
@@ -241,7 +242,7 @@ class Model:
             options: as for `learn`.
         """
         learnt = self._require_learnt()
-        require_explainable(learnt)
+        require_explainable(learnt.learner)
         if self.perception and (isinstance(scene, Image) or np.ndim(scene) in (2, 3)):
             scene = [scene]
         source = one_scene(self._source(scene, None, options), name)

@@ -11,7 +11,7 @@ import nesyjax
 from nesyjax import Mixture, compare
 from nesyjax.core.evidence import fit_inverse_temperatures
 from nesyjax.data.streams.splits import hold_out
-from nesyjax.methods.routed.experts import capped
+from nesyjax.methods.routed.experts import cap_components
 from tests.toys import KEY, as_percepts, blobs, learn_all, shared_learner, toy_stream
 
 NEW = ["density", "cbln_routed", "symbolic_soft", "nesy_cbln"]
@@ -106,7 +106,7 @@ def test_inverse_temperatures_trust_each_expert_as_far_as_it_earns():
 def test_a_full_weight_joins_the_pair_that_moves_its_tasks_least():
     mean = np.array([[0.0, 0, 0], [0, 0, 5], [1, 0, 9], [2.1, 3, 5]])
     owner = np.array([[0, 0, 0], [0, 0, 1], [2, 0, 2], [3, 3, 1]])
-    found = capped(Mixture(mean, np.ones((4, 3)), owner), 2)
+    found = cap_components(Mixture(mean, np.ones((4, 3)), owner), 2)
     # In the first weight, 0 and 1 are nearer than 1 and 2.1, but two tasks share 0.
     np.testing.assert_allclose(found.mean.T, [[0, 0, 1.55, 1.55], [0, 0, 0, 3], [0, *[19 / 3] * 3]])
     np.testing.assert_array_equal(found.owner.T, [[0, 0, 2, 2], [0, 0, 0, 3], [0, 1, 1, 1]])

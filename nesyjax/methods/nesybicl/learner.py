@@ -16,7 +16,7 @@ from nesyjax.core.config import NonNegative
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of
 from nesyjax.core.learner import Learner
-from nesyjax.core.method import Method, Preview, require_examples
+from nesyjax.core.method import Method, Preview, Symbols, require_examples
 from nesyjax.core.percepts import Percepts
 from nesyjax.core.readout import read_scores, readout_of
 from nesyjax.core.records import Examples, Footprint, Key, Outputs, Spec, State, Syllabus
@@ -26,6 +26,7 @@ from nesyjax.methods.nesybicl.symbolic import (
     ON_SCENES,
     SymbolicConfig,
     extend_knowledge,
+    match_knowledge,
     no_knowledge,
     reason,
 )
@@ -128,6 +129,7 @@ def nesybicl(config: NesybiclConfig) -> Learner:
             end_task=end_task,
             apply=apply,
             needs_task=True,
+            symbols=Symbols(prototypes=functools.partial(match_knowledge, config)),
             footprint=lambda state: Footprint(count_parameters(params(state))),
             compact=lambda state: resize_heads(state.memory, _newest_classes(state.syllabus)),
             expand=expand,

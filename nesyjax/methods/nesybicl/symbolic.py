@@ -1,4 +1,4 @@
-"""NeSyBiCL's symbolic reasoner alone: a prototype graph a class, matched by edit distance."""
+"""NeSyBiCL's symbolic reasoner, which finds the nearest prototype graph by edit distance."""
 
 import dataclasses
 import functools
@@ -10,10 +10,11 @@ import numpy as np
 from jaxtyping import Float
 
 from nesyjax.core.config import Check, Config, Count, NonNegative, one_of, require_function
+from nesyjax.core.evidence import entries_of
 from nesyjax.core.factories import configured_by
 from nesyjax.core.labels import Label
 from nesyjax.core.learner import Learner
-from nesyjax.core.method import Method
+from nesyjax.core.method import Method, Symbols
 from nesyjax.core.percepts import Percepts
 from nesyjax.core.readout import log_of
 from nesyjax.core.records import Examples, Info, Key, Outputs, Spec, State
@@ -30,8 +31,9 @@ from nesyjax.scenes.graphs import (
     scene_graphs,
     take_graphs,
 )
-from nesyjax.scenes.graphs.arrays import blank_graphs
+from nesyjax.scenes.graphs.arrays import blank_graphs, compact_graphs
 from nesyjax.scenes.graphs.scenes import Relations
+from nesyjax.scenes.graphs.search import match_objects
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -99,6 +101,7 @@ def symbolic(config: SymbolicConfig) -> Learner:
             init=lambda key, spec: SymbolicMemory(no_knowledge()),
             fit=fit,
             apply=lambda key, state, x, task: reason(config, state, x, task),
+            symbols=Symbols(prototypes=functools.partial(match_knowledge, config)),
             **ON_SCENES,
         )
     )
@@ -111,8 +114,7 @@ def knowledge_base(state: State) -> list[tuple[Label, SceneGraphs]]:
         state: of `symbolic` or `nesybicl`.
 
     Example:
-        >>> import nesyjax
-        >>> import jax
+        >>> import jax, nesyjax
         >>> stream = nesyjax.sketch_stream(2, perception="oracle", features=False)
         >>> learner = nesyjax.symbolic()
         >>> key = jax.random.key(0)
@@ -159,7 +161,7 @@ def reason(config: SymbolicConfig, state: State, x: Percepts, task: int | None) 
     syllabus = state.syllabus
     everything = task is None or config.candidates == "all"
     entries = slice(None) if everything else syllabus.rows_of(task or 0)
-    each = _match(config, take_graphs(state.memory.knowledge, entries), x)
+    each = prototype_probabilities(config, take_graphs(state.memory.knowledge, entries), x)
     probabilities = np.zeros((len(syllabus.labels), len(each)))
     for entry, label in enumerate(sum(syllabus.tasks, ())[entries]):
         probabilities[label] = np.maximum(probabilities[label], each[:, entry])
@@ -170,9 +172,17 @@ def reason(config: SymbolicConfig, state: State, x: Percepts, task: int | None) 
     return Outputs(log_probs, np.log(nearest))
 
 
-def _match(
+def prototype_probabilities(
     config: SymbolicConfig, prototypes: SceneGraphs, x: Percepts
 ) -> Float[np.ndarray, "scenes prototypes"]:
+    """Returns p(y | x) by Eq. 3 of Banayeeanzade and Rostami or, with more `graphs`, by Eq. 2.
+
+        Eq. 2:  p(y | x) = Σ_g p(y | g) p(g | x)
+        Eq. 3:  p(y | x) ≈ p(y | g*), where g* = argmax_g p(g | x)
+
+    Here p(y | g) is the softmax over y of 1 / (1 + d(g, g_y)), d is the graph edit distance, and
+    g_y is the prototype of class y.
+    """
     if config.graphs == 1:
         graphs = scene_graphs(x.objects, config.relations)
         weights = np.ones((len(x.features), 1))
@@ -182,3 +192,17 @@ def _match(
         )
     given_graph = class_probabilities(edit_distance(graphs, prototypes, config.costs))
     return (weights[..., None] * given_graph.reshape(*weights.shape, -1)).sum(axis=1)
+
+
+def match_knowledge(
+    config: SymbolicConfig, state: State, x: Percepts, task: int | None
+) -> tuple[np.ndarray, Callable[[int], Any]]:
+    """Compares one scene with the knowledge base, as `Symbols.prototypes` describes."""
+    scene = compact_graphs(scene_graphs(x.objects))
+
+    def match(entry: int) -> tuple[SceneGraphs, np.ndarray]:
+        prototype = compact_graphs(take_graphs(state.memory.knowledge, entry))
+        return prototype, match_objects(prototype, scene, config.costs)
+
+    labels = np.concatenate(state.syllabus.tasks)[entries_of(state.syllabus, task)]
+    return np.exp(reason(config, state, x, task).log_probs[0, labels]), match

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nesyjax.core.factories import configured_by
-from nesyjax.core.inputs import count_of, features_of, take
+from nesyjax.core.inputs import features_of, take
 from nesyjax.core.learner import Learner
 from nesyjax.core.records import Examples, Key, State
 from nesyjax.features.columns import is_table
@@ -22,7 +22,7 @@ from nesyjax.methods.closed_form.class_densities import (
     no_density,
 )
 from nesyjax.methods.closed_form.density_fit import adds_little, extend_density
-from nesyjax.methods.routed.experts import Experts, ExpertSettings
+from nesyjax.methods.routed.experts import ExpertSettings
 from nesyjax.methods.routed.hybrid import Generative, hybrid_learner
 
 _UNREAD = np.finfo(np.float32).max  # a unit that makes any value 0
@@ -75,19 +75,16 @@ def cbln_routed(config: CblnRoutedConfig) -> Learner:
         return RoutedDensity(density, scalings), evidence
 
     half = Generative(
-        empty=lambda spec: RoutedDensity(no_density(spec), _NO_SCALINGS),
-        extend=extend,
-        assess=lambda state, x, task: density_assessment(config, own(state), x, task),
+        init=lambda spec: RoutedDensity(no_density(spec), _NO_SCALINGS),
+        fit=extend,
+        score=lambda state, x, task: density_assessment(config, own(state), x, task),
         parameters=lambda memory: density_parameters(memory.density),
         inputs=lambda memory, x, task: take(memory.scalings, task)(features_of(x)),
-        counts=lambda x: np.zeros((count_of(x), 1), np.float32),  # with no weight
         adds_little=lambda state: adds_little(*own(state)),
         compact=_compacted,
         expand=_expanded,
     )
-    return hybrid_learner(
-        half, Experts(config), name="cbln_routed", config=config, self_scaling=("vector",)
-    )
+    return hybrid_learner(half, config, name="cbln_routed", self_scaling=("vector",))
 
 
 def _network_scaling(state: State, scaling: Scaling, x: np.ndarray) -> Scaling:

@@ -1,8 +1,8 @@
-"""A generative model that finds the task, joined with its merged Bayesian neural network."""
+"""Joins a generative model, which finds the task, with CBLN's merged Bayesian networks."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -16,21 +16,12 @@ from nesyjax.core.evidence import (
     product_of_experts,
     read_evidence,
 )
-from nesyjax.core.inputs import take
+from nesyjax.core.inputs import features_of, take
 from nesyjax.core.learner import Learner
 from nesyjax.core.method import Method
-from nesyjax.core.records import (
-    Examples,
-    Footprint,
-    Info,
-    Inputs,
-    Key,
-    Outputs,
-    Spec,
-    State,
-    Syllabus,
-)
+from nesyjax.core.records import Examples, Footprint, Info, Inputs, Key, Outputs, Spec, State
 from nesyjax.methods.cbln.mixture import pack_mixture, unpack_mixture
+from nesyjax.methods.nesybicl.reasoner import attribute_counts
 from nesyjax.methods.routed.experts import CountedExamples, Experts, ExpertSettings, MergedNetworks
 from nesyjax.nets.classifier import count_parameters
 
@@ -41,27 +32,26 @@ _NO_NETWORK = np.array([0, 0])  # marks a task that got none; no fit gives this 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Generative:
-    """The generative half. Its functions get a state whose memory is its own.
+    """The generative half of a hybrid. Its functions get a state whose memory is its own.
 
     Attributes:
-        empty: `(spec) ->` its memory before any task.
-        extend: `(key, state, examples, held) -> (memory, evidence of the held-out examples)`.
-        assess: `(state, x, task or None) -> (log-weights, novelty)`. Given a task, the novelty may
+        init: `(spec) -> memory` before any task.
+        fit: `(key, state, examples, held) -> (memory, log-weights of the held-out examples)`. With
+            `None` for those, `score` gives them.
+        score: `(state, x, task or None) -> (log-weights, novelty)`. Given a task, the novelty may
             be `None`.
         parameters: `(memory) -> count`.
-        inputs: `(memory, x, task) -> array` for that task's network.
-        counts: `(x) -> [examples, counts]` for the integration loss.
-        adds_little: `(state) ->` whether the newest task is mostly more of what was known. It then
-            gets no network, or they would pile up while classes return.
+        inputs: `(memory, x, task) -> array` for that task's network; by default the features.
+        adds_little: `(state) ->` whether the newest task is too small or too familiar to need a
+            network. Networks would otherwise pile up while classes return.
         compact, expand: from its memory to what a file holds, and back.
     """
 
-    empty: Callable[[Spec], Any]
-    extend: Callable[[Key, State, Examples, np.ndarray], tuple[Any, LogWeights]]
-    assess: Callable[[State, Inputs, int | None], tuple[LogWeights, Any]]
+    init: Callable[[Spec], Any]
+    fit: Callable[[Key, State, Examples, np.ndarray], tuple[Any, LogWeights | None]]
+    score: Callable[[State, Any, int | None], tuple[LogWeights, Any]]
     parameters: Callable[[Any], int]
-    inputs: Callable[[Any, Inputs, int], np.ndarray]
-    counts: Callable[[Inputs], np.ndarray]
+    inputs: Callable[[Any, Inputs, int], np.ndarray] = lambda memory, x, task: features_of(x)
     adds_little: Callable[[State], bool] = lambda state: False
     compact: Callable[[Any], Any] = lambda memory: memory
     expand: Callable[[Any], Any] = lambda memory: memory
@@ -74,47 +64,50 @@ class HybridMemory(NamedTuple):
 
 
 def hybrid_learner(
-    half: Generative, experts: Experts, config: ExpertSettings, **fields: Any
+    half: Generative, config: ExpertSettings, integration_weight: float = 0.0, **fields: Any
 ) -> Learner:
-    """p(class | x) = Σ p(task | x) · p(class | x, task), over the tasks.
+    """Returns the learner with p(class | x) = Σ p(task | x) · p(class | x, task), over the tasks.
 
     The first factor is the generative model's. The second is a product of experts,
-    ∝ generativeᵃ · networkᵇ, with the inverse temperatures that foretold best the examples that
-    the task held out from both.
+    ∝ generativeᵃ · networkᵇ, whose inverse temperatures are fitted on examples that the network
+    did not train on. `fields` go to its `Method`.
     """
-
-    def own(state: State) -> State:
-        return State(state.syllabus, state.memory.generative)
+    experts = Experts(config, integration_weight)
 
     def fit(key: Key, state: State, examples: Examples) -> tuple[HybridMemory, Info]:
         held_key, train_key, ask_key = jax.random.split(key, 3)
-        syllabus, memory = state
-        held = held_out(held_key, examples.y)
-        generative, first = half.extend(jax.random.fold_in(held_key, 1), own(state), examples, held)
-
-        def grown(networks: MergedNetworks, pair: np.ndarray) -> tuple[HybridMemory, Info]:
-            pairs = np.vstack([memory.inverse_temperatures, pair])
-            info = {"parameters": networks.merged.parameters}
-            return HybridMemory(generative, networks, pairs), info
-
+        syllabus, (_, networks, pairs) = state
+        x, y, task = examples.x, examples.y, len(syllabus.tasks) - 1
+        held, fit_key = held_out(held_key, y), jax.random.fold_in(held_key, 1)
+        generative, first = half.fit(fit_key, generative_state(state), examples, held)
         needless = half.adds_little(State(syllabus, generative)) and not config.network_alone
-        if needless or len(syllabus.tasks[-1]) == 1:
-            return grown(memory.networks, _NO_NETWORK)
-        targets = np.searchsorted(syllabus.tasks[-1], examples.y).astype(np.int32)
-        task = len(syllabus.tasks) - 1
-        inputs = half.inputs(generative, examples.x, task)
-        data = CountedExamples(inputs, examples.y, half.counts(examples.x))
-        networks = experts.learn(train_key, State(syllabus, memory.networks), take(data, ~held))
-        if config.network_alone:
-            return grown(networks, _NETWORK_ALONE)
-        row = _have_networks(syllabus, memory.inverse_temperatures).sum()
-        second = experts.ask(ask_key, State(syllabus, networks), task, row, inputs[held])
-        return grown(networks, fit_inverse_temperatures(first, second, targets[held]))
+        pair = _NO_NETWORK
+        if not needless and len(syllabus.tasks[-1]) > 1:
+            inputs = half.inputs(generative, x, task)
+            counts = (
+                attribute_counts(x.objects)
+                if integration_weight
+                else np.zeros((len(y), 1), np.float32)
+            )
+            data = take(CountedExamples(inputs, y, counts), ~held)
+            networks = experts.learn(train_key, State(syllabus, networks), data)
+            pair = _NETWORK_ALONE
+            if not config.network_alone:
+                row = _have_networks(pairs).sum()
+                second = experts.ask(ask_key, State(syllabus, networks), task, row, inputs[held])
+                if not held.any():  # the prior alone decides
+                    first = second
+                elif first is None:
+                    first, _ = half.score(State(syllabus, generative), take(x, held), task)
+                targets = np.searchsorted(syllabus.tasks[-1], y[held])
+                pair = fit_inverse_temperatures(first, second, targets)
+        memory = HybridMemory(generative, networks, np.vstack([pairs, pair]))
+        return memory, {"parameters": networks.merged.parameters}
 
     def apply(key: Key, state: State, x: Inputs, task: int | None) -> Outputs:
         syllabus, (generative, networks, stored) = state
-        first, novelty = half.assess(own(state), x, task)
-        have = _have_networks(syllabus, stored)
+        first, novelty = half.score(generative_state(state), x, task)
+        have = _have_networks(stored)
 
         def second(asked: int, rows: np.ndarray) -> LogWeights:
             inputs = half.inputs(generative, take(x, rows), asked)
@@ -130,7 +123,7 @@ def hybrid_learner(
         return memory._replace(generative=generative(memory.generative), networks=networks)
 
     def init(key: Key, spec: Spec) -> HybridMemory:
-        return HybridMemory(half.empty(spec), experts.init(key, spec), np.zeros((0, 2)))
+        return HybridMemory(half.init(spec), experts.init(key, spec), np.zeros((0, 2)))
 
     def footprint(state: State) -> Footprint:
         generative, networks, _ = state.memory
@@ -152,15 +145,17 @@ def hybrid_learner(
     )
 
 
-def without_networks(memory: HybridMemory, tasks: Sequence[int]) -> HybridMemory:
-    """These tasks' networks stay in the mixture, and are no longer asked."""
+def generative_state(state: State) -> State:
+    """Returns a hybrid's state with only the memory of its generative half."""
+    return State(state.syllabus, state.memory.generative)
+
+
+def ignore_networks(memory: HybridMemory, tasks: list[int]) -> HybridMemory:
+    """Stops asking these tasks' networks, which stay in the mixture."""
     pairs = np.array(memory.inverse_temperatures)
-    for task in tasks:
-        pairs[task] = _GENERATIVE_ALONE if (pairs[task] != _NO_NETWORK).any() else _NO_NETWORK
+    pairs[tasks] = np.where(_have_networks(pairs[tasks])[:, None], _GENERATIVE_ALONE, _NO_NETWORK)
     return memory._replace(inverse_temperatures=pairs)
 
 
-def _have_networks(syllabus: Syllabus, pairs: np.ndarray) -> Bool[np.ndarray, " tasks"]:
-    """Of the tasks with these inverse temperatures. Release 0.1 did not mark those of one class."""
-    several = np.array([len(each) > 1 for each in syllabus.tasks[: len(pairs)]], bool)
-    return several & (pairs != _NO_NETWORK).any(axis=1)
+def _have_networks(pairs: Float[np.ndarray, "tasks 2"]) -> Bool[np.ndarray, " tasks"]:
+    return (pairs != _NO_NETWORK).any(axis=1)

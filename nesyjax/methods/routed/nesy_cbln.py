@@ -1,26 +1,20 @@
-"""The two papers as one system: soft prototypes beside CBLN's merged networks."""
+"""Joins the two papers in one learner: soft prototypes beside CBLN's merged networks."""
 
 import dataclasses
-from typing import Any
-
-import numpy as np
 
 from nesyjax.core.config import NonNegative
-from nesyjax.core.evidence import LogWeights
 from nesyjax.core.factories import configured_by
-from nesyjax.core.inputs import features_of
 from nesyjax.core.learner import Learner
-from nesyjax.core.records import Examples, Key, State
-from nesyjax.methods.nesybicl.reasoner import attribute_counts
+from nesyjax.core.method import Symbols
 from nesyjax.methods.nesybicl.symbolic import ON_SCENES
-from nesyjax.methods.routed.experts import Experts, ExpertSettings
-from nesyjax.methods.routed.hybrid import Generative, hybrid_learner
+from nesyjax.methods.routed.experts import ExpertSettings
+from nesyjax.methods.routed.hybrid import Generative, generative_state, hybrid_learner
 from nesyjax.methods.routed.symbolic_soft import (
-    SoftMemory,
     SymbolicSoftConfig,
     extend_prototypes,
+    match_prototypes,
     no_prototypes,
-    soft_assessment,
+    score_prototypes,
     soft_parameters,
 )
 
@@ -30,7 +24,7 @@ class NesyCblnConfig(ExpertSettings, SymbolicSoftConfig):
     """Settings of `nesy_cbln`, beside those of `ExpertSettings` and `SymbolicSoftConfig`.
 
     Attributes:
-        integration_weight: of NeSyBiCL's integration loss.
+        integration_weight: the weight of NeSyBiCL's integration loss.
     """
 
     hidden: tuple[int, ...] = (16,)
@@ -48,16 +42,12 @@ def nesy_cbln(config: NesyCblnConfig) -> Learner:
     It has the host layer alone: `step` and `apply` are `None`.
 
     Example:
-        >>> import jax, numpy as np, nesyjax
-        >>> centres = np.array([[[0, 0], [9, 0]]] * 4 + [[[0, 0], [0, 9]]] * 4)  # two objects each
-        >>> boxes = np.concatenate([centres - 1, centres + 1], axis=2)
-        >>> objects = nesyjax.Objects(np.ones((8, 2)), centres, boxes, (np.ones((8, 2, 1)),))
-        >>> scenes = nesyjax.Percepts(np.zeros((8, 1)), objects)
-        >>> learner, key = nesyjax.nesy_cbln(steps=10), jax.random.key(0)
-        >>> state = learner.init(key, nesyjax.Spec(shape=(1,), kind="percepts", scenario="class"))
-        >>> state, _ = learner.learn(key, state, (scenes, ["row"] * 4 + ["column"] * 4))
-        >>> nesyjax.classify(learner, key, state, scenes)[3:5].tolist()
-        ['row', 'column']
+        >>> import nesyjax
+        >>> row = {"objects": [{"x": 0, "y": 0}, {"x": 9, "y": 0}]}
+        >>> column = {"objects": [{"x": 0, "y": 0}, {"x": 0, "y": 9}]}
+        >>> model = nesyjax.Model(nesyjax.nesy_cbln(steps=10))
+        >>> model.learn([row, column] * 4, list("rc") * 4).predict([column, row]).labels.tolist()
+        ['c', 'r']
 
     Reference:
         Banayeeanzade and Rostami, "Hybrid Learners Do Not Forget: A Brain-Inspired Neuro-Symbolic
@@ -66,25 +56,14 @@ def nesy_cbln(config: NesyCblnConfig) -> Learner:
         Li, Barnaghi, Enshaeifar and Ganz, "Continual Learning Using Bayesian Neural Networks",
         https://arxiv.org/abs/1910.04112
     """
-
-    def extend(
-        key: Key, state: State, examples: Examples, held: np.ndarray
-    ) -> tuple[SoftMemory, LogWeights]:
-        memory = extend_prototypes(config, state, examples)
-        newest = len(state.syllabus.tasks) - 1
-        # A prototype has too few parameters to need a second fit without the held-out scenes.
-        return memory, soft_assessment(State(state.syllabus, memory), examples.x, newest)[0][held]
-
-    def counts(x: Any) -> np.ndarray:
-        return attribute_counts(x.objects)
-
     half = Generative(
-        empty=lambda spec: no_prototypes(),
-        extend=extend,
-        assess=soft_assessment,
+        init=lambda spec: no_prototypes(),
+        # A prototype has too few parameters to need a second fit without the held-out scenes.
+        fit=lambda key, state, examples, held: (extend_prototypes(config, state, examples), None),
+        score=score_prototypes,
         parameters=soft_parameters,
-        inputs=lambda memory, x, task: features_of(x),
-        counts=counts,
     )
-    experts = Experts(config, config.integration_weight)
-    return hybrid_learner(half, experts, name="nesy_cbln", config=config, **ON_SCENES)
+    symbols = Symbols(prototypes=lambda state, *at: match_prototypes(generative_state(state), *at))
+    return hybrid_learner(
+        half, config, config.integration_weight, name="nesy_cbln", symbols=symbols, **ON_SCENES
+    )

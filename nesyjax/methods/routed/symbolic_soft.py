@@ -1,38 +1,42 @@
 """The symbolic reasoner with a distribution over scenes in place of each prototype graph."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.special import softmax
 
 from nesyjax.core.config import Config, Positive
 from nesyjax.core.evidence import LogWeights, entries_of, read_evidence
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import take
 from nesyjax.core.learner import Learner
-from nesyjax.core.method import Method
+from nesyjax.core.method import Method, Symbols
 from nesyjax.core.percepts import NamedObjects, Objects
 from nesyjax.core.records import Examples, Footprint, Info, Key, Outputs, State
 from nesyjax.errors import InputError
 from nesyjax.methods.nesybicl.symbolic import ON_SCENES
+from nesyjax.scenes.graphs.arrays import SceneGraphs
+from nesyjax.scenes.graphs.scenes import DETECTED, compass_relations
 from nesyjax.scenes.graphs.soft_matching import (
-    DETECTED,
-    Detections,
+    UNFILLED,
     Prototype,
     detections_of,
     log_likelihood,
+    match,
 )
 from nesyjax.scenes.graphs.soft_prototypes import (
+    add_values,
     fit_prototype,
     log_likelihoods,
-    stacked,
-    with_values,
+    stack_prototypes,
 )
 
-_NOVEL_SHARE = 0.01  # of a class's own scenes are less likely than its limit
-# The fewer its scenes, the better a prototype fits them than new ones. A limit is lowered by this
-# for each coordinate, over the number of scenes.
+_NOVEL_SHARE = 0.01  # this share of a class's own scenes lies below its limit of novelty
+# The fewer its scenes, the better a prototype fits them than new ones, so its limit is lowered by
+# this many nats for each coordinate, divided by the number of scenes.
 _OPTIMISM = 5
 
 
@@ -58,23 +62,19 @@ class SoftMemory(NamedTuple):
 
 @configured_by(SymbolicSoftConfig)
 def symbolic_soft(config: SymbolicSoftConfig) -> Learner:
-    """Each class is some objects with a joint Gaussian over their positions. It needs `Percepts`.
+    """Models each class as objects whose positions are jointly Gaussian. It needs `Percepts`.
 
     A scene's likelihood sums over which object is which, and over the detector's uncertainty about
     presence and attributes. Classes are fitted apart, so none is forgotten.
     It has the host layer alone: `step` and `apply` are `None`.
 
     Example:
-        >>> import jax, numpy as np, nesyjax
-        >>> centres = np.array([[[0, 0], [9, 0]]] * 4 + [[[0, 0], [0, 9]]] * 4)  # two objects each
-        >>> boxes = np.concatenate([centres - 1, centres + 1], axis=2)
-        >>> objects = nesyjax.Objects(np.ones((8, 2)), centres, boxes, (np.ones((8, 2, 1)),))
-        >>> scenes = nesyjax.Percepts(np.zeros((8, 1)), objects)
-        >>> learner, key = nesyjax.symbolic_soft(), jax.random.key(0)
-        >>> state = learner.init(key, nesyjax.Spec(shape=(1,), kind="percepts", scenario="class"))
-        >>> state, _ = learner.learn(key, state, (scenes, ["row"] * 4 + ["column"] * 4))
-        >>> nesyjax.classify(learner, key, state, scenes)[3:5].tolist()
-        ['row', 'column']
+        >>> import nesyjax
+        >>> row = {"objects": [{"x": 0, "y": 0}, {"x": 9, "y": 0}]}
+        >>> column = {"objects": [{"x": 0, "y": 0}, {"x": 0, "y": 9}]}
+        >>> model = nesyjax.Model("symbolic_soft").learn([row, column] * 4, list("rc") * 4)
+        >>> model.predict([column, row]).labels.tolist()
+        ['c', 'r']
 
     Reference:
         Banayeeanzade and Rostami, "Hybrid Learners Do Not Forget: A Brain-Inspired Neuro-Symbolic
@@ -85,7 +85,7 @@ def symbolic_soft(config: SymbolicSoftConfig) -> Learner:
         return extend_prototypes(config, state, examples), {}
 
     def apply(key: Key, state: State, x: Any, task: int | None) -> Outputs:
-        return read_evidence(state.syllabus, task, *soft_assessment(state, x, task))
+        return read_evidence(state.syllabus, task, *score_prototypes(state, x, task))
 
     return Learner(
         Method(
@@ -96,6 +96,7 @@ def symbolic_soft(config: SymbolicSoftConfig) -> Learner:
             apply=apply,
             **ON_SCENES,
             detects_novelty=True,
+            symbols=Symbols(prototypes=match_prototypes),
             footprint=lambda state: Footprint(soft_parameters(state.memory)),
         )
     )
@@ -112,16 +113,15 @@ def soft_parameters(memory: SoftMemory) -> int:
 
 
 def extend_prototypes(config: SymbolicSoftConfig, state: State, examples: Examples) -> SoftMemory:
+    """Returns the memory with a prototype for each class of the newest task."""
     syllabus, memory = state
     x, y = examples
     first = len(syllabus.tasks) == 1
     if first:
-        memory = memory._replace(unit=_unit(x.objects), sizes=_sizes(x.objects))
-    memory = widened(memory, x.objects)
-    seen = _seen(memory, x)
-    batches = []
-    counts = []
-    limits = []
+        memory = memory._replace(unit=_unit_of_length(x.objects), sizes=_sizes(x.objects))
+    memory = _extend_attributes(memory, x.objects)
+    seen = detections_of(x.objects, float(memory.unit))
+    batches, counts, limits = [], [], []
     for each in syllabus.tasks[-1]:
         own = take(seen, y == each)
         prototype = fit_prototype(own, config.shrinkage)
@@ -131,51 +131,66 @@ def extend_prototypes(config: SymbolicSoftConfig, state: State, examples: Exampl
         optimism = _OPTIMISM * prototype.mean.size / len(scores)
         limits.append(np.quantile(scores, _NOVEL_SHARE) - optimism)
     return memory._replace(
-        prototypes=stacked(batches if first else [memory.prototypes, *batches]),
+        prototypes=stack_prototypes(batches if first else [memory.prototypes, *batches]),
         counts=np.append(memory.counts, np.array(counts, np.int32)),
         limits=np.append(memory.limits, np.array(limits, np.float32)),
     )
 
 
-def soft_assessment(state: State, x: Any, task: int | None) -> tuple[LogWeights, Any]:
+def score_prototypes(state: State, x: Any, task: int | None) -> tuple[LogWeights, Any]:
     """Returns the evidence for each entry of `task` or, with the novelty too, of all tasks.
 
     Novelty is how far the log-likelihood under the likeliest class lies below that class's limit.
     """
-    memory = widened(state.memory, x.objects)
+    memory = _extend_attributes(state.memory, x.objects)
     entries = entries_of(state.syllabus, task)
-    scores = log_likelihoods(take(memory.prototypes, entries), _seen(memory, x))
+    seen = detections_of(x.objects, float(memory.unit))
+    scores = log_likelihoods(take(memory.prototypes, entries), seen)
     novelty = memory.limits[scores.argmax(axis=1)] - scores.max(axis=1) if task is None else None
     return scores + np.log(memory.counts[entries]), novelty
 
 
-def widened(memory: SoftMemory, objects: Objects) -> SoftMemory:
-    """For objects with these attributes. Only named ones may bring more, after the known ones."""
+def match_prototypes(
+    state: State, x: Any, task: int | None
+) -> tuple[np.ndarray, Callable[[int], Any]]:
+    """Compares one scene with each prototype's likeliest scene, as `Symbols.prototypes` says."""
+    memory = _extend_attributes(state.memory, x.objects)
+    seen = detections_of(x.objects, float(memory.unit))
+
+    def match_entry(entry: int) -> tuple[SceneGraphs, np.ndarray]:
+        prototype = take(memory.prototypes, entry)
+        matchings = match(prototype, seen)
+        slots = matchings.slots[matchings.log_weight.argmax()]
+        slots = np.where(slots < (seen.presence >= DETECTED).sum(), slots, UNFILLED)
+        roles = np.flatnonzero((prototype.presence[: len(slots)] >= DETECTED) | (slots != UNFILLED))
+        attributes = np.split(prototype.attributes[roles], np.cumsum(memory.sizes)[:-1], axis=1)
+        nodes = np.stack([each.argmax(axis=1) for each in attributes], axis=1)
+        edges = compass_relations(prototype.mean.reshape(-1, 2)[roles])
+        return SceneGraphs(nodes[None], edges[None]), slots[roles]
+
+    return softmax(score_prototypes(state, x, task)[0][0]), match_entry
+
+
+def _extend_attributes(memory: SoftMemory, objects: Objects) -> SoftMemory:
+    """Adds the objects' new attributes and values, which only named objects may bring."""
     old, new = memory.sizes, _sizes(objects)
     if np.array_equal(old, new):
         return memory
-    if (
-        not isinstance(objects, NamedObjects)
-        or len(new) < len(old)
-        or (new[: len(old)] < old).any()
-    ):
+    extends = len(new) >= len(old) and (new[: len(old)] >= old).all()
+    if not (extends and isinstance(objects, NamedObjects)):
         raise InputError(
             f"the objects' attributes have {new.tolist()} values; the first task's had "
             f"{old.tolist()}"
         )
-    prototypes = with_values(memory.prototypes, memory.counts, old, new)
+    prototypes = add_values(memory.prototypes, memory.counts, old, new)
     return memory._replace(sizes=new, prototypes=prototypes)
 
 
-def _seen(memory: SoftMemory, x: Any) -> Detections:
-    return detections_of(x.objects, float(memory.unit))
-
-
 def _sizes(objects: Objects) -> np.ndarray:
-    return np.array(objects.attribute_sizes or (1,), np.int32)  # as `checked_objects` has them
+    return np.array(objects.attribute_sizes or (1,), np.int32)  # as `check_objects` has them
 
 
-def _unit(objects: Objects) -> np.ndarray:
+def _unit_of_length(objects: Objects) -> np.ndarray:
     found = objects.presence >= DETECTED
     if not found.any():
         return np.array(1.0)

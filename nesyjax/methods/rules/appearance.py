@@ -8,11 +8,12 @@ from jaxtyping import Float, Int
 from nesyjax.core.evidence import LogWeights, entries_of
 from nesyjax.core.records import Syllabus
 
-_FLOOR = 0.1  # of the median variance, added to each, lest a nearly constant feature decide alone
+# Each variance gains this share of the median, or a nearly constant feature would decide alone.
+_FLOOR = 0.1
 
 
 class Appearance(NamedTuple):
-    """`variances` are pooled over each task and those before it, so no task's scores change."""
+    """The class means, and for each task the variances pooled over it and the tasks before it."""
 
     means: Float[np.ndarray, "entries features"]
     variances: Float[np.ndarray, "tasks features"]
@@ -24,10 +25,10 @@ def no_appearance(features: int) -> Appearance:
     return Appearance(no_rows, no_rows, np.zeros(()))
 
 
-def with_classes(
+def extend_appearance(
     old: Appearance, x: Float[np.ndarray, "n features"], y: Int[np.ndarray, " n"]
 ) -> Appearance:
-    """`y` numbers the new task's classes from 0."""
+    """Adds a task, whose classes `y` numbers from 0. No earlier task's scores change."""
     means = np.array([x[y == each].mean(axis=0, dtype=float) for each in range(y.max() + 1)])
     scatter = ((x - means[y]) ** 2).sum(axis=0) + old.scenes * old.variances[-1:].sum(axis=0)
     scenes = old.scenes + len(y) - len(means)
@@ -38,6 +39,7 @@ def with_classes(
 def appearance_scores(
     appearance: Appearance, syllabus: Syllabus, x: np.ndarray, task: int | None
 ) -> LogWeights:
+    """Returns -Σ (x - mean)² / (2 · variance) for the entries of one task or of all."""
     variances = appearance.variances[-1 if task is None else task].astype(float)
     floor = _FLOOR * np.median(variances[variances > 0]) if variances.any() else 1
     scale = np.sqrt(variances + floor)
@@ -47,7 +49,7 @@ def appearance_scores(
     return scaled @ means.T - ((means**2).sum(axis=1) + (scaled**2).sum(axis=1)[:, None]) / 2
 
 
-def left_out(scores: LogWeights, y: Int[np.ndarray, " n"], counts: np.ndarray) -> LogWeights:
-    """The training scenes' scores as if each had had no part in the mean of its entry, `y`."""
+def leave_one_out(scores: LogWeights, y: Int[np.ndarray, " n"], counts: np.ndarray) -> LogWeights:
+    """Returns the leave-one-out scores of training scenes, whose own entries are `y`."""
     stretch = (counts / np.maximum(counts - 1, 1)) ** 2
     return np.where(np.arange(scores.shape[1]) == y[:, None], stretch * scores, scores)

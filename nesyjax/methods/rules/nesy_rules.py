@@ -1,54 +1,69 @@
-"""Rules, soft prototypes and appearance, each weighed by how well it foretells a task's labels."""
+"""A product of three experts on scenes: rules, soft prototypes and appearance."""
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
+from scipy.special import logsumexp, softmax
 
 from nesyjax.core.batching import host_rng
 from nesyjax.core.evidence import LogWeights, entries_of, two_level
 from nesyjax.core.factories import configured_by
-from nesyjax.core.inputs import features_of, take
+from nesyjax.core.inputs import take
 from nesyjax.core.learner import Learner
+from nesyjax.core.method import Symbols
 from nesyjax.core.percepts import Objects, Percepts
 from nesyjax.core.records import Examples, Key, Spec, State
-from nesyjax.methods.nesybicl.reasoner import attribute_counts
 from nesyjax.methods.nesybicl.symbolic import ON_SCENES
-from nesyjax.methods.routed.experts import Experts
-from nesyjax.methods.routed.hybrid import Generative, HybridMemory, hybrid_learner, without_networks
+from nesyjax.methods.routed.hybrid import (
+    Generative,
+    HybridMemory,
+    hybrid_learner,
+    ignore_networks,
+)
 from nesyjax.methods.routed.nesy_cbln import NesyCblnConfig
 from nesyjax.methods.routed.symbolic_soft import (
     SoftMemory,
     extend_prototypes,
+    match_prototypes,
     no_prototypes,
-    soft_assessment,
+    score_prototypes,
     soft_parameters,
 )
-from nesyjax.methods.rules import weighing
 from nesyjax.methods.rules.appearance import (
     Appearance,
     appearance_scores,
-    left_out,
+    extend_appearance,
+    leave_one_out,
     no_appearance,
-    with_classes,
 )
-from nesyjax.methods.rules.rule_book import RuleBook, empty_book, rule_scores, with_task
+from nesyjax.methods.rules.rule_book import RuleBook, empty_book, extend_book, rule_scores
 from nesyjax.methods.rules.symbolic_rules import SymbolicRulesConfig
-from nesyjax.scenes.graphs.names import in_names
-from nesyjax.scenes.graphs.soft_matching import DETECTED, detections_of, log_likelihood
+from nesyjax.scenes.graphs.names import align_names
+from nesyjax.scenes.graphs.scenes import DETECTED
+from nesyjax.scenes.graphs.soft_matching import detections_of, log_likelihood
 from nesyjax.scenes.graphs.soft_prototypes import MAX_OBJECTS, fit_prototype
-from nesyjax.scenes.rules.worlds import compacted_objects
+from nesyjax.scenes.rules.worlds import compact_objects
 
-_PAIRS_FITTED = (
-    4000  # of objects, in the scenes that one prototype is fitted on; it bounds the time
-)
-_FOLD = 30  # scenes of a class, at most, in each half of the cross-validation
-_FEWEST_TO_VALIDATE = 4  # scenes of a class
-_NETWORK_SCENES = 300  # in a task; with fewer, too few are held out to judge a network by
-_OVERRULED = 1e6  # nats, against weights that would slight a rule that the user gave
+_EXPERTS = ("rules", "layout", "appearance")
+_RULES_ALONE = np.array([1.0, 0.0, 0.0])
+# Layout and appearance treat correlated evidence as independent, so their weights go far below 1.
+_LEVELS = ((0, 0.5, 1), (0, 0.03, 0.1, 0.25, 0.5, 1), (0, 0.003, 0.01, 0.03, 0.1, 0.3))
+_GRID = np.array([each for each in itertools.product(*_LEVELS) if any(each)])
+# Under the prior, each expert is as likely to take part as not.
+_LOG_PRIOR = -((_GRID > 0) * np.log([len(each) - 1 for each in _LEVELS])).sum(axis=1)
+_DECIMALS = 3  # of a weight, so that an expert with no support gets exactly 0
+# Rules are scored on the scenes that they were learnt from. This share of their description length
+# is about how much better they do there.
+_OPTIMISM = 0.25
+_PAIRS_FITTED = 4000  # the most pairs of objects in a prototype's scenes, which bounds the time
+_FOLD = 30  # the most scenes of a class in each half of the cross-validation
+_FEWEST_TO_VALIDATE = 4  # scenes of a class, so that each half has two
+_NETWORK_SCENES = 300  # a task with fewer holds out too few to judge a network by
+_OVERRULED = 1e6  # the loss in nats of any weights that discount a rule that the user gave
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,12 +71,12 @@ class NesyRulesConfig(NesyCblnConfig, SymbolicRulesConfig):
     """Settings of `nesy_rules`: those of `nesy_cbln` and of `symbolic_rules`."""
 
 
-class Panel(NamedTuple):
-    """The three experts.
+class Ensemble(NamedTuple):
+    """The three experts, and their weights in the product.
 
     Attributes:
-        weights: of each within each task. They never change.
-        losses: of the weights between tasks, summed over all tasks so far.
+        weights: each expert's weight within each task. Later tasks do not change it.
+        losses: the loss between tasks of each candidate triple of weights, summed over the tasks.
     """
 
     book: RuleBook
@@ -73,7 +88,7 @@ class Panel(NamedTuple):
 
 @configured_by(NesyRulesConfig)
 def nesy_rules(config: NesyRulesConfig) -> Learner:
-    """For scenes whose classes may be rules, layouts or appearances. It needs `Percepts`.
+    """Learns scenes whose classes may be rules, layouts or appearances. It needs `Percepts`.
 
     It is a product of three experts: `symbolic_rules`, `symbolic_soft` and class means of the
     features. Their weights come from cross-validation, within each task and between tasks. A task
@@ -95,111 +110,124 @@ def nesy_rules(config: NesyRulesConfig) -> Learner:
         Approach to Continual Learning", https://arxiv.org/abs/2503.12635
     """
 
-    def empty(spec: Spec) -> Panel:
-        appearance = no_appearance(int(np.prod(spec.shape)))
-        weights = np.zeros((0, len(weighing.EXPERTS)))
-        return Panel(
-            empty_book(), no_prototypes(), appearance, weights, np.zeros(len(weighing.GRID))
-        )
-
-    def extend(key: Key, state: State, examples: Examples, held: np.ndarray) -> tuple[Panel, Any]:
-        grown = State(state.syllabus, _with_task(config, key, state, examples))
-        if _needs_no_network(grown):
-            return grown.memory, None
-        newest = len(state.syllabus.tasks) - 1
-        return grown.memory, _assessed(grown, take(examples.x, held), newest)[0]
+    def init(spec: Spec) -> Ensemble:
+        experts = empty_book(), no_prototypes(), no_appearance(int(np.prod(spec.shape)))
+        return Ensemble(*experts, np.zeros((0, len(_EXPERTS))), np.zeros(len(_GRID)))
 
     half = Generative(
-        empty=empty,
-        extend=extend,
-        assess=_assessed,
-        parameters=lambda panel: (
-            panel.book.size + soft_parameters(panel.layouts) + panel.appearance.means.size
+        init=init,
+        fit=lambda key, state, examples, held: (_fit_ensemble(config, key, state, examples), None),
+        score=_score_ensemble,
+        parameters=lambda own: (
+            own.book.size + soft_parameters(own.layouts) + own.appearance.means.size
         ),
-        inputs=lambda panel, x, task: features_of(x),
-        counts=lambda x: attribute_counts(x.objects),  # type: ignore[union-attr]
         adds_little=_needs_no_network,
     )
-    return hybrid_learner(
-        half,
-        Experts(config, config.integration_weight),
-        name="nesy_rules",
-        config=config,
-        **ON_SCENES,
-        training_group=config.search,
+    symbols = Symbols(
+        rule_book=lambda state: state.memory.generative.book,
+        with_rule_book=_trust_rules,
+        prototypes=lambda state, x, task: match_prototypes(
+            State(state.syllabus, state.memory.generative.layouts), x, task
+        ),
+        expert_weights=lambda state, task: dict(
+            zip(_EXPERTS, state.memory.generative.weights[task].tolist(), strict=True)
+        ),
     )
+    fields = {**ON_SCENES, "symbols": symbols, "training_group": config.search}
+    return hybrid_learner(half, config, config.integration_weight, name="nesy_rules", **fields)
 
 
-def trusting_rules(memory: HybridMemory, book: RuleBook, tasks: Sequence[int]) -> HybridMemory:
-    """With a book in which the user gave rules for these tasks, which then rest on rules alone."""
-    panel = memory.generative
-    weights = np.array(panel.weights)
-    weights[list(tasks)] = weighing.RULES_ALONE
-    losses = panel.losses + _OVERRULED * (weighing.GRID[:, 0] < 1)
-    changed = panel._replace(book=book, weights=weights, losses=losses)
-    return without_networks(memory._replace(generative=changed), tasks)
+def _trust_rules(state: State, book: RuleBook, tasks: list[int]) -> HybridMemory:
+    """Takes a book with the user's rules for these tasks, which then answer by rules alone."""
+    ensemble = state.memory.generative
+    weights = np.array(ensemble.weights)
+    weights[tasks] = _RULES_ALONE
+    losses = ensemble.losses + _OVERRULED * (_GRID[:, 0] < 1)
+    ensemble = ensemble._replace(book=book, weights=weights, losses=losses)
+    return ignore_networks(state.memory._replace(generative=ensemble), tasks)
 
 
-def _with_task(config: NesyRulesConfig, key: Key, state: State, examples: Examples) -> Panel:
+def _fit_ensemble(config: NesyRulesConfig, key: Key, state: State, examples: Examples) -> Ensemble:
+    """Fits the three experts to the newest task, and their weights by cross-validation."""
     syllabus, old = state
     rule_key, order_key = jax.random.split(key)
     search = config.search(syllabus.spec)
     y = np.searchsorted(syllabus.tasks[-1], examples.y)
-    book, length = with_task(rule_key, old.book, syllabus, examples, search)
-    laid_out = _for_prototypes(book, examples.x)
-    classes = _affordable(host_rng(order_key), laid_out, y)
-    fitted = take(Examples(laid_out, examples.y), np.sort(np.concatenate(classes)))
-    panel = old._replace(
+    book, length = extend_book(rule_key, old.book, syllabus, examples, search)
+    limited = _limit_objects(book, examples.x)
+    classes = _sample_rows(host_rng(order_key), limited, y)
+    fitted = take(Examples(limited, examples.y), np.sort(np.concatenate(classes)))
+    ensemble = old._replace(
         book=book,
         layouts=extend_prototypes(config, State(syllabus, old.layouts), fitted),
-        appearance=with_classes(old.appearance, _flat(examples.x), y),
+        appearance=extend_appearance(old.appearance, _flat_features(examples.x), y),
     )
-    within = between = np.zeros(len(weighing.GRID))
+    within = between = np.zeros(len(_GRID))
     if min(map(len, classes)) >= _FEWEST_TO_VALIDATE:
         folds = [np.concatenate([rows[half::2][:_FOLD] for rows in classes]) for half in (0, 1)]
-        layout = _cross_validated(config, panel.layouts, laid_out.objects, y, folds)
+        layout = _cross_validate(config, ensemble.layouts, limited.objects, y, folds)
         asked = None if search.against_chance else len(syllabus.tasks) - 1
         held = take(examples, np.concatenate(folds))
-        within, between = _losses(State(syllabus, panel), held, layout, asked, length)
-    weights = np.vstack([old.weights, weighing.weights_for(within)])
-    return panel._replace(weights=weights, losses=old.losses + between)
+        within, between = _validation_losses(State(syllabus, ensemble), held, layout, asked, length)
+    weights = np.vstack([old.weights, _posterior_mean(within)])
+    return ensemble._replace(weights=weights, losses=old.losses + between)
 
 
-def _affordable(rng: np.random.Generator, x: Percepts, y: np.ndarray) -> list[np.ndarray]:
-    """The rows of each class, shuffled, that prototypes are fitted on."""
+def _sample_rows(rng: np.random.Generator, x: Percepts, y: np.ndarray) -> list[np.ndarray]:
+    """Returns the shuffled rows of each class that its prototype is fitted on."""
     objects = max(np.median((x.objects.presence >= DETECTED).sum(axis=1)), 1)
     most = int(_PAIRS_FITTED / objects**2)
     return [rng.permutation(np.flatnonzero(y == each))[:most] for each in range(y.max() + 1)]
 
 
-def _losses(
+def _validation_losses(
     state: State, held: Examples, own_layout: LogWeights, task: int | None, length: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Within the newest task, and among the entries of `task` or of all tasks."""
-    syllabus, panel = state
+    """Returns the grid's losses within the newest task, and among `task`'s entries or all."""
+    syllabus, ensemble = state
     entries = entries_of(syllabus, task)
-    counts = panel.book.trust.counts[entries]
+    counts = ensemble.book.trust.counts[entries]
     own = slice(-own_layout.shape[1], None)
-    rules = rule_scores(panel.book, syllabus, held.x.objects, task)
+    rules_within, rules_between = rule_scores(ensemble.book, syllabus, held.x.objects, task)
     layout, _ = _layout_scores(state, held.x, task)
     layout[:, own] = own_layout
     entry = len(counts) + own.start + np.searchsorted(syllabus.tasks[-1], held.y)
-    looks = appearance_scores(panel.appearance, syllabus, _flat(held.x), task)
-    scores = np.stack([rules.within, layout, left_out(looks, entry, counts)])
+    appearance = appearance_scores(ensemble.appearance, syllabus, _flat_features(held.x), task)
+    scores = np.stack([rules_within, layout, leave_one_out(appearance, entry, counts)])
     right = np.concatenate(syllabus.tasks)[entries] == held.y[:, None]
-    within = weighing.losses(scores[..., own], np.zeros(1), right[:, own], length)
-    scores[0] = rules.between - np.log(counts)
-    return within, weighing.losses(scores, np.log(counts), right, length * (len(counts) > 1))
+    within = _grid_losses(scores[..., own], np.zeros(1), right[:, own], length)
+    scores[0] = rules_between - np.log(counts)
+    return within, _grid_losses(scores, np.log(counts), right, length * (len(counts) > 1))
 
 
-def _cross_validated(
+def _grid_losses(
+    scores: Float[np.ndarray, "experts scenes entries"],
+    offsets: Float[np.ndarray, " entries"],
+    right: Bool[np.ndarray, "scenes entries"],
+    description_length: float,
+) -> Float[np.ndarray, " grid"]:
+    """Returns the negative log-likelihood of the scenes' classes, for each row of `_GRID`."""
+
+    def loss(weights: np.ndarray) -> float:
+        joint = np.tensordot(weights, scores, 1) + offsets
+        return (logsumexp(joint, axis=1) - logsumexp(np.where(right, joint, -np.inf), 1)).sum()
+
+    return np.array(list(map(loss, _GRID))) + _OPTIMISM * description_length * (_GRID[:, 0] > 0)
+
+
+def _posterior_mean(losses: Float[np.ndarray, " grid"]) -> Float[np.ndarray, " experts"]:
+    """Returns the posterior mean of the experts' weights, given each candidate's loss."""
+    return (softmax(_LOG_PRIOR - losses) @ _GRID).round(_DECIMALS)
+
+
+def _cross_validate(
     config: NesyRulesConfig,
     layouts: SoftMemory,
     objects: Objects,
     y: np.ndarray,
     folds: list[np.ndarray],
 ) -> LogWeights:
-    """Each half's log-likelihoods under prototypes of the other."""
+    """Returns each fold's log-likelihoods under prototypes that were fitted on the other."""
     seen = detections_of(objects, float(layouts.unit))
 
     def column(asked: np.ndarray, fitted: np.ndarray) -> np.ndarray:
@@ -213,42 +241,47 @@ def _cross_validated(
     return np.hstack(halves).T
 
 
-def _assessed(state: State, x: Any, task: int | None) -> tuple[LogWeights, np.ndarray]:
-    syllabus, panel = state
-    log_counts = np.log(panel.book.trust.counts[entries_of(syllabus, task)])
-    rules = rule_scores(panel.book, syllabus, x.objects, task)
+def _score_ensemble(state: State, x: Any, task: int | None) -> tuple[LogWeights, np.ndarray]:
+    """Returns log p(class | x) = Σ_e w_e · score_e(class, x) + constant, and the novelty."""
+    syllabus, ensemble = state
+    log_counts = np.log(ensemble.book.trust.counts[entries_of(syllabus, task)])
+    rules_within, rules_between = rule_scores(ensemble.book, syllabus, x.objects, task)
     layout, novelty = _layout_scores(state, x, task)
     tasks = range(len(syllabus.tasks)) if task is None else [task]
-    looks = [appearance_scores(panel.appearance, syllabus, _flat(x), each) for each in tasks]
-    weights = np.repeat(panel.weights[tasks], [each.shape[1] for each in looks], axis=0)
-    within = np.einsum("ec,cne->ne", weights, np.stack([rules.within, layout, np.hstack(looks)]))
+    appearance = [
+        appearance_scores(ensemble.appearance, syllabus, _flat_features(x), each) for each in tasks
+    ]
+    weights = np.repeat(ensemble.weights[tasks], [each.shape[1] for each in appearance], axis=0)
+    within = np.einsum(
+        "ec,cne->ne", weights, np.stack([rules_within, layout, np.hstack(appearance)])
+    )
     if task is not None:
         return within, novelty
-    every = appearance_scores(panel.appearance, syllabus, _flat(x), None)
-    scores = np.stack([rules.between - log_counts, layout, every])
-    between = np.tensordot(weighing.weights_for(panel.losses), scores, 1) + log_counts
+    every = appearance_scores(ensemble.appearance, syllabus, _flat_features(x), None)
+    scores = np.stack([rules_between - log_counts, layout, every])
+    between = np.tensordot(_posterior_mean(ensemble.losses), scores, 1) + log_counts
     return two_level(syllabus, None, within, between), novelty
 
 
 def _layout_scores(state: State, x: Percepts, task: int | None) -> tuple[LogWeights, np.ndarray]:
-    """Log-likelihoods, and novelty."""
-    syllabus, panel = state
-    seen = _for_prototypes(panel.book, x)
-    evidence, novelty = soft_assessment(State(syllabus, panel.layouts), seen, task)
-    return evidence - np.log(panel.layouts.counts[entries_of(syllabus, task)]), novelty
+    """Returns the log-likelihoods under the soft prototypes, and the novelty."""
+    syllabus, ensemble = state
+    seen = _limit_objects(ensemble.book, x)
+    evidence, novelty = score_prototypes(State(syllabus, ensemble.layouts), seen, task)
+    return evidence - np.log(ensemble.layouts.counts[entries_of(syllabus, task)]), novelty
 
 
-def _for_prototypes(book: RuleBook, x: Percepts) -> Percepts:
-    """The surest objects, as many as a prototype can match."""
-    objects = compacted_objects(in_names(x.objects, book.names)._replace(relations={}))
+def _limit_objects(book: RuleBook, x: Percepts) -> Percepts:
+    """Keeps the most probable objects, as many as a prototype can match."""
+    objects = compact_objects(align_names(x.objects, book.names)._replace(relations={}))
     return x._replace(objects=take(objects, np.s_[:, :MAX_OBJECTS]))
 
 
 def _needs_no_network(state: State) -> bool:
-    syllabus, panel = state
-    scenes = panel.book.trust.counts[syllabus.rows_of(len(syllabus.tasks) - 1)].sum()
-    return scenes < _NETWORK_SCENES or not panel.appearance.variances[-1].any()
+    syllabus, ensemble = state
+    scenes = ensemble.book.trust.counts[syllabus.rows_of(len(syllabus.tasks) - 1)].sum()
+    return scenes < _NETWORK_SCENES or not ensemble.appearance.variances[-1].any()
 
 
-def _flat(x: Percepts) -> np.ndarray:
+def _flat_features(x: Percepts) -> np.ndarray:
     return x.features.reshape(len(x.features), -1).astype(np.float32)

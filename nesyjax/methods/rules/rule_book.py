@@ -1,9 +1,9 @@
-"""The rules that a learner has, with how far each can be trusted. An entry has one rule."""
+"""A learner's rules and their error rates: how they are learnt, scored, listed and replaced."""
 
 import functools
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -11,32 +11,34 @@ from scipy.special import logit
 
 from nesyjax.core.batching import host_rng
 from nesyjax.core.evidence import LogWeights, entries_of
+from nesyjax.core.labels import Label
+from nesyjax.core.learner import Learner
 from nesyjax.core.percepts import NamedObjects, Objects
-from nesyjax.core.records import Examples, Key, Syllabus
-from nesyjax.scenes.graphs.names import Names, in_names
-from nesyjax.scenes.rules.evidence import by_chance
-from nesyjax.scenes.rules.formulas import Formula, Otherwise, walk
+from nesyjax.core.records import Examples, Key, State, Syllabus
+from nesyjax.errors import InputError
+from nesyjax.scenes.graphs.names import Names, align_names
+from nesyjax.scenes.rules.evidence import randomise_attributes
+from nesyjax.scenes.rules.formulas import Formula, Otherwise, any_of, as_text, walk
 from nesyjax.scenes.rules.induction import Search, learn_rules
-from nesyjax.scenes.rules.matching import probabilities, resolved
+from nesyjax.scenes.rules.matching import resolve_otherwise, rule_probabilities
 from nesyjax.scenes.rules.parsing import parse
-from nesyjax.scenes.rules.printing import as_text
-from nesyjax.scenes.rules.worlds import compacted_objects, scenes_of, sharpened
+from nesyjax.scenes.rules.worlds import compact_objects, sharpen_objects, take_scenes
 
 _PSEUDO_SCENES = 0.5  # for and against each rate, so that no rule is certain
 _CHANCE_SCENES = 128  # layouts on which a rule's chance is measured, in 64 worlds each
 _LEAST_CHANCE = 1e-3  # about what those can resolve
-_GIVEN_DOUBT = 1e-4  # of a rule that the user gave, so that it outweighs any learnt one
-_GIVEN_CHANCE = 0.5  # at most; with no scenes to measure on, it keeps that of the rule before
+_GIVEN_ERROR = 1e-4  # the error rate of a user's rule, low enough to outweigh any learnt one
+_GIVEN_CHANCE = 0.5  # with no scenes to measure on, a user's rule keeps the old chance, up to this
 
 
 class Trust(NamedTuple):
-    """For each entry.
+    """How well each entry's rule predicted its class on the training scenes.
 
     Attributes:
         if_met, if_unmet: the probability of its class within its task, by its rule alone.
         recall: the share of its scenes that meet the rule.
         chance: the share of scenes with attributes drawn at random that do.
-        counts: of its scenes.
+        counts: the number of its scenes.
     """
 
     if_met: Float[np.ndarray, " entries"]
@@ -46,84 +48,122 @@ class Trust(NamedTuple):
     counts: Float[np.ndarray, " entries"]
 
 
+class Entry(NamedTuple):
+    """The rule of one class of one task, as written and as a `formula` with no `otherwise`."""
+
+    task: int
+    label: int  # an index into the syllabus's labels
+    rule: Formula
+    formula: Formula
+
+
 class RuleBook(NamedTuple):
-    """`text` is JSON in UTF-8: the names, and each entry's rule as `nesyjax rules` prints it."""
+    """One rule for each entry. `text` is JSON in UTF-8, with the names and each rule's text."""
 
     text: UInt8[np.ndarray, " bytes"]
     trust: Trust
 
     @property
     def names(self) -> Names | None:
-        return _read(np.asarray(self.text).tobytes())[0]
+        return _decode(np.asarray(self.text).tobytes())[0]
 
     @property
     def rules(self) -> tuple[Formula, ...]:
-        return _read(np.asarray(self.text).tobytes())[1]
+        return _decode(np.asarray(self.text).tobytes())[1]
 
     @property
     def size(self) -> int:
-        """Its rules' nodes, and the numbers beside them."""
+        """The number of nodes in the rules, and of statistics beside them."""
         return sum(1 for rule in self.rules for _ in walk(rule)) + sum(map(len, self.trust))
 
-    def spelt_out(self, syllabus: Syllabus) -> list[Formula]:
-        """Each entry's rule, with no `otherwise`."""
-        tasks = (self.rules[syllabus.rows_of(task)] for task in range(len(syllabus.tasks)))
-        return [rule for own in tasks for rule in resolved(own)]
-
-
-class RuleScores(NamedTuple):
-    """The log-weights of entries: `within` their task, and `between` tasks."""
-
-    within: LogWeights
-    between: LogWeights
+    def entries(self, syllabus: Syllabus) -> list[Entry]:
+        rules, found = self.rules, []
+        for task, classes in enumerate(syllabus.tasks):
+            own = rules[syllabus.rows_of(task)]
+            found += [
+                Entry(task, *each)
+                for each in zip(classes, own, resolve_otherwise(own), strict=True)
+            ]
+        return found
 
 
 def empty_book() -> RuleBook:
-    return RuleBook(_written(None, ()), Trust(*[np.zeros(0, np.float32)] * 5))
+    return RuleBook(_encode(None, ()), Trust(*[np.zeros(0, np.float32)] * 5))
 
 
-def with_task(
+def extend_book(
     key: Key, book: RuleBook, syllabus: Syllabus, examples: Examples, search: Search
 ) -> tuple[RuleBook, float]:
-    """With the rules of the syllabus' last task; and their description length in nats."""
+    """Learns the newest task's rules. Returns the book and their description length in nats."""
     rng = host_rng(key)
-    objects = sharpened(compacted_objects(in_names(examples.x.objects, book.names)))
+    objects = sharpen_objects(compact_objects(align_names(examples.x.objects, book.names)))
     *earlier, classes = syllabus.tasks
     y = np.searchsorted(classes, examples.y)
     known = list(zip(sum(earlier, ()), book.rules, strict=True))
     had = [[r for c, r in known if c == each and r != Otherwise()] for each in classes]
     rules, costs = zip(*learn_rules(rng, objects, y, had, search), strict=True)
-    trust = _measured(rng, resolved(rules), objects, y)
-    text = _written(Names(objects.vocabulary, tuple(objects.relations)), (*book.rules, *rules))
+    trust = _measure_trust(rng, resolve_otherwise(rules), objects, y)
+    text = _encode(Names(objects.vocabulary, tuple(objects.relations)), (*book.rules, *rules))
     joined = (np.append(*pair).astype(np.float32) for pair in zip(book.trust, trust, strict=True))
     return RuleBook(text, Trust(*joined)), sum(costs)
 
 
-def with_given_rule(book: RuleBook, entry: int, rule: Formula) -> RuleBook:
-    rules = [*book.rules[:entry], rule, *book.rules[entry + 1 :]]
-    trust = Trust(*map(np.array, book.trust))
-    trust.if_met[entry] = trust.recall[entry] = 1 - _GIVEN_DOUBT
-    trust.if_unmet[entry] = _GIVEN_DOUBT
-    trust.chance[entry] = min(trust.chance[entry], _GIVEN_CHANCE)
-    return RuleBook(_written(book.names, rules), trust)
-
-
 def rule_scores(
     book: RuleBook, syllabus: Syllabus, objects: Objects, task: int | None
-) -> RuleScores:
+) -> tuple[LogWeights, LogWeights]:
+    """Returns the log-weights of the entries within their tasks, and then between tasks."""
     entries = entries_of(syllabus, task)
-    met = probabilities(book.spelt_out(syllabus)[entries], in_names(objects, book.names))
-    met = met.astype(float)
+    formulas = [each.formula for each in book.entries(syllabus)[entries]]
+    met = rule_probabilities(formulas, align_names(objects, book.names)).astype(float)
     trust = Trust(*(each[entries].astype(float) for each in book.trust))
-    # Halved, since that one rule holds and that the others fail is mostly the same news.
+    # It is halved because one rule holding and the others failing are mostly the same evidence.
     within = logit(met * trust.if_met + (1 - met) * trust.if_unmet) / 2
-    met = met if task is not None else _as_the_rest(book, syllabus, met)
+    met = met if task is not None else _join_otherwise(book, syllabus, met)
     ratios = met * trust.recall / trust.chance + (1 - met) * (1 - trust.recall) / (1 - trust.chance)
-    return RuleScores(within, np.log(trust.counts * ratios))
+    return within, np.log(trust.counts * ratios)
 
 
-def _as_the_rest(book: RuleBook, syllabus: Syllabus, met: np.ndarray) -> np.ndarray:
-    """A class that is `otherwise` in several tasks is so only where it is in all of them."""
+def list_rules(learner: Learner, state: State) -> list[Entry]:
+    """Returns the rule of each class of each task, or refuses a learner that has none."""
+    if (rule_book := learner.method.symbols.rule_book) is None:
+        raise InputError("this method has no rules; nesy_rules and symbolic_rules do")
+    return rule_book(state).entries(state.syllabus)
+
+
+def rule_texts(learner: Learner, state: State, labels: Sequence[Label]) -> dict[Label, str]:
+    """Returns each class's rule as text. One of several tasks has their rules as alternatives."""
+    entries, texts = list_rules(learner, state), {}
+    for label in state.syllabus.seen:
+        own = [each for each in entries if each.label == label]
+        alternatives = any_of(*dict.fromkeys(each.formula for each in own))
+        same = all(each.rule == own[0].rule for each in own)
+        texts[labels[label]] = as_text(own[0].rule if same else alternatives)
+    return texts
+
+
+def set_rule(
+    learner: Learner, state: State, label: int, text: str, task: int | None = None
+) -> State:
+    """Gives a class the user's rule, in one task or in all that have the class."""
+    entries, (rule_book, with_rule_book, *_) = list_rules(learner, state), learner.method.symbols
+    if rule_book is None or with_rule_book is None:
+        raise InputError(f"the rules of {learner.name} cannot be changed")
+    book = rule_book(state)
+    rule = parse(text, book.names)
+    rows = [i for i, own in enumerate(entries) if own.label == label and task in (None, own.task)]
+    if not rows:
+        raise InputError("that task does not have that class")
+    rules = [rule if row in rows else old for row, old in enumerate(book.rules)]
+    trust = Trust(*map(np.array, book.trust))
+    trust.if_met[rows] = trust.recall[rows] = 1 - _GIVEN_ERROR
+    trust.if_unmet[rows] = _GIVEN_ERROR
+    trust.chance[rows] = np.minimum(trust.chance[rows], _GIVEN_CHANCE)
+    book = RuleBook(_encode(book.names, rules), trust)
+    return state._replace(memory=with_rule_book(state, book, [entries[row].task for row in rows]))
+
+
+def _join_otherwise(book: RuleBook, syllabus: Syllabus, met: np.ndarray) -> np.ndarray:
+    """Makes a class that is `otherwise` in several tasks hold only where it does in all."""
     labels = np.concatenate(syllabus.tasks)
     rest = np.array([rule == Otherwise() for rule in book.rules])
     joined = met.copy()
@@ -133,15 +173,17 @@ def _as_the_rest(book: RuleBook, syllabus: Syllabus, met: np.ndarray) -> np.ndar
     return joined
 
 
-def _measured(
+def _measure_trust(
     rng: np.random.Generator, rules: Sequence[Formula], objects: NamedObjects, y: np.ndarray
 ) -> Trust:
-    met = probabilities(rules, objects).astype(float)
+    met = rule_probabilities(rules, objects).astype(float)
     own = np.eye(len(rules))[y]
     counts, hits, all_hits = own.sum(axis=0), (own * met).sum(axis=0), met.sum(axis=0)
     layouts = np.resize(rng.permutation(len(y)), _CHANCE_SCENES)
-    drawn = by_chance(scenes_of(objects, layouts))
-    chance = probabilities(rules, drawn, rng).mean(axis=0).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+    drawn = randomise_attributes(take_scenes(objects, layouts))
+    chance = (
+        rule_probabilities(rules, drawn, rng).mean(axis=0).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+    )
     usual = (counts + _PSEUDO_SCENES) / (len(y) + 2 * _PSEUDO_SCENES)
 
     def rate(right: np.ndarray, total: np.ndarray, prior: np.ndarray) -> np.ndarray:
@@ -151,13 +193,12 @@ def _measured(
     return Trust(rate(hits, all_hits, usual), if_unmet, rate(hits, counts, chance), chance, counts)
 
 
-def _written(names: Names | None, rules: Sequence[Formula]) -> np.ndarray:
+def _encode(names: Names | None, rules: Sequence[Formula]) -> np.ndarray:
     text = json.dumps([names, list(map(as_text, rules))], separators=(",", ":"))
     return np.frombuffer(text.encode(), np.uint8)
 
 
 @functools.lru_cache(maxsize=4)
-def _read(text: bytes) -> tuple[Names | None, tuple[Formula, ...]]:
-    names: Any
+def _decode(text: bytes) -> tuple[Names | None, tuple[Formula, ...]]:
     names, rules = json.loads(text)
     return names and Names.from_json(names), tuple(map(parse, rules))

@@ -7,10 +7,10 @@ from nesyjax.core.config import Config, Count, Positive
 from nesyjax.core.evidence import read_evidence, two_level
 from nesyjax.core.factories import configured_by
 from nesyjax.core.learner import Learner
-from nesyjax.core.method import Method
+from nesyjax.core.method import Method, Symbols
 from nesyjax.core.records import Examples, Footprint, Info, Key, Outputs, Spec, State
 from nesyjax.methods.nesybicl.symbolic import ON_SCENES
-from nesyjax.methods.rules.rule_book import RuleBook, empty_book, rule_scores, with_task
+from nesyjax.methods.rules.rule_book import RuleBook, empty_book, extend_book, rule_scores
 from nesyjax.scenes.rules.induction import Search
 
 
@@ -33,7 +33,7 @@ class SymbolicRulesConfig(Config):
 
 @configured_by(SymbolicRulesConfig)
 def symbolic_rules(config: SymbolicRulesConfig) -> Learner:
-    """Each class is a rule that a few objects meet among any others. It needs `Percepts`.
+    """Learns each class as a rule about a few of a scene's objects. It needs `Percepts`.
 
     A beam search finds the rule with the most evidence for its length. Where the task will not be
     told, a rule also gains by being unlikely by chance, so that rules of different tasks compare.
@@ -54,7 +54,7 @@ def symbolic_rules(config: SymbolicRulesConfig) -> Learner:
 
     def fit(key: Key, state: State, examples: Examples) -> tuple[RuleBook, Info]:
         syllabus, book = state
-        book, cost = with_task(key, book, syllabus, examples, config.search(syllabus.spec))
+        book, cost = extend_book(key, book, syllabus, examples, config.search(syllabus.spec))
         return book, {"description_length": cost}
 
     def apply(key: Key, state: State, x: Any, task: int | None) -> Outputs:
@@ -69,6 +69,7 @@ def symbolic_rules(config: SymbolicRulesConfig) -> Learner:
             fit=fit,
             apply=apply,
             **ON_SCENES,
+            symbols=Symbols(lambda state: state.memory, with_rule_book=lambda state, book, _: book),
             training_group=config.search,
             footprint=lambda state: Footprint(state.memory.size),
         )

@@ -1,4 +1,4 @@
-"""The symbolic reasoner: scene graphs, their exact edit distance, and class prototypes."""
+"""Scene graphs, their exact edit distance, and class prototypes, in NumPy."""
 
 from nesyjax.scenes.graphs.arrays import SceneGraphs, concatenate_graphs, take_graphs, to_networkx
 from nesyjax.scenes.graphs.costs import EditCosts

@@ -28,8 +28,7 @@ class SceneGraphs(NamedTuple):
         edges: at [graph, i, j], the relation of object j as seen from object i; -1 for none.
 
     Example:
-        >>> import nesyjax
-        >>> import numpy as np
+        >>> import numpy as np, nesyjax
         >>> nodes = np.array([[[0], [1]], [[0], [1]], [[0], [2]]])  # the last graph differs
         >>> edges = np.array([[[-1, 2], [6, -1]]] * 3)  # object 1 is east of object 0
         >>> graphs = nesyjax.SceneGraphs(nodes, edges)
@@ -42,13 +41,13 @@ class SceneGraphs(NamedTuple):
 
 
 def concatenate_graphs(batches: Iterable[SceneGraphs]) -> SceneGraphs:
-    """Join batches end to end, padded to the largest number of slots among them."""
-    parts = [checked_graphs(batch) for batch in batches]
+    """Joins batches end to end, padded to the largest number of slots among them."""
+    parts = [check_graphs(batch) for batch in batches]
     if not parts:
         raise InputError("concatenate_graphs needs at least one batch of graphs")
     require_same_attributes(*parts)
     slots = max(part.nodes.shape[1] for part in parts)
-    parts = [padded(part, slots) for part in parts]
+    parts = [pad_graphs(part, slots) for part in parts]
     return SceneGraphs(
         np.concatenate([part.nodes for part in parts]),
         np.concatenate([part.edges for part in parts]),
@@ -56,22 +55,21 @@ def concatenate_graphs(batches: Iterable[SceneGraphs]) -> SceneGraphs:
 
 
 def take_graphs(graphs: SceneGraphs, indices: ArrayLike | slice) -> SceneGraphs:
-    """Select graphs by indices, a mask or a slice. A single index gives a batch of one.
+    """Selects graphs by indices, a mask or a slice. A single index gives a batch of one.
 
     Args:
         graphs: a batch.
         indices: along its first axis.
 
     Example:
-        >>> import nesyjax
-        >>> import numpy as np
+        >>> import numpy as np, nesyjax
         >>> nodes = np.array([[[0], [1]], [[0], [1]], [[0], [2]]])  # the last graph differs
         >>> edges = np.array([[[-1, 2], [6, -1]]] * 3)  # object 1 is east of object 0
         >>> graphs = nesyjax.SceneGraphs(nodes, edges)
         >>> nesyjax.take_graphs(graphs, 2).nodes.tolist()
         [[[0], [2]]]
     """
-    graphs = checked_graphs(graphs)
+    graphs = check_graphs(graphs)
     if not isinstance(indices, slice):
         indices = np.atleast_1d(indices)
         if indices.ndim != 1:
@@ -85,7 +83,7 @@ def take_graphs(graphs: SceneGraphs, indices: ArrayLike | slice) -> SceneGraphs:
 
 
 def to_networkx(graphs: SceneGraphs, index: int) -> "networkx.DiGraph":
-    """One graph of a batch as a directed networkx graph.
+    """Returns one graph of a batch as a directed networkx graph.
 
     Nodes are numbered by slot and hold `attributes`, a tuple of values. The arc from i to j holds
     `relation`, that of j as seen from i. An edge thus appears as two arcs, so give each arc half
@@ -99,8 +97,7 @@ def to_networkx(graphs: SceneGraphs, index: int) -> "networkx.DiGraph":
         index: of the graph in it.
 
     Example:
-        >>> import nesyjax
-        >>> import numpy as np
+        >>> import numpy as np, nesyjax
         >>> nodes = np.array([[[0], [1]], [[0], [1]], [[0], [2]]])  # the last graph differs
         >>> edges = np.array([[[-1, 2], [6, -1]]] * 3)  # object 1 is east of object 0
         >>> graphs = nesyjax.SceneGraphs(nodes, edges)
@@ -122,8 +119,8 @@ def to_networkx(graphs: SceneGraphs, index: int) -> "networkx.DiGraph":
     return graph
 
 
-def checked_labels(name: str, labels: ArrayLike) -> Int[np.ndarray, "..."]:
-    """Attribute values or relations as int16, if they fit."""
+def check_labels(name: str, labels: ArrayLike) -> Int[np.ndarray, "..."]:
+    """Checks that attribute values or relations fit in int16, and returns them as that."""
     labels = np.asarray(labels)
     if labels.dtype.kind not in "iu":
         raise InputError(f"{name} must be integers; got {labels.dtype}")
@@ -135,11 +132,11 @@ def checked_labels(name: str, labels: ArrayLike) -> Int[np.ndarray, "..."]:
     return labels.astype(np.int16, copy=False)
 
 
-def checked_graphs(graphs: SceneGraphs) -> SceneGraphs:
-    """The graphs as int16 arrays, if they are well formed."""
+def check_graphs(graphs: SceneGraphs) -> SceneGraphs:
+    """Checks that the graphs are well formed, and returns them as int16 arrays."""
     if not isinstance(graphs, SceneGraphs):
         raise InputError(f"graphs must be SceneGraphs; got {type(graphs).__name__}")
-    nodes, edges = checked_labels("nodes", graphs.nodes), checked_labels("edges", graphs.edges)
+    nodes, edges = check_labels("nodes", graphs.nodes), check_labels("edges", graphs.edges)
     if nodes.ndim != 3 or nodes.shape[2] == 0:
         raise InputError(
             f"nodes must have shape [graphs, slots, 1 or more attributes]; got {nodes.shape}"
@@ -159,14 +156,14 @@ def require_same_attributes(*batches: SceneGraphs) -> None:
 
 
 def blank_graphs(count: int, slots: int, attributes: int) -> SceneGraphs:
-    """Graphs with no objects."""
+    """Returns graphs with no objects."""
     return SceneGraphs(
         np.full((count, slots, attributes), ABSENT, np.int16),
         np.full((count, slots, slots), ABSENT, np.int16),
     )
 
 
-def padded(graphs: SceneGraphs, slots: int) -> SceneGraphs:
+def pad_graphs(graphs: SceneGraphs, slots: int) -> SceneGraphs:
     count, used, attributes = graphs.nodes.shape
     result = blank_graphs(count, slots, attributes)
     result.nodes[:, :used] = graphs.nodes
@@ -178,8 +175,8 @@ def object_counts(graphs: SceneGraphs) -> Int[np.ndarray, " graphs"]:
     return (graphs.nodes[..., 0] != ABSENT).sum(axis=1)
 
 
-def compacted(graphs: SceneGraphs) -> SceneGraphs:
-    """The same graphs with their objects first, no spare slots, and -1 in ignored edges."""
+def compact_graphs(graphs: SceneGraphs) -> SceneGraphs:
+    """Moves the objects to the first slots, drops spare slots, and sets ignored edges to -1."""
     absent = graphs.nodes[..., 0] == ABSENT
     slots = object_counts(graphs).max(initial=0)
     nodes, edges = graphs.nodes[:, :slots], graphs.edges[:, :slots, :slots]
@@ -194,8 +191,8 @@ def compacted(graphs: SceneGraphs) -> SceneGraphs:
 
 
 def distinct_graphs(graphs: SceneGraphs) -> tuple[SceneGraphs, Int[np.ndarray, " graphs"]]:
-    """The graphs compacted and without exact repeats, and where each one of the input went."""
-    nodes, edges = compacted(graphs)
+    """Returns the compact graphs without exact repeats, and each input's index among them."""
+    nodes, edges = compact_graphs(graphs)
     count = len(nodes)
     if nodes.size == 0:
         return SceneGraphs(nodes[:1], edges[:1]), np.zeros(count, np.intp)
@@ -207,6 +204,6 @@ def distinct_graphs(graphs: SceneGraphs) -> tuple[SceneGraphs, Int[np.ndarray, "
 
 
 def edge_codes(edges: Int[np.ndarray, "*batch n n"]) -> UInt32[np.ndarray, "*batch n n"]:
-    """One number for both ends of each edge, so that one comparison tests it; 0 for no edge."""
+    """Packs both ends of each edge into one number, 0 for no edge, to compare them at once."""
     ends = (edges.astype(np.int32) + 1).astype(np.uint32)
     return ends << 16 | ends.swapaxes(-1, -2)

@@ -1,6 +1,7 @@
 """The likely graphs of a scene whose objects, attributes and positions are uncertain (Eq. 2)."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,12 @@ from jaxtyping import Float, Int
 from nesyjax.core.percepts import Objects
 from nesyjax.errors import require_count, require_non_negative
 from nesyjax.scenes.graphs.arrays import ABSENT, SceneGraphs, blank_graphs
-from nesyjax.scenes.graphs.ranking import best_combinations, ranked
 from nesyjax.scenes.graphs.scenes import (
     Relations,
-    by_size,
-    checked_objects,
+    check_objects,
     compass_relations,
-    related,
+    group_by_size,
+    relate_objects,
 )
 
 _SHIFTS = 128  # joint shifts of the centres that stand for their distribution; a power of 2
@@ -44,7 +44,7 @@ def likely_graphs(
     count: int = 16,
     position_deviation: float = 0.5,
 ) -> tuple[SceneGraphs, Float[np.ndarray, "scenes count"]]:
-    """The `count` most probable graphs of each scene, for Eq. 2: p(c | x) = Σ_g p(g | x) p(c | g).
+    """Returns the `count` most probable graphs g of each scene x, with p(g | x), for Eq. 2.
 
     p(g | x) = p(which slots are objects) × p(their attributes) × p(their edges). Slots and
     attributes are independent. The edges are taken jointly: their probability is the share of 128
@@ -52,9 +52,9 @@ def likely_graphs(
     search is exact for up to 6 slots of uncertain presence; with more, it tries the
     max(64, 4 × count) most promising sets of objects.
 
-    Eq. 2 sums over all graphs; we keep the likeliest and normalise their weights. With certain
-    objects and `position_deviation=0`, the graph of `scene_graphs` has weight 1, which is Eq. 3.
-    A scene's result does not depend on the other scenes.
+    Eq. 2 is p(y | x) = Σ_g p(y | g) p(g | x) over all graphs; we keep the likeliest and normalise
+    their weights. With certain objects and `position_deviation=0`, the graph of `scene_graphs` has
+    weight 1, which is Eq. 3. A scene's result does not depend on the other scenes.
 
     Args:
         objects: n scenes.
@@ -68,7 +68,7 @@ def likely_graphs(
     """
     require_count("count", count)
     require_non_negative("position_deviation", position_deviation)
-    objects = checked_objects(objects)
+    objects = check_objects(objects)
     scenes, slots = objects.presence.shape
     attributes = len(objects.attributes)
     nodes, edges = blank_graphs(scenes * count, slots, attributes)
@@ -95,26 +95,24 @@ def _search(
     relations: Relations,
     deviation: float,
 ) -> None:
-    """Fill in `best` for a block of scenes, trying sets of objects until none can add a graph."""
+    """Fills in `best` for a block of scenes, trying sets of objects until none can add a graph."""
     count = best.scores.shape[1]
     presence = objects.presence[block]
     centres = objects.centres[block]
     attributes = [_likely_values(attribute[block], count) for attribute in objects.attributes]
     # A set's bound is its probability with the likeliest attributes and certain edges.
     present = _log(presence) + sum(attribute.scores[..., 0] for attribute in attributes)
-    scores, states = ranked(np.stack([present, _log(1 - presence)], axis=-1), 2)
-    bounds, flips = best_combinations(
-        list(scores.swapaxes(0, 1)), len(block), max(_SUBSETS, 4 * count)
-    )
+    scores, states = _top_k(np.stack([present, _log(1 - presence)], axis=-1), 2)
+    bounds, flips = _top_k_sums(list(scores.swapaxes(0, 1)), len(block), max(_SUBSETS, 4 * count))
     for rank in range(bounds.shape[1]):
         active = np.flatnonzero(bounds[:, rank] > best.scores[block, -1])
         if len(active) == 0:
             break
         # State 0 is "present", and flip 0 keeps a slot's likelier state.
-        for group, slots in by_size(states[active, :, 0] == flips[active, rank]):
+        for group, slots in group_by_size(states[active, :, 0] == flips[active, rank]):
             scenes = active[group]
             chosen = (scenes[:, None], slots)
-            found = _graphs_of(
+            found = _rank_graphs(
                 [_Values(a.scores[chosen], a.values[chosen]) for a in attributes],
                 *_likely_edges(centres[chosen], relations, deviation, count),
                 count,
@@ -124,18 +122,18 @@ def _search(
 
 
 def _likely_values(probabilities: Float[np.ndarray, "scenes slots values"], count: int) -> _Values:
-    best, values = ranked(probabilities, count)
+    best, values = _top_k(probabilities, count)
     return _Values(_log(best / probabilities.sum(axis=-1, keepdims=True)), values)
 
 
 def _likely_edges(
     centres: Float[np.ndarray, "scenes size 2"], relations: Relations, deviation: float, count: int
 ) -> tuple[Float[np.ndarray, "scenes _best"], Int[np.ndarray, "scenes _best size size"]]:
-    """The edge matrices that shifting the centres gives most often, and their log-probabilities."""
+    """Returns the log-probabilities and the edges that shifting the centres gives most often."""
     scenes, size, _ = centres.shape
     if deviation == 0 or size < 2:
-        return np.zeros((scenes, 1)), related(centres[:, None], relations)
-    edges = related(centres[:, None] + deviation * _shifts(size), relations)
+        return np.zeros((scenes, 1)), relate_objects(centres[:, None], relations)
+    edges = relate_objects(centres[:, None] + deviation * _shifts(size), relations)
     # Sorting 64-bit hashes brings equal matrices together far faster than sorting the matrices.
     hashes = np.einsum("snij,ij->sn", edges, _multipliers(size))
     order = np.argsort(hashes, axis=1, kind="stable")
@@ -144,23 +142,23 @@ def _likely_edges(
     starts[:, 1:] = hashes[:, 1:] != hashes[:, :-1]
     runs = np.zeros(hashes.shape)
     runs[starts] = np.diff(np.flatnonzero(starts), append=starts.size)
-    runs, kept = ranked(runs, count)
+    runs, kept = _top_k(runs, count)
     rows = np.arange(scenes)[:, None]
     return _log(runs / _SHIFTS), edges[rows, order[rows, kept]]
 
 
-def _graphs_of(
+def _rank_graphs(
     attributes: list[_Values],
     edge_scores: Float[np.ndarray, "scenes options"],
     edges: Int[np.ndarray, "scenes options size size"],
     count: int,
 ) -> _Ranking:
-    """The likeliest graphs on one set of objects, scored relative to the set's bound."""
+    """Returns the likeliest graphs on one set of objects, scored relative to the set's bound."""
     scenes, _, size, _ = edges.shape
     cells = [(slot, index) for slot in range(size) for index in range(len(attributes))]
     factors = [attributes[index].scores[:, slot] for slot, index in cells]
     factors = [factor - factor[:, :1] for factor in factors]
-    scores, choices = best_combinations([*factors, edge_scores], scenes, count)
+    scores, choices = _top_k_sums([*factors, edge_scores], scenes, count)
     rows = np.arange(scenes)[:, None]
     nodes = np.empty((*scores.shape, size, len(attributes)), np.int16)
     for factor, (slot, index) in enumerate(cells):
@@ -169,10 +167,10 @@ def _graphs_of(
 
 
 def _merge(best: _Ranking, scenes: Int[np.ndarray, " group"], found: _Ranking) -> None:
-    """Update `best` in place with the graphs found for some of its scenes."""
+    """Updates `best` in place with the graphs found for some of its scenes."""
     count = best.scores.shape[1]
     size = found.nodes.shape[2]
-    best.scores[scenes], kept = ranked(np.hstack([best.scores[scenes], found.scores]), count)
+    best.scores[scenes], kept = _top_k(np.hstack([best.scores[scenes], found.scores]), count)
     rows = np.arange(len(scenes))[:, None]
     shape = found.scores.shape
     nodes = np.full((*shape, *best.nodes.shape[2:]), ABSENT, np.int16)
@@ -185,7 +183,7 @@ def _merge(best: _Ranking, scenes: Int[np.ndarray, " group"], found: _Ranking) -
 
 @functools.cache
 def _shifts(size: int) -> Float[np.ndarray, "shifts size 2"]:
-    """Sobol points, moved to the middle of their cells and mapped to a standard normal."""
+    """Returns Sobol points, moved to the middle of their cells and mapped to a standard normal."""
     from scipy.stats import norm, qmc  # slow to import
 
     points = qmc.Sobol(2 * size, scramble=False).random(_SHIFTS) + 0.5 / _SHIFTS
@@ -200,3 +198,40 @@ def _multipliers(size: int) -> Int[np.ndarray, "size size"]:
 def _log(probabilities: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
     with np.errstate(divide="ignore"):
         return np.log(probabilities)
+
+
+def _top_k(
+    scores: Float[np.ndarray, "*batch options"], count: int
+) -> tuple[Float[np.ndarray, "*batch _best"], Int[np.ndarray, "*batch _best"]]:
+    """Returns the `count` highest scores and their indices, best first. Ties keep their order."""
+    order = np.argsort(-scores, axis=-1, kind="stable")[..., :count]
+    return np.take_along_axis(scores, order, axis=-1), order
+
+
+def _top_k_sums(
+    factors: Sequence[Float[np.ndarray, "batch _options"]], batch: int, count: int
+) -> tuple[Float[np.ndarray, "batch _best"], Int[np.ndarray, "batch _best factors"]]:
+    """Returns the `count` highest sums of one option from each factor, and the options in them.
+
+    Each factor lists its options best first. The beam search is exact, because a best sum over
+    all the factors starts with a best sum over the first ones.
+    """
+    scores = np.zeros((batch, 1))
+    steps = []
+    for factor in factors:
+        beams, options = _contenders(scores.shape[1], factor.shape[1], count)
+        scores, kept = _top_k(scores[:, beams] + factor[:, options], count)
+        steps.append((beams[kept], options[kept]))
+    choices = np.empty((*scores.shape, len(factors)), np.intp)
+    rows = np.arange(batch)[:, None]
+    beam = np.arange(scores.shape[1])
+    for index, (beams, options) in reversed(list(enumerate(steps))):
+        choices[..., index] = options[rows, beam]
+        beam = beams[rows, beam]
+    return scores, choices
+
+
+@functools.lru_cache(maxsize=256)
+def _contenders(first: int, second: int, count: int) -> tuple[Int[np.ndarray, " _pairs"], ...]:
+    """Returns the ranks (i, j) that can be among the best `count`: i × j sums are as good."""
+    return np.nonzero(np.outer(np.arange(1, first + 1), np.arange(1, second + 1)) <= count)

@@ -9,7 +9,7 @@ from nesyjax.errors import InputError
 
 
 class Names(NamedTuple):
-    """What rules may speak of, beside the built-in relations."""
+    """The attributes, values and relations that rules may use, beside the built-in relations."""
 
     vocabulary: Vocabulary
     relations: tuple[str, ...] = ()
@@ -20,20 +20,19 @@ class Names(NamedTuple):
         return cls({name: tuple(own) for name, own in vocabulary.items()}, tuple(relations))
 
 
-def names_with(known: Names | None, objects: Objects) -> Names:
-    """New names come after the known ones. Objects with none take those, or are numbered."""
+def extend_names(known: Names | None, objects: Objects) -> Names:
+    """Appends the objects' new names. Unnamed objects take the known names, or else numbers."""
     vocabulary = dict(known.vocabulary) if known else {}
-    for name, values in (
-        dict.fromkeys(vocabulary, (UNSTATED,)) | _vocabulary_of(objects, known)
-    ).items():
+    stated = dict.fromkeys(vocabulary, (UNSTATED,)) | _vocabulary_of(objects, known)
+    for name, values in stated.items():
         vocabulary[name] = tuple(dict.fromkeys(vocabulary.get(name, ()) + values))
     relations = (*(known.relations if known else ()), *relations_of(objects))
     return Names(vocabulary, tuple(dict.fromkeys(relations)))
 
 
-def in_names(objects: Objects, known: Names | None) -> NamedObjects:
-    """In the order of `names_with`. An attribute that they lack is `UNSTATED`."""
-    names = names_with(known, objects)
+def align_names(objects: Objects, known: Names | None) -> NamedObjects:
+    """Orders the objects' values as `extend_names` does. An attribute they lack is `UNSTATED`."""
+    names = extend_names(known, objects)
     own = _vocabulary_of(objects, known)
     given = dict(zip(own, objects.attributes, strict=True))
     slots = objects.presence.shape

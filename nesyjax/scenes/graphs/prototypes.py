@@ -6,20 +6,20 @@ from jaxtyping import Float
 from nesyjax.errors import InputError
 from nesyjax.scenes.graphs.arrays import (
     SceneGraphs,
-    compacted,
+    compact_graphs,
     distinct_graphs,
-    padded,
+    pad_graphs,
     take_graphs,
 )
 from nesyjax.scenes.graphs.costs import DEFAULT_COSTS, EditCosts
-from nesyjax.scenes.graphs.distance import comparable, edit_distance
+from nesyjax.scenes.graphs.distance import check_comparable, edit_distance
 
 _ROWS = 32  # of the distance matrix held at once
 _TIE = 1e-12  # the relative gap that summing in another order could open
 
 
 def medoid(graphs: SceneGraphs, costs: EditCosts = DEFAULT_COSTS) -> SceneGraphs:
-    """The graph with the least summed edit distance to all of `graphs`: argmin_g Σ_h d(g, h).
+    """Returns the graph with the least summed edit distance to all: argmin_g Σ_h d(g, h).
 
     Algorithm 1 of the paper minimises the summed similarity, which would pick an outlier; we
     minimise the distance. Ties go to the first graph in a canonical order and the objects come
@@ -33,8 +33,7 @@ def medoid(graphs: SceneGraphs, costs: EditCosts = DEFAULT_COSTS) -> SceneGraphs
         A batch of one graph, with as many slots as `graphs`.
 
     Example:
-        >>> import nesyjax
-        >>> import numpy as np
+        >>> import numpy as np, nesyjax
         >>> nodes = np.array([[[0], [1]], [[0], [1]], [[0], [2]]])  # the last graph differs
         >>> edges = np.array([[[-1, 2], [6, -1]]] * 3)  # object 1 is east of object 0
         >>> graphs = nesyjax.SceneGraphs(nodes, edges)
@@ -45,7 +44,7 @@ def medoid(graphs: SceneGraphs, costs: EditCosts = DEFAULT_COSTS) -> SceneGraphs
         Banayeeanzade and Rostami, "Hybrid Learners Do Not Forget: A Brain-Inspired
         Neuro-Symbolic Approach to Continual Learning", 2025. https://arxiv.org/abs/2503.12635
     """
-    (graphs,) = comparable(costs, graphs)
+    (graphs,) = check_comparable(costs, graphs)
     if len(graphs.nodes) == 0:
         raise InputError("a medoid needs at least one graph")
     distinct, index = distinct_graphs(graphs)
@@ -60,15 +59,15 @@ def medoid(graphs: SceneGraphs, costs: EditCosts = DEFAULT_COSTS) -> SceneGraphs
         totals[rows] += distances @ repeats[columns]
         totals[start + _ROWS :] += repeats[rows] @ distances[:, _ROWS:]
     tied = np.flatnonzero(totals <= totals.min() * (1 + _TIE))
-    candidates = (_canonical(compacted(take_graphs(distinct, i))) for i in tied)
+    candidates = (_sort_slots(compact_graphs(take_graphs(distinct, i))) for i in tied)
     first = min(candidates, key=lambda graph: (graph.nodes.tolist(), graph.edges.tolist()))
-    return padded(first, graphs.nodes.shape[1])
+    return pad_graphs(first, graphs.nodes.shape[1])
 
 
 def class_probabilities(
     distances: Float[np.ndarray, "*batch prototypes"],
 ) -> Float[np.ndarray, "*batch prototypes"]:
-    """The softmax of the similarities to the prototypes: p_c ∝ exp(1 / (1 + d_c)).
+    """Returns p(y | g) ∝ exp(1 / (1 + d(g, g_y))), the softmax of similarities to prototypes.
 
     Args:
         distances: [..., prototypes], finite. To leave a class out, drop its column.
@@ -85,8 +84,8 @@ def class_probabilities(
     return odds / odds.sum(axis=-1, keepdims=True)
 
 
-def _canonical(graph: SceneGraphs) -> SceneGraphs:
-    """One graph without padding, in a slot order that all its rearrangements share.
+def _sort_slots(graph: SceneGraphs) -> SceneGraphs:
+    """Puts the slots of one unpadded graph in an order that all its rearrangements share.
 
     Orders grow by one object at a time, and only those that read smallest so far go on.
     """

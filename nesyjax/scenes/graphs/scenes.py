@@ -1,4 +1,4 @@
-"""From perceived objects to the most likely scene graph."""
+"""Turns perceived objects into the most likely scene graph."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -13,20 +13,24 @@ from nesyjax.scenes.graphs.arrays import (
     LARGEST_LABEL,
     SceneGraphs,
     blank_graphs,
-    checked_labels,
+    check_labels,
 )
 
 Relations = Callable[[Float[np.ndarray, "*batch slots 2"]], Int[np.ndarray, "*batch slots slots"]]
 
+DETECTED = 0.5  # the presence from which a slot counts as an object
+FAINTEST = 0.02  # a slot with less presence is empty
+# The names of the values of `compass_relations`.
+COMPASS = ("north", "north-east", "east", "south-east", "south", "south-west", "west", "north-west")
 _BIN_BORDER = math.tan(math.pi / 8)  # the slope halfway between two compass points
 # The compass points as they lie around the observer in an image, row by row.
-_COMPASS = np.array([7, 0, 1, 6, ABSENT, 2, 5, 4, 3], np.int16)
+_COMPASS_ROSE = np.array([7, 0, 1, 6, ABSENT, 2, 5, 4, 3], np.int16)
 
 
 def compass_relations(
     centres: Float[np.ndarray, "*batch slots 2"],
 ) -> Int[np.ndarray, "*batch slots slots"]:
-    """The compass direction of object j from object i, at [..., i, j].
+    """Returns the compass direction of object j from object i, at [..., i, j].
 
     The 8 bins are centred on the compass points and run clockwise from north, the top of the
     image: 0 is N, 1 NE, 2 E, ... 7 NW. From the other end, direction r is always (r + 4) % 8. A
@@ -44,7 +48,7 @@ def compass_relations(
         >>> nesyjax.compass_relations([[0, 0], [10, 0]]).tolist()  # east, and back west
         [[-1, 2], [6, -1]]
     """
-    centres = _numbers("centres", centres)
+    centres = _as_numbers("centres", centres)
     if centres.ndim < 2 or centres.shape[-1] != 2:
         raise InputError(f"centres must have shape [..., slots, 2]; got {centres.shape}")
     if not np.isfinite(centres).all():
@@ -56,11 +60,11 @@ def compass_relations(
     east = (dx > _BIN_BORDER * np.abs(dy)).view(np.int8)
     south = (dy > _BIN_BORDER * np.abs(dx)).view(np.int8)
     step = 3 * south + east
-    return np.moveaxis(_COMPASS.take(4 + step - step.swapaxes(0, 1)), (0, 1), (-2, -1))
+    return np.moveaxis(_COMPASS_ROSE.take(4 + step - step.swapaxes(0, 1)), (0, 1), (-2, -1))
 
 
 def scene_graphs(objects: Objects, relations: Relations = compass_relations) -> SceneGraphs:
-    """The most likely graph of each scene, which Eq. 3 classifies.
+    """Returns the most likely graph of each scene, g*(x) = argmax_g p(g | x), as in Eq. 3.
 
     A slot is an object if its presence is at least 0.5, and takes the likeliest value of each
     attribute. Objects keep their order and move to the first slots. If they have no attributes,
@@ -86,39 +90,39 @@ def scene_graphs(objects: Objects, relations: Relations = compass_relations) -> 
         Banayeeanzade and Rostami, "Hybrid Learners Do Not Forget: A Brain-Inspired
         Neuro-Symbolic Approach to Continual Learning", 2025. https://arxiv.org/abs/2503.12635
     """
-    objects = checked_objects(objects)
+    objects = check_objects(objects)
     values = np.stack([attribute.argmax(axis=-1) for attribute in objects.attributes], axis=-1)
     graphs = blank_graphs(*values.shape)
-    for scenes, slots in by_size(objects.presence >= 0.5):
+    for scenes, slots in group_by_size(objects.presence >= DETECTED):
         size = slots.shape[1]
         graphs.nodes[scenes, :size] = values[scenes[:, None], slots]
-        graphs.edges[scenes, :size, :size] = related(
+        graphs.edges[scenes, :size, :size] = relate_objects(
             objects.centres[scenes[:, None], slots], relations
         )
     return graphs
 
 
-def by_size(
+def group_by_size(
     present: Bool[np.ndarray, "scenes slots"],
 ) -> Iterator[tuple[Int[np.ndarray, " _group"], Int[np.ndarray, "_group _size"]]]:
-    """For each number of objects, the scenes that have it and the slots of their objects."""
+    """Yields, for each number of objects, the scenes that have it and their objects' slots."""
     sizes = present.sum(axis=1)
     for size in np.unique(sizes):
         scenes = np.flatnonzero(sizes == size)
         yield scenes, np.nonzero(present[scenes])[1].reshape(len(scenes), size)
 
 
-def related(
+def relate_objects(
     centres: Float[np.ndarray, "*batch size 2"], relations: Relations
 ) -> Int[np.ndarray, "*batch size size"]:
-    """Call a relation function and check its answer. No object is related to itself."""
+    """Calls a relation function and checks its answer. No object is related to itself."""
     if not callable(relations):
         raise InputError(f"relations must be a function; got {type(relations).__name__}")
     size = centres.shape[-2]
     expected = (*centres.shape[:-1], size)
     if size < 2:
         return np.full(expected, ABSENT, np.int16)
-    edges = checked_labels("the result of relations", relations(centres))
+    edges = check_labels("the result of relations", relations(centres))
     if edges.shape != expected:
         raise InputError(
             f"relations must return shape {expected} for centres {centres.shape}; got {edges.shape}"
@@ -126,12 +130,12 @@ def related(
     return np.where(np.eye(size, dtype=bool), ABSENT, edges)
 
 
-def checked_objects(objects: Objects) -> Objects:
-    """The objects in float64 and with at least one attribute, if they are well formed."""
+def check_objects(objects: Objects) -> Objects:
+    """Checks the objects, and returns them in float64 and with at least one attribute."""
     if not isinstance(objects, Objects):
         raise InputError(f"objects must be Objects; got {type(objects).__name__}")
-    presence = _numbers("presence", objects.presence)
-    centres = _numbers("centres", objects.centres)
+    presence = _as_numbers("presence", objects.presence)
+    centres = _as_numbers("centres", objects.centres)
     shape = presence.shape
     if len(shape) != 2:
         raise InputError(f"presence must have shape [scenes, slots]; got {shape}")
@@ -142,16 +146,16 @@ def checked_objects(objects: Objects) -> Objects:
     if not np.isfinite(centres[presence > 0]).all():
         raise InputError("centres must be finite wherever presence is above 0")
     attributes = tuple(
-        _checked_attribute(f"attribute {index}", attribute, presence > 0)
+        _check_attribute(f"attribute {index}", attribute, presence > 0)
         for index, attribute in enumerate(objects.attributes)
     )
     return Objects(presence, centres, objects.boxes, attributes or (np.ones((*shape, 1)),))
 
 
-def _checked_attribute(
+def _check_attribute(
     name: str, attribute: object, possible: Bool[np.ndarray, "scenes slots"]
 ) -> Float[np.ndarray, "scenes slots _values"]:
-    values = _numbers(name, attribute)
+    values = _as_numbers(name, attribute)
     if values.shape[:-1] != possible.shape or not 1 <= values.shape[-1] <= LARGEST_LABEL + 1:
         scenes, slots = possible.shape
         raise InputError(
@@ -165,7 +169,7 @@ def _checked_attribute(
     return values
 
 
-def _numbers(name: str, array: object) -> Float[np.ndarray, "..."]:
+def _as_numbers(name: str, array: object) -> Float[np.ndarray, "..."]:
     try:
         return np.asarray(array, np.float64)
     except (TypeError, ValueError):

@@ -10,9 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from nesyjax.scenes.graphs.arrays import SceneGraphs, edge_codes
-from nesyjax.scenes.graphs.costs import EditCosts, deleting_can_pay, relation_cost
-from nesyjax.scenes.graphs.matchings import all_matchings, count_matchings
+from nesyjax.scenes.graphs.arrays import ABSENT, SceneGraphs, edge_codes
+from nesyjax.scenes.graphs.costs import (
+    EditCosts,
+    all_matchings,
+    count_matchings,
+    deleting_can_pay,
+    relation_cost,
+)
 
 # A branch this small is quicker to enumerate than to split. That also caps the size of the tree
 # when the bounds are weak, as they are for regular graphs of alike objects.
@@ -39,9 +44,24 @@ class _Branch(NamedTuple):
     savings: Float[np.ndarray, "_left targets"]  # of each next match, with its edges to the start
 
 
+def match_objects(a: SceneGraphs, b: SceneGraphs, costs: EditCosts) -> Int[np.ndarray, " n"]:
+    """Returns the object of `b` that each object of `a` becomes at least cost, or `ABSENT`.
+
+    Both are single graphs without padding, and either may be the larger.
+    """
+    n, m = a.nodes.shape[1], b.nodes.shape[1]
+    if 0 < n <= m:
+        targets = best_matching(a, b, costs)
+        return np.where(targets < m, targets, ABSENT)
+    targets = np.full(n + 1, ABSENT)  # the last place collects the deleted objects of `b`
+    if n and m:
+        targets[best_matching(b, a, costs)] = np.arange(m)
+    return targets[:n]
+
+
 def best_matching(a: SceneGraphs, b: SceneGraphs, costs: EditCosts) -> Int[np.ndarray, " n"]:
-    """A cheapest matching between two single graphs without padding; `a` is not the larger."""
-    problem, root = _prepared(a, b, costs)
+    """Returns a cheapest matching of two single unpadded graphs, of which `a` is not larger."""
+    problem, root = _prepare_search(a, b, costs)
     n = a.nodes.shape[1]
     best: tuple[int, ...] = ()
     best_saved = -np.inf
@@ -54,7 +74,7 @@ def best_matching(a: SceneGraphs, b: SceneGraphs, costs: EditCosts) -> Int[np.nd
         left = len(branch.savings)
         free = len(branch.free) - 1
         if count_matchings(left, free, problem.deletions) <= _ENUMERATED:
-            targets, saved = _completed(problem, branch)
+            targets, saved = _enumerate_branch(problem, branch)
             if saved > best_saved:
                 best, best_saved = targets, saved
         else:
@@ -63,7 +83,7 @@ def best_matching(a: SceneGraphs, b: SceneGraphs, costs: EditCosts) -> Int[np.nd
     return np.array(best, np.intp)
 
 
-def _prepared(a: SceneGraphs, b: SceneGraphs, costs: EditCosts) -> tuple[_Problem, _Branch]:
+def _prepare_search(a: SceneGraphs, b: SceneGraphs, costs: EditCosts) -> tuple[_Problem, _Branch]:
     codes_a = edge_codes(a.edges[0])
     codes_b = np.pad(edge_codes(b.edges[0]), (0, 1))
     shared = np.setdiff1d(np.intersect1d(codes_a, codes_b), [0])
@@ -81,7 +101,7 @@ def _prepared(a: SceneGraphs, b: SceneGraphs, costs: EditCosts) -> tuple[_Proble
 
 
 def _children(problem: _Problem, branch: _Branch) -> list[_Branch]:
-    """One branch for each target that the next object can take."""
+    """Returns one branch for each target that the next object can take."""
     i = len(branch.targets)
     deleted = branch.free[-1]
     return [
@@ -96,7 +116,7 @@ def _children(problem: _Problem, branch: _Branch) -> list[_Branch]:
 
 
 def _bound(problem: _Problem, branch: _Branch) -> float:
-    """No matching of the branch saves more, so none costs less.
+    """Returns an upper bound on the saving of any matching in the branch.
 
     Among the unmatched objects, a match keeps at most as many edges of each kind as both of its
     objects have. Crediting half of each edge to either end leaves a linear assignment problem.
@@ -112,8 +132,8 @@ def _bound(problem: _Problem, branch: _Branch) -> float:
     return branch.saved + savings[linear_sum_assignment(savings, maximize=True)].sum()
 
 
-def _completed(problem: _Problem, branch: _Branch) -> tuple[tuple[int, ...], float]:
-    """The best matching of a branch, and its saving, by trying all of them."""
+def _enumerate_branch(problem: _Problem, branch: _Branch) -> tuple[tuple[int, ...], float]:
+    """Returns the best matching of a branch, and its saving, by trying all of them."""
     i = len(branch.targets)
     free = branch.free
     sizes = (len(branch.savings), len(free) - 1, problem.deletions)
@@ -126,7 +146,7 @@ def _completed(problem: _Problem, branch: _Branch) -> tuple[tuple[int, ...], flo
 
 @functools.cache
 def _terms(n: int, m: int, deletions: bool) -> Int[np.ndarray, "terms matchings"]:
-    """Where the savings of each matching lie in a flat table: objects first, then edges."""
+    """Returns where each matching's savings lie in a flat table of objects, then edges."""
     cells = n * (m + 1)
     matches = (np.arange(n) * (m + 1) + all_matchings(n, m, deletions)).T
     first, second = np.triu_indices(n, 1)

@@ -1,4 +1,4 @@
-"""The probability of a scene under a soft prototype, summed over who plays which role.
+"""The likelihood of a scene under a soft prototype, summed over matchings of objects to roles.
 
 Each role is filled with some probability, by an object with its attributes, and the positions of
 all roles are jointly Gaussian. Objects that fill no role are clutter: a Poisson number, of any
@@ -11,20 +11,19 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from nesyjax.core.percepts import Objects
-from nesyjax.scenes.graphs.scenes import checked_objects
+from nesyjax.scenes.graphs.arrays import ABSENT
+from nesyjax.scenes.graphs.scenes import FAINTEST, check_objects
 
 # Positions are in units of their overall deviation. An even spread with that deviation has area 12.
 LOG_AREA_PER_PEAK = float(np.log(12 / (2 * np.pi)))
-UNFILLED = -1  # in place of a slot, for a role that no object fills
-DETECTED = 0.5  # the presence from which a slot counts as an object
+UNFILLED = ABSENT  # in place of a slot, for a role that no object fills
 SUREST = 0.9999  # no presence is certain, so that no scene is impossible
-_FAINTEST = 0.02  # a slot with less presence is empty
 _MARGIN = 14.0  # a partial matching this far below a scene's best log-weight has a millionth of it
 _BEAM = 64  # the most partial matchings of one scene, which bounds the time
 
 
 class Detections(NamedTuple):
-    """What a detector saw, with the surest slots first and no slot that is always empty."""
+    """A detector's objects, with the most probable slots first and no slot that is always empty."""
 
     presence: Float[np.ndarray, "scenes slots"]
     positions: Float[np.ndarray, "scenes slots 2"]
@@ -32,7 +31,7 @@ class Detections(NamedTuple):
 
 
 class Prototype(NamedTuple):
-    """One class, or with one more axis in front, several.
+    """The distribution of one class's scenes or, with one more axis in front, of several.
 
     Attributes:
         presence: the probability that each role is filled; 0 for padding.
@@ -69,26 +68,26 @@ class Matchings(NamedTuple):
 
 
 def detections_of(objects: Objects, unit: float) -> Detections:
-    presence, centres, _, attributes = checked_objects(objects)
-    presence = np.where(presence < _FAINTEST, 0, np.minimum(presence, SUREST))
+    presence, centres, _, attributes = check_objects(objects)
+    presence = np.where(presence < FAINTEST, 0, np.minimum(presence, SUREST))
     order = np.argsort(-presence, axis=1, kind="stable")[:, : (presence > 0).sum(axis=1).max()]
     kept = np.arange(len(order))[:, None], order
     shares = tuple(each[kept] / each[kept].sum(axis=-1, keepdims=True) for each in attributes)
     return Detections(presence[kept], centres[kept] / unit, shares)
 
 
-def unmatched(presence: np.ndarray, clutter: np.ndarray) -> np.ndarray:
-    """The weight of a slot that fills no role: it is empty, or it is clutter."""
+def unmatched_weight(presence: np.ndarray, clutter: np.ndarray) -> np.ndarray:
+    """Returns the weight of a slot that fills no role, because it is empty or is clutter."""
     return 1 - presence + presence * clutter
 
 
 def match(prototype: Prototype, seen: Detections) -> Matchings:
-    """All that is known of the likely matchings."""
+    """Returns the likely matchings with the positions of all roles, which is EM's E step."""
     return _beam_search(prototype, seen, place_all=True)
 
 
 def log_likelihood(prototype: Prototype, seen: Detections) -> Float[np.ndarray, " scenes"]:
-    """`match(prototype, seen).log_likelihoods()`, with less work."""
+    """Returns log p(scene | prototype), with less work than `match` takes."""
     return _beam_search(prototype, seen, place_all=False).log_likelihoods()
 
 
@@ -99,7 +98,7 @@ def _beam_search(prototype: Prototype, seen: Detections, place_all: bool) -> Mat
     only the positions of the roles to come are kept up.
     """
     count, slots = seen.presence.shape
-    base, gains = _without_positions(Prototype(*(each[None] for each in prototype)), seen)
+    base, gains = _score_attributes(Prototype(*(each[None] for each in prototype)), seen)
     gains = np.ascontiguousarray(gains[:, :, 0].T)  # [roles, slots, scenes]
     places = np.ascontiguousarray(seen.positions.T)  # [2, slots, scenes]
     scene, log_weight, pattern = np.arange(count), base[:, 0], np.zeros(count, int)
@@ -111,18 +110,16 @@ def _beam_search(prototype: Prototype, seen: Detections, place_all: bool) -> Mat
         own = slice(2 * role - dropped, 2 * role + 2 - dropped)
         precision = np.linalg.inv(covariances[:, own, own])
         peak = LOG_AREA_PER_PEAK + np.log(np.linalg.det(precision)) / 2
-        offsets = places.take(scene, axis=2) - positions[own, None]
+        offsets = dx, dy = places.take(scene, axis=2) - positions[own, None]
         (xx, xy), (_, yy) = precision.T.take(pattern, axis=2) / 2
         options = np.empty((slots + 1, len(scene)))  # `UNFILLED` is the last slot
         options[:slots] = gains[role].take(scene, axis=1) + peak[pattern]
-        options[:slots] -= (xx * offsets[0] + 2 * xy * offsets[1]) * offsets[0] + yy * offsets[
-            1
-        ] ** 2
+        options[:slots] -= (xx * dx + 2 * xy * dy) * dx + yy * dy**2
         options[taken, np.arange(len(scene))] = -np.inf
         options[UNFILLED] = np.log1p(-prototype.presence[role])
         options += log_weight
 
-        parent, slot = _likeliest(scene, options)
+        parent, slot = _prune_beam(scene, options)
         filled, before = slot < slots, pattern[parent]
         scene, log_weight = scene[parent], options[slot, parent]
         taken = np.vstack([taken.take(parent, axis=1), np.where(filled, slot, UNFILLED)])
@@ -141,34 +138,33 @@ def _beam_search(prototype: Prototype, seen: Detections, place_all: bool) -> Mat
     return Matchings(scene, log_weight, taken.T, positions.T, pattern, covariances)
 
 
-def ceilings(prototypes: Prototype, seen: Detections) -> Float[np.ndarray, "scenes classes"]:
-    """The most that one matching can weigh: each role gets its best object, in the best place."""
-    base, gains = _without_positions(prototypes, seen)
+def upper_bounds(prototypes: Prototype, seen: Detections) -> Float[np.ndarray, "scenes classes"]:
+    """Bounds the log-weight of any matching, by giving each role its best object and place."""
+    base, gains = _score_attributes(prototypes, seen)
     deviations = np.linalg.cholesky(prototypes.covariance.astype(float)).diagonal(0, 1, 2)
     peaks = LOG_AREA_PER_PEAK - np.log(deviations[:, ::2] * deviations[:, 1::2])
     best = np.maximum(gains.max(axis=1, initial=-np.inf) + peaks, np.log1p(-prototypes.presence))
     return base + best.sum(axis=2)
 
 
-def _without_positions(
+def _score_attributes(
     prototypes: Prototype, seen: Detections
 ) -> tuple[Float[np.ndarray, "scenes classes"], Float[np.ndarray, "scenes slots classes roles"]]:
-    """The log-weight of leaving all slots unmatched, and the gain from giving a slot a role."""
-    alone = unmatched(seen.presence[..., None], prototypes.clutter)
+    """Returns the log-weight of matching no slot, and the gain from giving a slot a role."""
+    alone = unmatched_weight(seen.presence[..., None], prototypes.clutter)
     odds = (seen.presence[..., None] / alone)[..., None] * prototypes.presence
     first = 0
     for shares in seen.attributes:
         values = shares.shape[-1]
-        odds *= np.tensordot(
-            values * shares, prototypes.attributes[..., first:][..., :values], (2, 2)
-        )
+        expected = prototypes.attributes[..., first : first + values]
+        odds *= np.tensordot(values * shares, expected, (2, 2))
         first += values
     with np.errstate(divide="ignore"):
         return np.log(alone).sum(axis=1) - prototypes.clutter, np.log(odds)
 
 
-def _likeliest(scene: np.ndarray, options: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of `[slots, matchings]` options, the matching and the slot of those that each scene keeps."""
+def _prune_beam(scene: np.ndarray, options: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the matching and the slot of each `[slots, matchings]` option that is kept."""
     best = np.maximum.reduceat(options.max(axis=0), _starts(scene))
     near = (options >= best[scene] - _MARGIN).T
     parent, slot = np.divmod(np.flatnonzero(near), len(options))

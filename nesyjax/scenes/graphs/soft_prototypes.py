@@ -7,16 +7,16 @@ import numpy as np
 from jaxtyping import Float
 
 from nesyjax.errors import InputError
+from nesyjax.scenes.graphs.scenes import DETECTED
 from nesyjax.scenes.graphs.soft_matching import (
-    DETECTED,
     SUREST,
     Detections,
     Matchings,
     Prototype,
-    ceilings,
     log_likelihood,
     match,
-    unmatched,
+    unmatched_weight,
+    upper_bounds,
 )
 
 MAX_OBJECTS = 20  # the matchings of more would overflow the beam
@@ -38,52 +38,54 @@ _PSEUDO_FILLED = 0.5
 _PSEUDO_UNFILLED = 0.1
 _PSEUDO_CLUTTER = 0.1
 _TINY_WEIGHT = 1e-9  # gives an empty scene a middle
-_TINY_MISFIT = 1e-12  # keeps an exact fit from dividing by 0
+_TINY_RESIDUAL = 1e-12  # keeps an exact fit from dividing by 0
 _MANY_SCENES = 100  # up to here the prior variance fades as 1 / scenes², and then as 1 / scenes
 _PRIOR_VARIANCE = 0.3**2  # of a role's position, where the positions of all objects have 1
 _POOLING = 10  # scenes' worth of belief that all roles move equally
-_PLAUSIBLE = 10.0  # a class whose ceiling is this far below the best log-likelihood is not matched
+_PLAUSIBLE = 10.0  # a class whose bound is this far below the best log-likelihood is not matched
 _PAIRS_AT_ONCE = 2**18  # of a scene and a role, which bounds the memory
 _FEWEST_ROLES = 128  # counted for that bound, since a scene's slots take memory too
 
 
 def fit_prototype(seen: Detections, shrinkage: float) -> Prototype:
-    """Starts from a few of the fullest scenes, each with a role for every object, and goes on
-    from the best. Roles that are seldom filled then cost little, while a missing role cannot grow.
+    """Fits a soft prototype to the scenes of one class, by EM from the best of a few starts.
+
+    Each start is one of the fullest scenes, with a role for every object, because a role that is
+    seldom filled costs little and a missing role cannot appear later.
     """
     counts = (seen.presence >= DETECTED).sum(axis=1)
     if counts.max() > MAX_OBJECTS:
         raise InputError(f"a scene has {counts.max()} objects; the limit is {MAX_OBJECTS}")
     roles = np.quantile(counts, _ROLE_QUANTILE, method="higher")
     fullest = np.flatnonzero(counts == roles)
-    few = _rows(seen, slice(_TRIAL_SCENES))
+    few = _take(seen, slice(_TRIAL_SCENES))
     starts = fullest[:: -(-len(fullest) // _STARTS)]
     trials = [
-        _improve(_from_scene(seen, scene, roles), few, shrinkage, _TRIAL_ITERATIONS)
+        _run_em(_init_prototype(seen, scene, roles), few, shrinkage, _TRIAL_ITERATIONS)
         for scene in starts
     ]
-    return _improve(max(trials, key=lambda trial: trial[1])[0], seen, shrinkage, _ITERATIONS)[0]
+    return _run_em(max(trials, key=lambda trial: trial[1])[0], seen, shrinkage, _ITERATIONS)[0]
 
 
-def stacked(batches: Sequence[Prototype]) -> Prototype:
+def stack_prototypes(batches: Sequence[Prototype]) -> Prototype:
     """Joins batches of prototypes, padded to the most roles, in float32."""
     roles = max(batch.presence.shape[1] for batch in batches)
 
-    def padded(batch: Prototype) -> Prototype:
+    def pad(batch: Prototype) -> Prototype:
         covariance = np.tile(np.eye(2 * roles), (len(batch.mean), 1, 1))
         covariance[:, : batch.mean.shape[1], : batch.mean.shape[1]] = batch.covariance
-        presence, attributes = (_widened(each, roles) for each in batch[:2])
-        mean = _widened(batch.mean, 2 * roles)
+        presence, attributes = (_pad_columns(each, roles) for each in batch[:2])
+        mean = _pad_columns(batch.mean, 2 * roles)
         return Prototype(presence, attributes, mean, covariance, batch.clutter)
 
-    fields = zip(*map(padded, batches), strict=True)
+    fields = zip(*map(pad, batches), strict=True)
     return Prototype(*(np.concatenate(parts).astype(np.float32) for parts in fields))
 
 
-def with_values(
+def add_values(
     prototypes: Prototype, counts: np.ndarray, sizes: np.ndarray, wider: np.ndarray
 ) -> Prototype:
-    """With more attributes and values. Each class has seen a new value in none of its scenes."""
+    """Adds attributes and values to the prototypes, as values that none of their scenes had."""
     known = np.split(prototypes.attributes, np.cumsum(sizes), axis=2)
     unseen = (_PSEUDO_FILLED / (counts + _PSEUDO_FILLED))[:, None, None]
     parts = []
@@ -95,35 +97,25 @@ def with_values(
     return prototypes._replace(attributes=np.concatenate(parts, axis=2, dtype=np.float32))
 
 
-def log_likelihoods(
-    prototypes: Prototype, seen: Detections, group: slice = slice(None)
-) -> Float[np.ndarray, "scenes classes"]:
-    """A class that cannot come near a scene's best keeps its ceiling, which is far cheaper.
+def log_likelihoods(prototypes: Prototype, seen: Detections) -> Float[np.ndarray, "scenes classes"]:
+    """Returns log p(scene | class) for each of a batch of prototypes.
 
-    For the classes in `group`, it is enough to come near the best of that group.
+    A class that cannot come near a scene's best keeps its upper bound, which is far cheaper.
     """
     size = max(_PAIRS_AT_ONCE // max(prototypes.presence.size, _FEWEST_ROLES), 1)
-    chunks = (_rows(seen, slice(at, at + size)) for at in range(0, len(seen.presence), size))
-    scores = np.concatenate([ceilings(prototypes, chunk) for chunk in chunks])
+    chunks = (_take(seen, slice(at, at + size)) for at in range(0, len(seen.presence), size))
+    scores = np.concatenate([upper_bounds(prototypes, chunk) for chunk in chunks])
     exact = np.zeros(scores.shape, bool)
-    while (wanted := ~exact & _plausible(scores, group)).any():
+    while (wanted := ~exact & (scores >= scores.max(axis=1, keepdims=True) - _PLAUSIBLE)).any():
         for index in np.flatnonzero(wanted.any(axis=0)):
             rows = np.flatnonzero(wanted[:, index])
-            scores[rows, index] = log_likelihood(_rows(prototypes, index), _rows(seen, rows))
+            scores[rows, index] = log_likelihood(_take(prototypes, index), _take(seen, rows))
         exact |= wanted
     return scores
 
 
-def _plausible(scores: np.ndarray, group: slice) -> np.ndarray:
-    plausible = np.zeros(scores.shape, bool)
-    for columns in (slice(None), group):
-        own = scores[:, columns]
-        plausible[:, columns] |= own >= own.max(axis=1, keepdims=True) - _PLAUSIBLE
-    return plausible
-
-
-def _from_scene(seen: Detections, scene: int, roles: int) -> Prototype:
-    """Wide enough for other scenes to match, even if they are shifted as a whole."""
+def _init_prototype(seen: Detections, scene: int, roles: int) -> Prototype:
+    """Returns a prototype of one scene, wide enough that others match even if they are shifted."""
     weights = seen.presence[..., None] + _TINY_WEIGHT
     middles = (weights * seen.positions).sum(axis=1) / np.maximum(weights.sum(axis=1), _TINY_WEIGHT)
     spread = (weights * (seen.positions - middles[:, None]) ** 2).sum() / max(weights.sum(), 1)
@@ -142,7 +134,7 @@ def _from_scene(seen: Detections, scene: int, roles: int) -> Prototype:
     )
 
 
-def _improve(
+def _run_em(
     prototype: Prototype, seen: Detections, shrinkage: float, iterations: int
 ) -> tuple[Prototype, float]:
     now = -np.inf
@@ -150,22 +142,21 @@ def _improve(
         matchings = match(prototype, seen)
         totals = matchings.log_likelihoods()
         weights = np.exp(matchings.log_weight - totals[matchings.scene])
-        prototype = _refit(prototype, seen, matchings, weights, shrinkage)
-        before = now
-        now = totals.mean()
+        prototype = _m_step(prototype, seen, matchings, weights, shrinkage)
+        before, now = now, totals.mean()
         if now - before < _TOLERANCE:
             break
     return prototype, now
 
 
-def _refit(
+def _m_step(
     prototype: Prototype,
     seen: Detections,
     matchings: Matchings,
     weights: np.ndarray,
     shrinkage: float,
 ) -> Prototype:
-    """The M step, with pseudo-counts."""
+    """Returns the prototype that EM's M step gives, with pseudo-counts."""
     count, slots = seen.presence.shape
     roles = len(prototype.presence)
     fills = np.zeros((count, slots + 1, roles))  # the last slot collects the missing
@@ -179,7 +170,7 @@ def _refit(
         / (filled[:, None] + _PSEUDO_FILLED)
         for each in seen.attributes
     ]
-    real = seen.presence * prototype.clutter / unmatched(seen.presence, prototype.clutter)
+    real = seen.presence * prototype.clutter / unmatched_weight(seen.presence, prototype.clutter)
     mean = weights @ matchings.positions / count
     centred = matchings.positions - mean
     scatter = (weights * centred.T) @ centred
@@ -191,13 +182,17 @@ def _refit(
         ),
         attributes=np.hstack(attributes),
         mean=mean,
-        covariance=_shrunk(scatter, count, (filled**2).sum() / max(roles, 1) / count, shrinkage),
+        covariance=_shrink_covariance(
+            scatter, count, (filled**2).sum() / max(roles, 1) / count, shrinkage
+        ),
         clutter=np.array(((real * (1 - fills.sum(axis=2))).sum() + _PSEUDO_CLUTTER) / (count + 1)),
     )
 
 
-def _shrunk(scatter: np.ndarray, count: int, complete: float, shrinkage: float) -> np.ndarray:
-    """Toward a shrinkage target in which roles move alone and the scene moves as a whole.
+def _shrink_covariance(
+    scatter: np.ndarray, count: int, complete: float, shrinkage: float
+) -> np.ndarray:
+    """Shrinks the covariance toward one in which roles move alone and the scene as a whole.
 
     As in Ledoit and Wolf's rule, it goes by the share of their difference that chance explains.
     `complete` is about how many scenes show any one pair of roles.
@@ -218,20 +213,20 @@ def _shrunk(scatter: np.ndarray, count: int, complete: float, shrinkage: float) 
     alone = (count * alone + _POOLING * np.median(alone)) / (count + _POOLING)
     least = _PRIOR_VARIANCE / (count * min(count, _MANY_SCENES))  # few scenes must not look exact
     target = np.kron(np.diag(alone + least) + together, np.eye(2))
-    misfit = np.linalg.solve(target, sample) - np.eye(2 * roles)
+    residual = np.linalg.solve(target, sample) - np.eye(2 * roles)
     chance = 2 * roles * (2 * roles + 1) / max(complete - 1, 1)
-    share = min(shrinkage * chance / max(np.trace(misfit @ misfit), _TINY_MISFIT), 1)
+    share = min(shrinkage * chance / max(np.trace(residual @ residual), _TINY_RESIDUAL), 1)
     return (share * target + (1 - share) * (sample + least * np.eye(2 * roles))) * (1 + 1 / count)
 
 
-def _rows(record: Any, rows: Any) -> Any:
-    """The same rows of every array in a record, which may hold tuples of them."""
+def _take(record: Any, rows: Any) -> Any:
+    """Picks the same rows of every array in a record, as `core.inputs.take` does with JAX."""
     if not isinstance(record, tuple):
         return record[rows]
-    return getattr(record, "_make", tuple)(_rows(field, rows) for field in record)
+    return getattr(record, "_make", tuple)(_take(field, rows) for field in record)
 
 
-def _widened(array: np.ndarray, columns: int) -> np.ndarray:
+def _pad_columns(array: np.ndarray, columns: int) -> np.ndarray:
     padding = [(0, 0)] * array.ndim
     padding[1] = (0, columns - array.shape[1])
     return np.pad(array, padding)

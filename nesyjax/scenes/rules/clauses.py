@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from nesyjax.scenes.rules.evidence import CHANCE, OWN, Evidence
-from nesyjax.scenes.rules.formulas import Formula, negated
+from nesyjax.scenes.rules.formulas import Formula, negate
 from nesyjax.scenes.rules.literals import Language
 from nesyjax.scenes.rules.patterns import (
     Pattern,
@@ -20,9 +20,9 @@ from nesyjax.scenes.rules.worlds import Bits
 
 _DEPTH = 6  # refinements, each of one or two tests
 _POLISHES = 3  # rounds of dropping or swapping one test of the best pattern
-_DENIAL_COST = 0.1  # of two clauses that say the same, the one that names what is there
+_DENIAL_COST = 0.1  # breaks a tie between two clauses in favour of the one with no negation
 _CHEAPEST_TEST = 1.5  # nats; a pattern that cannot gain this much is not refined
-_CHILDREN = 3  # of one pattern in one ranking, unless the beam has room; so it stays varied
+_CHILDREN = 3  # kept of one pattern in one ranking, unless the beam has room, for diversity
 _ALIKE = 3  # patterns in one ranking that occur in just the same scenes
 
 
@@ -34,11 +34,11 @@ class Clause(NamedTuple):
 
     def formula(self, language: Language) -> Formula:
         said = as_formula(self.pattern, language)
-        return negated(said) if self.denied else said
+        return negate(said) if self.denied else said
 
 
 class Problem(NamedTuple):
-    """One class to explain.
+    """The search problem of one class.
 
     Attributes:
         kinds: each scene's weight as one of the class, of its rivals or of chance; per world.
@@ -62,7 +62,7 @@ class Problem(NamedTuple):
 
 
 class _Candidate(NamedTuple):
-    """`promise` is the score that refining it could reach at most."""
+    """A clause with its score, and with `promise`, the most that refining it could score."""
 
     score: float
     promise: float
@@ -72,7 +72,7 @@ class _Candidate(NamedTuple):
 def best_clauses(
     problem: Problem, if_true: Bits, if_false: Bits, to_beat: float
 ) -> list[tuple[float, Clause]]:
-    """Clauses for a gap in a rule, best first, each with that rule's evidence less its own cost.
+    """Ranks clauses for a gap in a rule, by that rule's evidence less the clause's cost.
 
     Args:
         if_true, if_false: where the rule holds if the clause does, and if it does not.
@@ -101,7 +101,7 @@ def best_clauses(
         hopeful = [
             c for c in children if c.promise > bar and c.clause.pattern.uncounted not in refined
         ]
-        beam = list(_chosen(hopeful, problem.beam))
+        beam = list(_select_beam(hopeful, problem.beam))
     for _ in range(_POLISHES):
         refine(generalisations(best().clause.pattern))
     ranked = sorted(found.values(), key=lambda each: -each.score)
@@ -111,7 +111,7 @@ def best_clauses(
 def _children(
     problem: Problem, parent: Pattern, if_true: Bits, if_false: Bits, quota: int
 ) -> Iterator[_Candidate]:
-    """The best refinements of a pattern, in each ranking."""
+    """Yields the best refinements of a pattern, in each ranking."""
     blocks = list(refinements(parent, problem.language, problem.variables))
     starts = np.cumsum([0, *(len(block.costs) for block in blocks)])
     occurs, costs, plain = (np.concatenate([block[at] for block in blocks]) for at in range(3))
@@ -124,7 +124,7 @@ def _children(
         hits = most - swayed if denied else least + swayed
         # Refining makes a pattern rarer. At best that sheds every rival, or regains every scene.
         hoped = np.where((np.arange(3) == OWN) != denied, hits, most if denied else least)
-        # What never occurs in some layout is more often a law of the world than a class's mark.
+        # A layout that never occurs is more often a law of the world than a mark of the class.
         lawlike = ~(plain & own_plain) & (denying | denied)
         hits[lawlike, CHANCE] = hoped[lawlike, CHANCE] = most[CHANCE]
         priced = costs + _DENIAL_COST * denied
@@ -140,8 +140,8 @@ def _children(
             yield _Candidate(float(scores[index]), float(promises[index]), clause)
 
 
-def _chosen(candidates: list[_Candidate], width: int) -> Iterator[Pattern]:
-    """For presence and for absence: the best now, and the best that keep most to gain."""
+def _select_beam(candidates: list[_Candidate], width: int) -> Iterator[Pattern]:
+    """Yields the next beam: for presence and for absence, the best by score and by promise."""
     for denied in (False, True):
         own = [each for each in candidates if each.clause.denied == denied]
         taken = set()

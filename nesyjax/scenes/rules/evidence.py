@@ -42,14 +42,14 @@ class Evidence(NamedTuple):
         return found
 
     def _against_rivals(self, own: np.ndarray, rivals: np.ndarray) -> np.ndarray:
-        """The labels have one rate where the rule holds and another elsewhere, or one in all."""
+        """Compares one label rate where the rule holds and another elsewhere with a single rate."""
         count, others, _ = self.totals
         split = _rate_evidence(own, rivals) + _rate_evidence(others - rivals, count - own)
         gain = split - betaln(count + 1, others + 1)
         return np.where(own * others > rivals * count, gain, -np.abs(gain))
 
     def _against_chance(self, own: np.ndarray, chance: np.ndarray) -> np.ndarray:
-        """The size principle: each scene that meets a rule counts for more, the rarer that is."""
+        """Applies the size principle: the rarer a rule is by chance, the more each hit counts."""
         count = min(self.totals[OWN], _MOST_AGAINST_CHANCE)
         own = own * count / self.totals[OWN]
         chance = _LEAST_CHANCE + (1 - 2 * _LEAST_CHANCE) * chance
@@ -58,8 +58,8 @@ class Evidence(NamedTuple):
         return np.where(own > chance * count, gain, -np.abs(gain))
 
 
-def by_chance(objects: NamedObjects) -> NamedObjects:
-    """The same layouts, in which each attribute of each object is drawn on its own."""
+def randomise_attributes(objects: NamedObjects) -> NamedObjects:
+    """Returns the same layouts, in which each attribute of each object is independently random."""
 
     def usual(shares: np.ndarray) -> np.ndarray:
         counts = np.einsum("ns,nsv->v", objects.presence, shares) + np.finfo(np.float32).tiny
@@ -70,7 +70,7 @@ def by_chance(objects: NamedObjects) -> NamedObjects:
 
 
 def _rate_evidence(right: np.ndarray, wrong: np.ndarray) -> np.ndarray:
-    """log B(right + a, wrong + b) - log B(a, b), from tables, since a search asks for millions."""
+    """Looks up log B(right + a, wrong + b) - log B(a, b), since a search asks for millions."""
     right, wrong = (np.rint(_STEPS * each).astype(np.intp).clip(0) for each in (right, wrong))
     for_right, for_wrong, for_both = _log_gammas()
     return for_right[right] + for_wrong[wrong] - for_both[right + wrong]

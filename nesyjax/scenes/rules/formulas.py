@@ -4,11 +4,17 @@ Different variables always stand for different objects.
 """
 
 import dataclasses
+import json
+import re
 from collections.abc import Callable, Iterator
 from typing import Literal, TypeAlias
 
 Quantifier = Literal["some", "no", "all", "at least", "at most", "exactly"]
 COUNTING: tuple[Quantifier, ...] = ("at least", "at most", "exactly")
+KEYWORDS = frozenset(
+    ("some", "no", "all", "at", "exactly", "and", "or", "not", "if", "then", "is", "within")
+) | {"true", "false", "otherwise"}
+WORD = r"\w+(?:-\w+)*"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,23 +127,23 @@ def conjuncts(formula: Formula) -> tuple[Formula, ...]:
     return formula.parts if isinstance(formula, And) else (formula,)
 
 
-def negated(formula: Formula) -> Formula:
-    """With the negation moved inward, as far as that makes it easier to read."""
+def negate(formula: Formula) -> Formula:
+    """Returns the negation, moved inward as far as that makes it easier to read."""
     match formula:
         case Not(part):
             return part
         case And(parts):
-            return any_of(*map(negated, parts))
+            return any_of(*map(negate, parts))
         case Or(parts):
-            return all_of(*map(negated, parts))
+            return all_of(*map(negate, parts))
         case If(condition, consequence):
-            return all_of(condition, negated(consequence))
+            return all_of(condition, negate(consequence))
         case Quantified("some", variables, body):
-            return none_with(variables, body)
+            return negate_some(variables, body)
         case Quantified("no", variables, body):
             return Quantified("some", variables, body)
         case Quantified("all", variables, body):
-            return Quantified("some", variables, negated(body))
+            return Quantified("some", variables, negate(body))
         case Quantified("at least", variables, body, number) if number:
             return Quantified("at most", variables, body, number - 1)
         case Quantified("at most", variables, body, number):
@@ -145,19 +151,24 @@ def negated(formula: Formula) -> Formula:
     return Not(formula)
 
 
-def none_with(variables: tuple[str, ...], body: Formula) -> Formula:
-    """No objects meet `body`. Where that would be a double negative, it says what all do."""
+def negate_some(variables: tuple[str, ...], body: Formula) -> Formula:
+    """Returns "no objects meet `body`", with `all` where it would be a double negative."""
     denied = [part for part in conjuncts(body) if is_denial(part) and not _is_bound(part)]
     if not denied:
         return Quantified("no", variables, body)
     given = [part for part in conjuncts(body) if part not in denied]
-    required = any_of(*map(negated, denied))
+    required = any_of(*map(negate, denied))
     return Quantified("all", variables, If(all_of(*given), required) if given else required)
 
 
 def is_denial(formula: Formula) -> bool:
     quantifier = isinstance(formula, Quantified) and formula.quantifier
     return isinstance(formula, Not) or quantifier in ("no", "at most")
+
+
+def variables_of(test: Formula) -> tuple[str, ...]:
+    """Returns the one or two variables of a test. Any other node has none of its own."""
+    return tuple(getattr(test, field) for field in ("variable", "other") if hasattr(test, field))
 
 
 def parts_of(formula: Formula) -> tuple[Formula, ...]:
@@ -177,9 +188,9 @@ def walk(formula: Formula) -> Iterator[Formula]:
         yield from walk(part)
 
 
-def rewritten(formula: Formula, change: Callable[[Formula], Formula]) -> Formula:
-    """With `change` applied to every node, from the tests upward."""
-    parts = tuple(rewritten(part, change) for part in parts_of(formula))
+def rewrite(formula: Formula, change: Callable[[Formula], Formula]) -> Formula:
+    """Applies `change` to every node, from the tests upward."""
+    parts = tuple(rewrite(part, change) for part in parts_of(formula))
     match formula:
         case And() | Or():
             formula = type(formula)(parts)
@@ -190,24 +201,75 @@ def rewritten(formula: Formula, change: Callable[[Formula], Formula]) -> Formula
     return change(formula)
 
 
-def renamed(formula: Formula, names: dict[str, str]) -> Formula:
+def rename_variables(formula: Formula, names: dict[str, str]) -> Formula:
     def rename(node: Formula) -> Formula:
         if isinstance(node, Quantified):
             variables = tuple(names.get(each, each) for each in node.variables)
             return dataclasses.replace(node, variables=variables)
-        own = {field: getattr(node, field, None) for field in ("variable", "other")}
-        changes = {field: names[name] for field, name in own.items() if name in names}
+        own = zip(("variable", "other"), variables_of(node), strict=False)
+        changes = {field: names.get(name, name) for field, name in own}
         return dataclasses.replace(node, **changes)  # type: ignore[arg-type]
 
-    return rewritten(formula, rename)
+    return rewrite(formula, rename)
 
 
 def depth_of(formula: Formula) -> int:
-    """The most variables that are bound at once."""
+    """Returns the most variables that are bound at once."""
     own = len(formula.variables) if isinstance(formula, Quantified) else 0
     return own + max(map(depth_of, parts_of(formula)), default=0)
 
 
+def as_text(formula: Formula) -> str:
+    """Returns a rule as the text that `parse` reads back."""
+    match formula:
+        case Has(a, attribute, value):
+            return f"{a}.{quote(attribute)} = {quote(value)}"
+        case Not(Has(a, attribute, value)):
+            return f"{a}.{quote(attribute)} != {quote(value)}"
+        case Same(a, attribute, b):
+            return f"{a}.{quote(attribute)} = {b}.{quote(attribute)}"
+        case Not(Same(a, attribute, b)):
+            return f"{a}.{quote(attribute)} != {b}.{quote(attribute)}"
+        case Less(a, measure, limit):
+            return f"{a}.{measure} < {number_text(limit)}"
+        case Not(Less(a, measure, limit)):
+            return f"{a}.{measure} >= {number_text(limit)}"
+        case Extreme(a, name):
+            return f"{a} is {name}"
+        case Related(a, name, b):
+            return f"{a} {quote(name)} {b}"
+        case Within(a, limit, b):
+            return f"{a} within {number_text(limit)} of {b}"
+        case Not(part):
+            return f"not {_bracket(part)}"
+        case And(parts):
+            return " and ".join(map(_bracket, parts)) or "true"
+        case Or(parts):
+            return " or ".join(map(_bracket, parts)) or "false"
+        case If(condition, consequence):
+            inner = _bracket(condition) if isinstance(condition, If) else as_text(condition)
+            return f"if {inner} then {as_text(consequence)}"
+        case Quantified(quantifier, variables, body, number):
+            head = f"{quantifier} {number}" if quantifier in COUNTING else quantifier
+            return f"{head} {', '.join(variables)} ({as_text(body)})"
+    return "otherwise"
+
+
+def quote(name: str) -> str:
+    if re.fullmatch(WORD, name) and name.lower() not in KEYWORDS:
+        return name
+    return json.dumps(name, ensure_ascii=not name.isprintable())
+
+
+def number_text(number: float) -> str:
+    return repr(float(number)).removesuffix(".0")
+
+
+def _bracket(formula: Formula) -> str:
+    compound = isinstance(formula, If) or (isinstance(formula, And | Or) and formula.parts)
+    return f"({as_text(formula)})" if compound else as_text(formula)
+
+
 def _is_bound(formula: Formula) -> bool:
-    """`a.x >= 240` reads as no denial."""
+    """Tells whether it is a lower bound such as `a.x >= 240`, which reads as no negation."""
     return isinstance(formula, Not) and isinstance(formula.part, Less)

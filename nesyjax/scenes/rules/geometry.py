@@ -41,8 +41,8 @@ class Layout(NamedTuple):
         return np.hypot(self.x[:, None] - self.x, self.y[:, None] - self.y)
 
 
-def _aligned(places: np.ndarray, sides: np.ndarray) -> Pairs:
-    """One's centre lies within the other's extent."""
+def _are_aligned(places: np.ndarray, sides: np.ndarray) -> Pairs:
+    """Tells whether either object's centre lies within the other's extent."""
     return np.abs(places[:, None] - places) <= np.maximum(sides[:, None], sides) / 2
 
 
@@ -58,8 +58,8 @@ def _nearest_to(layout: Layout) -> Pairs:
     return distances <= _TIED * distances.min(axis=0, where=rivals, initial=np.inf)
 
 
-def _grouped(layout: Layout) -> Pairs:
-    """Single linkage, cut where the gaps grow by the largest ratio. With none, all is one group."""
+def _are_grouped(layout: Layout) -> Pairs:
+    """Clusters by single linkage, cut where the gaps grow by the largest ratio, if any does."""
     likely = layout.likely[:, None] & layout.likely
     gaps = np.where(likely, layout.distances, np.inf)
     for via in range(len(gaps)):  # the widest gap on the best path between two objects
@@ -72,8 +72,8 @@ def _grouped(layout: Layout) -> Pairs:
     return likely & (gaps <= np.where(ratios.max(axis=0) >= _GROUP_GAP, cut, np.inf))
 
 
-def _opposite(layout: Layout) -> Pairs:
-    """Mirror images through the middle of all the objects."""
+def _are_opposite(layout: Layout) -> Pairs:
+    """Tells whether two objects are mirror images through the middle of all the objects."""
     places = np.stack([layout.x, layout.y])
     counted = layout.likely | ~layout.likely.any(axis=0)
     low = places.min(axis=1, where=counted, initial=np.inf)
@@ -89,14 +89,14 @@ RELATIONS: Mapping[str, Callable[[Layout], Pairs]] = MappingProxyType(
         "right_of": lambda at: at.x[:, None] > at.x,
         "above": lambda at: at.y[:, None] < at.y,
         "below": lambda at: at.y[:, None] > at.y,
-        "in_row_with": lambda at: _aligned(at.y, at.height),
-        "in_column_with": lambda at: _aligned(at.x, at.width),
+        "in_row_with": lambda at: _are_aligned(at.y, at.height),
+        "in_column_with": lambda at: _are_aligned(at.x, at.width),
         "overlaps": lambda at: _shared_area(at) > 0,
         "inside": lambda at: _shared_area(at) > _INSIDE * at.area[:, None],
         "larger_than": lambda at: at.area[:, None] > _LARGER * at.area,
         "nearest_to": _nearest_to,
-        "grouped_with": _grouped,
-        "opposite": _opposite,
+        "grouped_with": _are_grouped,
+        "opposite": _are_opposite,
     }
 )
 # An object is the extreme if no other outdoes it.

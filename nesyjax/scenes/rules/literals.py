@@ -23,22 +23,22 @@ from nesyjax.scenes.rules.formulas import (
     Same,
     Within,
     all_of,
-    renamed,
+    rename_variables,
     walk,
 )
-from nesyjax.scenes.rules.matching import holds, with_variable
+from nesyjax.scenes.rules.matching import bind_variable, holds
 from nesyjax.scenes.rules.worlds import Bits, Worlds
 
 FIRST, SECOND = "first", "second"  # the variables in a literal, until a pattern names them
 VARIABLE_COST = 1.0
 _DENIAL_COST = 1.5
 _MOST_VALUES = 48  # tests of attributes; where there are more, those that tell classes apart
-_MOST_RELATIONS = 12  # of the user's, likewise the commonest
+_MOST_RELATIONS = 12  # tests of the user's relations; where there are more, the commonest
 _PLACES = np.arange(1, 8) / 8  # quantiles at which to cut a measure; the limit is refined later
 _NEAR_PLACES = np.array([1, 2, 4, 8, 16]) / 32
 _DIGITS = 2  # decimal places of a limit, counted from the first digit of its measure's spread
 _MIRRORED = ("right_of", "below")  # the converse of another
-# Beside the choice within a kind. Attributes are what rules speak of most.
+# The cost of each kind of test, before the choice within it. Attributes are the commonest in rules.
 _KIND_COSTS = {Has: 0.3, Same: 1.2, Related: 1.5, Extreme: 1.5, Less: 2.5, Within: 2.5}
 
 
@@ -46,7 +46,7 @@ class Literals(NamedTuple):
     """Tests of one object, or of two.
 
     Attributes:
-        of_attributes: it tests nothing but attributes.
+        of_attributes: whether each one tests nothing but attributes.
     """
 
     formulas: list[Formula]
@@ -60,7 +60,7 @@ class Literals(NamedTuple):
 
 
 class Language(NamedTuple):
-    """All that a search may say of some scenes.
+    """All the literals that a search may use on some scenes.
 
     Attributes:
         unary: tests of one object. The first is always true, and the next `values` test a value.
@@ -74,26 +74,26 @@ class Language(NamedTuple):
     lacking: Literals
 
 
-def language_of(worlds: Worlds, real: np.ndarray, classes: np.ndarray) -> Language:
-    """`real` marks the scenes that are not of chance, and `classes` has their classes."""
+def build_language(worlds: Worlds, real: np.ndarray, classes: np.ndarray) -> Language:
+    """Builds the literals. `real` marks the scenes not drawn by chance, of these `classes`."""
     present = worlds.present
     pairs = present[:, None] & present * ~np.eye(worlds.slots, dtype=bool)[..., None]
-    values = _tabled(worlds, _values(worlds, real, classes), present, real)
-    others = _tabled(worlds, _unary(worlds, real), present, real, values)
+    values = _tabulate(worlds, _values(worlds, real, classes), present, real)
+    others = _tabulate(worlds, _unary(worlds, real), present, real, values)
     true = Literals([TRUE], present[None], np.zeros(1), np.ones(1, bool))
-    unary = _joined(true, values, others)
-    binary = _tabled(worlds, _binary(worlds, real, pairs), pairs, real)
+    unary = _concatenate(true, values, others)
+    binary = _tabulate(worlds, _binary(worlds, real), pairs, real)
     lacking = _lacking(present, unary.where(np.arange(len(values.costs) + 1)), binary)
     return Language(unary, len(values.costs), binary, lacking)
 
 
-def rounded(limit: float, measures: np.ndarray) -> float:
+def round_limit(limit: float, measures: np.ndarray) -> float:
     spread = float(np.ptp(measures))
     return round(float(limit), _DIGITS - math.floor(math.log10(spread))) if spread else limit
 
 
 def measures_of(test: Less | Within, worlds: Worlds, real: np.ndarray) -> np.ndarray:
-    """The values that its limit cuts."""
+    """Returns the values in the real scenes that the test compares with its limit."""
     likely = worlds.layout.likely & real
     if isinstance(test, Less):
         return getattr(worlds.layout, test.measure)[likely]
@@ -130,7 +130,7 @@ def _unary(worlds: Worlds, real: np.ndarray) -> Iterator[tuple[Formula, float]]:
             yield Not(Less(FIRST, measure, limit)), cost
 
 
-def _binary(worlds: Worlds, real: np.ndarray, pairs: Bits) -> Iterator[tuple[Formula, float]]:
+def _binary(worlds: Worlds, real: np.ndarray) -> Iterator[tuple[Formula, float]]:
     vocabulary, given = worlds.objects.vocabulary, worlds.objects.relations
     for name in vocabulary:
         yield Same(FIRST, name, SECOND), _cost(Same, len(vocabulary))
@@ -149,11 +149,11 @@ def _binary(worlds: Worlds, real: np.ndarray, pairs: Bits) -> Iterator[tuple[For
 
 
 def _lacking(present: Bits, partners: Literals, binary: Literals) -> Literals:
-    """A partner stands in a relation, and has a value or a likeness as well."""
+    """Builds the tests that no other object is in a relation and has a value or a likeness."""
     formulas: list[Formula] = []
     tables, costs, plain = [], [], []
     likenesses = binary.where(binary.of_attributes)
-    described = [renamed(each, {FIRST: SECOND}) for each in partners.formulas]
+    described = [rename_variables(each, {FIRST: SECOND}) for each in partners.formulas]
     for link, table, cost, of_attributes in zip(*binary, strict=True):
         if isinstance(link, Not):
             continue
@@ -169,17 +169,17 @@ def _lacking(present: Bits, partners: Literals, binary: Literals) -> Literals:
     return Literals(formulas, ~np.concatenate(tables) & present, total, np.array(plain))
 
 
-def _tabled(
+def _tabulate(
     worlds: Worlds,
     tests: Iterable[tuple[Formula, float]],
     possible: Bits,
     real: np.ndarray,
     earlier: Literals | None = None,
 ) -> Literals:
-    """Without those that always hold, never do, or say the same as a cheaper one."""
-    binding = with_variable({}, FIRST, np.arange(worlds.slots))
+    """Tabulates the tests, but for those that are constant or equivalent to a cheaper one."""
+    binding = bind_variable({}, FIRST, np.arange(worlds.slots))
     if possible.ndim == 3:
-        binding = with_variable(binding, SECOND, np.arange(worlds.slots))
+        binding = bind_variable(binding, SECOND, np.arange(worlds.slots))
     known = [possible, np.zeros_like(possible), *(earlier.tables if earlier else ())]
     seen = {table[..., real].tobytes() for table in known}
     formulas, tables, costs, plain = [], [], [], []
@@ -203,7 +203,7 @@ def _tabled(
     return Literals(formulas, stacked, np.array(costs), np.array(plain, bool))
 
 
-def _joined(*parts: Literals) -> Literals:
+def _concatenate(*parts: Literals) -> Literals:
     formulas, *arrays = zip(*parts, strict=True)
     return Literals([each for own in formulas for each in own], *map(np.concatenate, arrays))
 
@@ -211,7 +211,7 @@ def _joined(*parts: Literals) -> Literals:
 def _limits(measures: np.ndarray, places: np.ndarray) -> list[float]:
     if not len(measures):
         return []
-    return sorted({rounded(limit, measures) for limit in np.quantile(measures, places)})
+    return sorted({round_limit(limit, measures) for limit in np.quantile(measures, places)})
 
 
 def _cost(kind: type, choices: int) -> float:

@@ -1,4 +1,4 @@
-"""Whether scenes meet a rule: exact in each world, by trying every tuple of objects."""
+"""Evaluates rules on scenes, exactly in each possible world, by trying every tuple of objects."""
 
 import functools
 import math
@@ -19,9 +19,10 @@ from nesyjax.scenes.rules.formulas import (
     Quantified,
     any_of,
     depth_of,
-    negated,
+    negate,
+    variables_of,
 )
-from nesyjax.scenes.rules.worlds import Bits, Worlds, compacted_objects, scenes_of
+from nesyjax.scenes.rules.worlds import Bits, Worlds, compact_objects, take_scenes
 
 MAX_TUPLES = 2**28  # of one scene, which take seconds: 4 of 100 objects, or 5 of 48
 _WORDS_AT_ONCE = 2**19  # in a working array, which bounds memory
@@ -30,10 +31,10 @@ _WORDS_AT_ONCE = 2**19  # in a working array, which bounds memory
 Binding = Mapping[str, np.ndarray]
 
 
-def probabilities(
+def rule_probabilities(
     rules: Sequence[Formula], objects: NamedObjects, rng: np.random.Generator | None = None
 ) -> Float[np.ndarray, "scenes rules"]:
-    """The share of 64 worlds in which each rule holds."""
+    """Returns the probability of each rule, as the share of 64 worlds in which it holds."""
     counts = (objects.presence > 0).sum(axis=1)
     order = np.argsort(-counts, kind="stable")  # so that few slots are padding
     depth = max(2, *map(depth_of, rules))
@@ -42,7 +43,7 @@ def probabilities(
     while len(order):
         slots = max(int(counts[order[0]]), 1)
         rows, order = np.split(order, [max(_WORDS_AT_ONCE // (slots**depth + slots * values), 1)])
-        worlds = Worlds(compacted_objects(scenes_of(objects, rows)), np.uint64, rng)
+        worlds = Worlds(compact_objects(take_scenes(objects, rows)), np.uint64, rng)
         if worlds.slots**depth > MAX_TUPLES:
             raise InputError(
                 f"a rule with {depth} variables cannot be matched on {worlds.slots} objects; the "
@@ -52,14 +53,17 @@ def probabilities(
     return found
 
 
-def resolved(rules: Sequence[Formula]) -> list[Formula]:
-    """One task's rules, with `otherwise` spelt out."""
-    rest = negated(any_of(*(rule for rule in rules if rule != Otherwise())))
+def resolve_otherwise(rules: Sequence[Formula]) -> list[Formula]:
+    """Replaces `otherwise` by the negation of the other rules of its task."""
+    rest = negate(any_of(*(rule for rule in rules if rule != Otherwise())))
     return [rest if rule == Otherwise() else rule for rule in rules]
 
 
 def holds(formula: Formula, worlds: Worlds, binding: Binding | None = None) -> Bits:
-    """An axis for each bound variable, of length 1 if the formula ignores it, then the scenes."""
+    """Returns the worlds in which the formula holds.
+
+    There is an axis for each bound variable, of length 1 if it is unused, and then the scenes.
+    """
     binding = binding or {}
     match formula:
         case Not(part):
@@ -73,27 +77,26 @@ def holds(formula: Formula, worlds: Worlds, binding: Binding | None = None) -> B
             found = sorted((holds(part, worlds, binding) for part in parts), key=np.size)
             return functools.reduce(np.bitwise_and if every else np.bitwise_or, found, start)
         case Quantified():
-            return _quantified(formula, worlds, binding)
+            return _quantifier_holds(formula, worlds, binding)
         case Otherwise():
             raise ValueError("otherwise must be resolved within its task")
-    named = (formula.variable, getattr(formula, "other", None))
-    return worlds.table(formula)[tuple(binding[each] for each in named if each)]
+    return worlds.table(formula)[tuple(binding[each] for each in variables_of(formula))]
 
 
-def with_variable(binding: Binding, variable: str, slots: np.ndarray) -> Binding:
-    widened = {name: each[..., None] for name, each in binding.items()}
-    return widened | {variable: slots.reshape(*[1] * len(binding), -1)}
+def bind_variable(binding: Binding, variable: str, slots: np.ndarray) -> Binding:
+    outer = {name: each[..., None] for name, each in binding.items()}
+    return outer | {variable: slots.reshape(*[1] * len(binding), -1)}
 
 
 def eligible(worlds: Worlds, binding: Binding, variable: str) -> Bits:
-    """Its object is there, and is none of the other variables'."""
+    """Returns the worlds in which the variable's object is present and is no other variable's."""
     own = binding[variable]
     others = (each != own for name, each in binding.items() if name != variable)
     distinct = functools.reduce(np.logical_and, others, np.ones_like(own, bool))
     return worlds.present[own] * distinct[..., None]
 
 
-def _quantified(formula: Quantified, worlds: Worlds, binding: Binding) -> Bits:
+def _quantifier_holds(formula: Quantified, worlds: Worlds, binding: Binding) -> Bits:
     quantifier, (variable, *rest), number = formula.quantifier, formula.variables, formula.number
     body = Not(formula.body) if quantifier == "all" else formula.body
     body = Quantified("some", tuple(rest), body) if rest else body
@@ -102,13 +105,12 @@ def _quantified(formula: Quantified, worlds: Worlds, binding: Binding) -> Bits:
     # At index n, whether more than n objects meet the body.
     more: list = [worlds.word(0)] * (min(number, worlds.slots) + 1)
     for start in range(0, worlds.slots, step):
-        inner = with_variable(binding, variable, np.arange(worlds.slots)[start : start + step])
+        inner = bind_variable(binding, variable, np.arange(worlds.slots)[start : start + step])
         met = holds(body, worlds, inner) & eligible(worlds, inner, variable)
         for each in np.moveaxis(met, -2, 0) if number else [np.bitwise_or.reduce(met, axis=-2)]:
             fewer = [worlds.everywhere, *more]
             more = [now | (below & each) for now, below in zip(more, fewer, strict=False)]
     beyond = more[-1]
     enough = more[min(number - 1, worlds.slots)] if number else beyond | worlds.everywhere
-    return {"some": beyond, "at least": enough, "exactly": enough & ~beyond}.get(
-        quantifier, ~beyond
-    )
+    truths = {"some": beyond, "at least": enough, "exactly": enough & ~beyond}
+    return truths.get(quantifier, ~beyond)

@@ -12,7 +12,9 @@ from nesyjax.scenes.graphs.names import Names
 from nesyjax.scenes.rules import geometry
 from nesyjax.scenes.rules.formulas import (
     FALSE,
+    KEYWORDS,
     TRUE,
+    WORD,
     And,
     Extreme,
     Formula,
@@ -26,8 +28,8 @@ from nesyjax.scenes.rules.formulas import (
     Related,
     Same,
     Within,
+    quote,
 )
-from nesyjax.scenes.rules.printing import KEYWORDS, WORD, quoted
 
 MAX_LENGTH = 10_000  # characters; a learnt rule has a few hundred
 MAX_NESTING = 32  # of brackets and negations
@@ -40,7 +42,7 @@ _LISTED = 12  # choices in a message
 
 
 def parse(text: str, names: Names | None = None) -> Formula:
-    """Without `names`, any attribute, value or relation will do."""
+    """Returns the formula of a rule's text. Without `names`, it accepts any name."""
     if not isinstance(text, str):
         raise InputError(f"a rule must be text; got {type(text).__name__}")
     if len(text) > MAX_LENGTH:
@@ -53,7 +55,7 @@ def parse(text: str, names: Names | None = None) -> Formula:
 
 
 class _Parser:
-    """Recursive descent. `bound` are the variables in scope."""
+    """A recursive-descent parser. In its methods, `bound` holds the variables in scope."""
 
     def __init__(self, text: str, names: Names | None) -> None:
         self.text = text
@@ -71,11 +73,11 @@ class _Parser:
             condition = self.formula(bound, self.deeper(nesting))
             self.require("then")
             return If(condition, self.formula(bound, nesting + 1))
-        return self.joined(
-            "or", Or, lambda: self.joined("and", And, lambda: self.part(bound, nesting))
+        return self.chain(
+            "or", Or, lambda: self.chain("and", And, lambda: self.part(bound, nesting))
         )
 
-    def joined(self, word: str, kind: type[And | Or], part: Callable[[], Formula]) -> Formula:
+    def chain(self, word: str, kind: type[And | Or], part: Callable[[], Formula]) -> Formula:
         parts = [part()]
         while self.skip(word):
             parts.append(part())
@@ -85,7 +87,7 @@ class _Parser:
         if self.skip("not"):
             return Not(self.part(bound, self.deeper(nesting)))
         if self.next == "(":
-            return self.bracketed(bound, nesting)
+            return self.brackets(bound, nesting)
         if constant := self.skip("true", "false"):
             return TRUE if constant == "true" else FALSE
         quantifier: Any = self.skip("some", "no", "all", "at", "exactly")
@@ -98,9 +100,9 @@ class _Parser:
         variables: tuple[str, ...] = (self.new_variable(bound),)
         while not counting and self.skip(","):
             variables += (self.new_variable(bound + variables),)
-        return Quantified(quantifier, variables, self.bracketed(bound + variables, nesting), number)
+        return Quantified(quantifier, variables, self.brackets(bound + variables, nesting), number)
 
-    def bracketed(self, bound: tuple[str, ...], nesting: int) -> Formula:
+    def brackets(self, bound: tuple[str, ...], nesting: int) -> Formula:
         self.require("(")
         formula = self.formula(bound, self.deeper(nesting))
         if not self.skip(")"):
@@ -162,7 +164,7 @@ class _Parser:
             alike = [each for each in choices if each.casefold() == name.casefold()]
             if len(alike) != 1:
                 near = difflib.get_close_matches(name, list(choices), _LISTED, cutoff=0)
-                listed = ", ".join(map(quoted, near)) + (", …" if len(choices) > _LISTED else "")
+                listed = ", ".join(map(quote, near)) + (", …" if len(choices) > _LISTED else "")
                 raise self.mistake(f"expected {what} ({listed}){hint}")
             name = alike[0]
         self.take()
@@ -212,7 +214,7 @@ class _Parser:
     def example(self) -> str:
         vocabulary = (self.names and self.names.vocabulary) or {"color": ("red",)}
         attribute, values = next(iter(vocabulary.items()))
-        return f"{quoted(attribute)} = {quoted(values[0])}"
+        return f"{quote(attribute)} = {quote(values[0])}"
 
     def mistake(self, cause: str) -> InputError:
         token, place = self.tokens[self.at]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from nesyjax.scenes.rules.formulas import Formula, Quantified, all_of, renamed
+from nesyjax.scenes.rules.formulas import Formula, Quantified, all_of, rename_variables
 from nesyjax.scenes.rules.literals import FIRST, SECOND, VARIABLE_COST, Language, Literals
 from nesyjax.scenes.rules.worlds import Bits
 
@@ -19,7 +19,7 @@ _MOST_COUNTED = 12  # objects, unless a pattern has no tests
 
 
 class Pattern(NamedTuple):
-    """Each literal is a place in its list of the `Language`, after the variables that it tests.
+    """A conjunction of literals, each as its variables and then its index in the `Language`.
 
     Attributes:
         least, exact: one variable may be counted: at least so many objects, or exactly so many.
@@ -61,12 +61,15 @@ class Refinements(NamedTuple):
 
 def as_formula(pattern: Pattern, language: Language) -> Formula:
     names = _NAMES[: pattern.variables]
-    tests = [renamed(language.unary.formulas[n], {FIRST: names[v]}) for v, n in pattern.unary]
+    tests = [
+        rename_variables(language.unary.formulas[n], {FIRST: names[v]}) for v, n in pattern.unary
+    ]
     for first, second, literal in pattern.binary:
         pair = {FIRST: names[first], SECOND: names[second]}
-        tests.append(renamed(language.binary.formulas[literal], pair))
+        tests.append(rename_variables(language.binary.formulas[literal], pair))
     tests += [
-        renamed(language.lacking.formulas[n], {FIRST: "a", SECOND: "b"}) for n in pattern.lacking
+        rename_variables(language.lacking.formulas[n], {FIRST: "a", SECOND: "b"})
+        for n in pattern.lacking
     ]
     if pattern == pattern.uncounted:
         return Quantified("some", tuple(names), all_of(*tests))
@@ -76,7 +79,7 @@ def as_formula(pattern: Pattern, language: Language) -> Formula:
 
 
 def cost_of(pattern: Pattern, language: Language) -> tuple[float, bool]:
-    """Without any count; and whether it tests nothing but attributes."""
+    """Returns the description length without any count, and whether it tests only attributes."""
     used = [
         *((language.unary, literal) for _, literal in pattern.unary),
         *((language.binary, literal) for *_, literal in pattern.binary),
@@ -87,7 +90,7 @@ def cost_of(pattern: Pattern, language: Language) -> tuple[float, bool]:
 
 
 def generalisations(pattern: Pattern) -> Iterator[Pattern]:
-    """With one test fewer, and without any variable that it leaves idle."""
+    """Yields the pattern without each test in turn, and without variables that are left unused."""
     for field in ("unary", "binary", "lacking"):
         tests = getattr(pattern, field)
         for index in range(len(tests)):
@@ -101,7 +104,7 @@ def generalisations(pattern: Pattern) -> Iterator[Pattern]:
 
 
 def refinements(pattern: Pattern, language: Language, most_variables: int) -> Iterator[Refinements]:
-    """The pattern itself is among them, as refined by the test that is always true."""
+    """Yields the patterns with one or two more tests, and the pattern itself."""
     unary, values, binary, lacking = language
     count = pattern.variables
     singles, pairs = _projections(pattern, language, count)
@@ -112,7 +115,7 @@ def refinements(pattern: Pattern, language: Language, most_variables: int) -> It
         build = functools.partial(pattern.with_binary, first, second)
         yield Refinements(occurs, binary.costs, binary.of_attributes, build)
     if count == 1:
-        yield from _counted(pattern, unary, singles[0])
+        yield from _with_counts(pattern, unary, singles[0])
         yield _by_unary(
             lacking, singles[0], lambda n: pattern._replace(lacking=tuple({*pattern.lacking, n}))
         )._replace(denying=True)
@@ -125,7 +128,7 @@ def _by_unary(literals: Literals, fits: Bits, build: Callable[[int], Pattern]) -
     return Refinements(occurs, literals.costs, literals.of_attributes, build)
 
 
-def _counted(pattern: Pattern, unary: Literals, fits: Bits) -> Iterator[Refinements]:
+def _with_counts(pattern: Pattern, unary: Literals, fits: Bits) -> Iterator[Refinements]:
     levels = len(fits) if pattern == Pattern() else min(len(fits), _MOST_COUNTED)
     more = np.zeros((levels + 2, len(unary.costs), fits.shape[-1]), fits.dtype)
     more[0] = ~more[0]
@@ -150,7 +153,7 @@ def _counted(pattern: Pattern, unary: Literals, fits: Bits) -> Iterator[Refineme
 def _with_new_variable(
     pattern: Pattern, language: Language, values: Literals
 ) -> Iterator[Refinements]:
-    """One test of a new object seldom rules out a scene, so it may come with two."""
+    """Adds a variable with one test or with two, since one alone seldom rules out a scene."""
     new = pattern.variables
     singles, pairs = _projections(pattern, language, new + 1, only_last=True)
     width = len(values.costs)
@@ -178,7 +181,7 @@ def _with_new_variable(
 def _projections(
     pattern: Pattern, language: Language, count: int, only_last: bool = False
 ) -> tuple[list[Bits], dict[tuple[int, int], Bits]]:
-    """For each variable and each pair, the objects with which the pattern can be completed."""
+    """Returns the objects that can complete the pattern, for each variable and each pair."""
     present = language.unary.tables[0]
     singles = [present] * count
     for variable, literal in pattern.unary:

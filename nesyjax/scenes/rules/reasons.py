@@ -1,13 +1,22 @@
-"""Why one scene, with no doubt left, meets a rule or fails it."""
+"""Explains why one scene, whose objects are certain, meets a rule or fails it."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from nesyjax.scenes.rules.formulas import And, Formula, If, Not, Or, Quantified, conjuncts, negated
-from nesyjax.scenes.rules.matching import eligible, holds, with_variable
-from nesyjax.scenes.rules.printing import as_text
+from nesyjax.scenes.rules.formulas import (
+    And,
+    Formula,
+    If,
+    Not,
+    Or,
+    Quantified,
+    as_text,
+    conjuncts,
+    negate,
+)
+from nesyjax.scenes.rules.matching import bind_variable, eligible, holds
 from nesyjax.scenes.rules.words import in_words
 from nesyjax.scenes.rules.worlds import Worlds
 
@@ -15,7 +24,7 @@ Slots = Mapping[str, int]  # of the variables in scope
 
 
 class Reasons(NamedTuple):
-    """Of one scene, in which `names` has what to call each object."""
+    """Finds the reasons in the one scene of `worlds`, whose objects are called `names`."""
 
     worlds: Worlds
     names: Sequence[str]
@@ -24,15 +33,15 @@ class Reasons(NamedTuple):
         return bool(holds(formula, self.worlds, _binding(slots)).all())
 
     def witnesses(self, formula: Formula, slots: Slots) -> list[tuple[str, int]]:
-        """The variables and slots of the objects by which a formula holds."""
+        """Returns the variables and slots of the objects by which a formula holds."""
         match formula:
             case And(parts) | Or(parts):
                 met = [each for each in parts if self.meets(each, slots)]
                 return [pair for each in met for pair in self.witnesses(each, slots)]
             case If(condition, consequence) if self.meets(condition, slots):
                 return self.witnesses(And((condition, consequence)), slots)
-            case Not(part) if negated(part) != formula:
-                return self.witnesses(negated(part), slots)
+            case Not(part) if negate(part) != formula:
+                return self.witnesses(negate(part), slots)
             case Quantified(quantifier, variables, body):
                 if isinstance(body, If) and quantifier == "all":
                     body = And((body.condition, body.consequence))
@@ -42,15 +51,15 @@ class Reasons(NamedTuple):
         return []
 
     def failures(self, formula: Formula, slots: Slots) -> list[str]:
-        """What went wrong, for a formula that does not hold."""
+        """Describes the tests that fail, for a formula that does not hold."""
         match formula:
             case And(parts) | Or(parts) if parts:
                 failed = [each for each in parts if not self.meets(each, slots)]
                 return [reason for each in failed for reason in self.failures(each, slots)]
             case If(_, consequence):
                 return self.failures(consequence, slots)
-            case Not(part) if negated(part) != formula:
-                return self.failures(negated(part), slots)
+            case Not(part) if negate(part) != formula:
+                return self.failures(negate(part), slots)
             case Quantified("some"):
                 return self._nearest_miss(formula, slots)
             case Quantified("all", variables, body):
@@ -58,16 +67,16 @@ class Reasons(NamedTuple):
                 return self.failures(body, {**slots, **first})
             case Quantified("no", variables, body):
                 first, *_ = self._tuples(variables, body, slots)
-                return [f"{as_text(formula)} fails: there is {self._named(first)}"]
+                found = " and ".join(f"the {self.names[slot]}" for slot in first.values())
+                return [f"{as_text(formula)} fails: there is {found}"]
             case Quantified(_, variables, body):
-                return [
-                    f"{as_text(formula)} fails: it has {len(self._tuples(variables, body, slots))}"
-                ]
+                count = len(self._tuples(variables, body, slots))
+                return [f"{as_text(formula)} fails: it has {count}"]
         called = {variable: f"the {self.names[slot]}" for variable, slot in slots.items()}
-        return [f"{as_text(formula)} fails: {in_words(negated(formula), called)}"]
+        return [f"{as_text(formula)} fails: {in_words(negate(formula), called)}"]
 
     def _nearest_miss(self, formula: Quantified, slots: Slots) -> list[str]:
-        """The objects that pass most of its tests, and the tests that they fail."""
+        """Describes the tests that fail for the objects that pass the most."""
         tests = conjuncts(formula.body)
         possible, *passed = self._truths(formula.variables, [And(()), *tests], slots)
         if not possible.any():
@@ -85,18 +94,15 @@ class Reasons(NamedTuple):
     def _truths(
         self, variables: Sequence[str], formulas: Sequence[Formula], slots: Slots
     ) -> list[np.ndarray]:
-        """With an axis for each variable."""
+        """Returns each formula's truth table, with an axis for each variable."""
         binding = _binding(slots)
         for variable in variables:
-            binding = with_variable(binding, variable, np.arange(self.worlds.slots))
+            binding = bind_variable(binding, variable, np.arange(self.worlds.slots))
         possible = np.bitwise_and.reduce(
             np.broadcast_arrays(*(eligible(self.worlds, binding, each) for each in variables))
         )
         shape = [self.worlds.slots] * len(variables)
         return [(holds(f, self.worlds, binding) & possible).reshape(shape) > 0 for f in formulas]
-
-    def _named(self, slots: Slots) -> str:
-        return " and ".join(f"the {self.names[slot]}" for slot in slots.values())
 
 
 def _binding(slots: Slots) -> Mapping[str, np.ndarray]:

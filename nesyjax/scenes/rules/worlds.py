@@ -1,4 +1,4 @@
-"""A detector's doubt as a few possible worlds, each of which is one bit of a machine word.
+"""A detector's uncertainty as a few possible worlds, each of which is one bit of a machine word.
 
 In a world every object is there or not, and has one value of each attribute. So one bitwise
 operation tests all worlds, and a rule's probability is the share of them in which it holds.
@@ -12,21 +12,20 @@ from jaxtyping import Float, UInt
 
 from nesyjax.core.percepts import NamedObjects
 from nesyjax.errors import InputError
-from nesyjax.scenes.graphs.scenes import checked_objects
+from nesyjax.scenes.graphs.scenes import DETECTED, FAINTEST, check_objects
 from nesyjax.scenes.rules import geometry
 from nesyjax.scenes.rules.formulas import Extreme, Has, Less, Related, Same, Test, Within
 
 MAX_OBJECTS = 100  # in a scene, as in COCO's scoring
-_FAINTEST = 0.02  # a slot with less presence is empty
 
 Bits = UInt[np.ndarray, "*slots scenes"]
 
 
-def compacted_objects(objects: NamedObjects) -> NamedObjects:
-    """Checked, with the surest first, in an order that ignores the slots', and no spare slots."""
-    presence, centres, boxes, attributes = checked_objects(objects)
-    presence = np.where(presence >= _FAINTEST, presence, 0)
-    if (most := (presence >= 0.5).sum(axis=1).max()) > MAX_OBJECTS:
+def compact_objects(objects: NamedObjects) -> NamedObjects:
+    """Checks the objects, sorts them by `slot_order`, and drops the spare slots."""
+    presence, centres, boxes, attributes = check_objects(objects)
+    presence = np.where(presence >= FAINTEST, presence, 0)
+    if (most := (presence >= DETECTED).sum(axis=1).max()) > MAX_OBJECTS:
         raise InputError(f"a scene has {most} objects; the limit is {MAX_OBJECTS}")
     order = slot_order(objects)[:, : np.clip((presence > 0).sum(axis=1).max(), 1, MAX_OBJECTS)]
     rows = np.arange(len(order))[:, None]
@@ -44,10 +43,11 @@ def compacted_objects(objects: NamedObjects) -> NamedObjects:
 
 
 def slot_order(objects: NamedObjects) -> np.ndarray:
+    """Orders each scene's slots by falling presence and then by position."""
     return np.lexsort((objects.centres[..., 1], objects.centres[..., 0], -objects.presence))
 
 
-def scenes_of(objects: NamedObjects, rows: Any) -> NamedObjects:
+def take_scenes(objects: NamedObjects, rows: Any) -> NamedObjects:
     return objects._replace(
         presence=objects.presence[rows],
         centres=objects.centres[rows],
@@ -57,30 +57,34 @@ def scenes_of(objects: NamedObjects, rows: Any) -> NamedObjects:
     )
 
 
-def sharpened(objects: NamedObjects) -> NamedObjects:
-    """With all odds squared. Learning counts a scene's doubt as a share of a miss, so slight doubt
-    of every test would add up against a long rule that is right.
+def sharpen_objects(objects: NamedObjects) -> NamedObjects:
+    """Squares all odds, which makes the objects more certain.
+
+    Learning counts a scene's uncertainty as part of a miss, so slight uncertainty in every test
+    would add up against a long rule that is right.
     """
 
-    def squared(shares: np.ndarray) -> np.ndarray:
+    def square_odds(shares: np.ndarray) -> np.ndarray:
         return shares**2 / (shares**2 + (1 - shares) ** 2)
 
     return objects._replace(
-        presence=squared(objects.presence),
+        presence=square_odds(objects.presence),
         attributes=tuple(each**2 / (each**2).sum(-1, keepdims=True) for each in objects.attributes),
-        relations={name: squared(edges) for name, edges in objects.relations.items()},
+        relations={name: square_odds(edges) for name, edges in objects.relations.items()},
     )
 
 
-def likeliest(objects: NamedObjects) -> NamedObjects:
-    """With no doubt left."""
+def round_objects(objects: NamedObjects) -> NamedObjects:
+    """Rounds every probability to 0 or 1, which leaves the most likely scene."""
     return objects._replace(
-        presence=np.float32(objects.presence >= 0.5),
+        presence=np.float32(objects.presence >= DETECTED),
         attributes=tuple(
             np.float32(np.arange(each.shape[-1]) == each.argmax(axis=-1)[..., None])
             for each in objects.attributes
         ),
-        relations={name: np.float32(edges >= 0.5) for name, edges in objects.relations.items()},
+        relations={
+            name: np.float32(edges >= DETECTED) for name, edges in objects.relations.items()
+        },
     )
 
 
@@ -91,7 +95,7 @@ class Worlds:
     no `rng` the worlds are fixed, so that a scene's result depends on no other scene.
 
     Args:
-        objects: from `compacted_objects`.
+        objects: from `compact_objects`.
         word: an unsigned type, with a world for each bit.
     """
 
@@ -106,39 +110,41 @@ class Worlds:
         self._rng = rng
         self._tables: dict[Any, Bits] = {}
         x, y = objects.centres.T
-        self.layout = geometry.Layout(x, y, objects.boxes.T, objects.presence.T >= 0.5)
-        self.present = self._drawn("presence", objects.presence.T[None])[0]
+        self.layout = geometry.Layout(x, y, objects.boxes.T, objects.presence.T >= DETECTED)
+        self.present = self._sample("presence", objects.presence.T[None])[0]
 
     def shares(self, bits: Bits) -> Float[np.ndarray, "*slots scenes"]:
         return np.bitwise_count(bits) / np.float32(self.count)
 
     def table(self, test: Test) -> Bits:
-        """`[slots, scenes]`, or for a test of two objects `[slots, slots, scenes]`."""
+        """Returns a test's bits: `[slots, scenes]` or for two objects `[slots, slots, scenes]`."""
         match test:
             case Has(_, attribute, value):
                 if value not in (values := self.objects.vocabulary.get(attribute, ())):
                     return np.zeros_like(self.present)
                 return self._values(attribute)[values.index(value)]
             case Less(_, measure, limit):
-                return self._certain(getattr(self.layout, measure) < limit)
+                return self._in_all_worlds(getattr(self.layout, measure) < limit)
             case Within(_, limit, _):
-                return self._certain(self.layout.distances <= limit)
+                return self._in_all_worlds(self.layout.distances <= limit)
             case Extreme(_, name):
                 own = geometry.EXTREMES[name](self.layout)
-                return ~np.bitwise_or.reduce(self._certain(own > own[:, None]) & self.present, 1)
+                return ~np.bitwise_or.reduce(
+                    self._in_all_worlds(own > own[:, None]) & self.present, 1
+                )
             case Same(_, attribute, _):
-                return self._once((Same, attribute), lambda: self._same(attribute))
-        return self._once((Related, test.name), lambda: self._related(test.name))
+                return self._cache((Same, attribute), lambda: self._same(attribute))
+        return self._cache((Related, test.name), lambda: self._relation(test.name))
 
     def _values(self, attribute: str) -> UInt[np.ndarray, "values slots scenes"]:
-        def drawn() -> Bits:
+        def sample() -> Bits:
             shares = self.objects.attributes[list(self.objects.vocabulary).index(attribute)]
-            up_to = self._drawn(f"attribute {attribute}", shares.T.cumsum(axis=0))
+            up_to = self._sample(f"attribute {attribute}", shares.T.cumsum(axis=0))
             up_to[-1] = self.everywhere
             up_to[1:] ^= up_to[:-1].copy()
             return up_to
 
-        return self._once((Has, attribute), drawn)
+        return self._cache((Has, attribute), sample)
 
     def _same(self, attribute: str) -> Bits:
         same = np.zeros((self.slots, *self.present.shape), self.word)
@@ -147,43 +153,43 @@ class Worlds:
                 same |= value[:, None] & value
         return same
 
-    def _related(self, name: str) -> Bits:
-        """A relation of the user's takes the place of a built-in one of the same name."""
+    def _relation(self, name: str) -> Bits:
+        """Tabulates a relation. One of the user's replaces a built-in one of the same name."""
         if name in self.objects.relations:
             edges = np.moveaxis(self.objects.relations[name], 0, -1)
             rows = enumerate(edges)
-            return np.stack([self._drawn(f"{name} {i}", row[None])[0] for i, row in rows])
+            return np.stack([self._sample(f"{name} {i}", row[None])[0] for i, row in rows])
         if name in geometry.RELATIONS:
-            return self._certain(geometry.RELATIONS[name](self.layout))
+            return self._in_all_worlds(geometry.RELATIONS[name](self.layout))
         return np.zeros((self.slots, *self.present.shape), self.word)
 
-    def _drawn(self, what: str, shares: Float[np.ndarray, "n slots scenes"]) -> Bits:
-        """The first worlds of an order that each slot has, so that shares are nested."""
+    def _sample(self, what: str, shares: Float[np.ndarray, "n slots scenes"]) -> Bits:
+        """Sets the first worlds of each slot's own order, so that larger shares include smaller."""
         offsets: Any = 0.5
         if self._rng is None:
-            firsts = _fixed_firsts(what, self.word)[: self.slots, None]
+            masks = _fixed_prefix_masks(what, self.word)[: self.slots, None]
         else:
-            firsts = _firsts(self._rng, (self.slots, self.scenes), self.word)
+            masks = _prefix_masks(self._rng, (self.slots, self.scenes), self.word)
             offsets = self._rng.random((self.slots, self.scenes))
         counts = (shares.astype(float) * self.count + offsets).astype(int).clip(0, self.count)
-        return np.take_along_axis(firsts[None], counts[..., None], axis=-1)[..., 0]
+        return np.take_along_axis(masks[None], counts[..., None], axis=-1)[..., 0]
 
-    def _certain(self, truth: np.ndarray) -> Bits:
+    def _in_all_worlds(self, truth: np.ndarray) -> Bits:
         return truth * self.everywhere
 
-    def _once(self, key: Any, compute: Any) -> Bits:
+    def _cache(self, key: Any, compute: Any) -> Bits:
         if key not in self._tables:
             self._tables[key] = np.ascontiguousarray(compute())
         return self._tables[key]
 
 
-def _firsts(rng: np.random.Generator, shape: tuple[int, ...], word: type[Any]) -> np.ndarray:
-    """At `[..., n]`, the first n worlds of a random order."""
+def _prefix_masks(rng: np.random.Generator, shape: tuple[int, ...], word: type[Any]) -> np.ndarray:
+    """Returns, at `[..., n]`, the bits of the first n worlds of a random order."""
     bits = word(1) << rng.random((*shape, np.iinfo(word).bits)).argsort(axis=-1).astype(word)
     return np.concatenate([np.zeros((*shape, 1), word), bits.cumsum(axis=-1, dtype=word)], axis=-1)
 
 
 @functools.lru_cache(maxsize=1024)
-def _fixed_firsts(what: str, word: type[Any]) -> np.ndarray:
+def _fixed_prefix_masks(what: str, word: type[Any]) -> np.ndarray:
     seed = list(what.encode(errors="replace"))
-    return _firsts(np.random.default_rng(seed), (MAX_OBJECTS,), word)
+    return _prefix_masks(np.random.default_rng(seed), (MAX_OBJECTS,), word)

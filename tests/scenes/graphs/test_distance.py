@@ -160,5 +160,5 @@ def test_bad_pairs():
 @pytest.mark.parametrize("name", [field.name for field in dataclasses.fields(EditCosts)])
 @pytest.mark.parametrize("value", [-1, np.nan, np.inf, "1"])
 def test_bad_costs(name, value):
-    with pytest.raises(InputError, match=f"the {name} cost"):
+    with pytest.raises(InputError, match=f"{name} must be"):
         EditCosts(**{name: value})

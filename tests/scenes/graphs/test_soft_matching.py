@@ -9,7 +9,7 @@ import nesyjax
 from nesyjax import InputError, Objects, Percepts
 from nesyjax.core.inputs import take
 from nesyjax.scenes.graphs.soft_matching import Detections, Prototype, log_likelihood, match
-from nesyjax.scenes.graphs.soft_prototypes import log_likelihoods, stacked
+from nesyjax.scenes.graphs.soft_prototypes import log_likelihoods, stack_prototypes
 from tests.toys import KEY
 
 
@@ -21,7 +21,7 @@ def random_prototype(rng, roles):
     return Prototype(rng.uniform(0.3, 0.95, roles), attributes, mean, covariance, np.array(0.2))
 
 
-def random_sightings(rng, scenes=6, slots=4):
+def random_detections(rng, scenes=6, slots=4):
     presence = rng.uniform(0.1, 1, (scenes, slots)) * (rng.random((scenes, slots)) < 0.8)
     presence[0] = 0
     attributes = tuple(rng.dirichlet(np.ones(size), (scenes, slots)) for size in (2, 3))
@@ -54,7 +54,7 @@ def every_matching(prototype, seen):
 @pytest.mark.parametrize("roles", [0, 1, 2, 3])
 def test_the_likelihood_is_the_sum_over_every_matching(roles):
     rng = np.random.default_rng(roles)
-    prototype, seen = random_prototype(rng, roles), random_sightings(rng)
+    prototype, seen = random_prototype(rng, roles), random_detections(rng)
     expected = [every_matching(prototype, take(seen, scene)) for scene in range(6)]
     np.testing.assert_allclose(match(prototype, seen).log_likelihoods(), expected, atol=2e-3)
     np.testing.assert_allclose(log_likelihood(prototype, seen), expected, atol=2e-3)
@@ -62,19 +62,19 @@ def test_the_likelihood_is_the_sum_over_every_matching(roles):
 
 def test_padding_and_skipping_implausible_classes_change_no_posterior():
     rng = np.random.default_rng(0)
-    each, seen = [random_prototype(rng, n) for n in (1, 4, 2, 3, 3)], random_sightings(rng, 40)
+    each, seen = [random_prototype(rng, n) for n in (1, 4, 2, 3, 3)], random_detections(rng, 40)
     each[1] = each[1]._replace(presence=np.full(4, 0.999), attributes=each[1].attributes / 99)
     exact = np.stack([match(one, seen).log_likelihoods() for one in each], axis=1)
-    found = log_likelihoods(stacked([take(one, np.newaxis) for one in each]), seen)
+    found = log_likelihoods(stack_prototypes([take(one, np.newaxis) for one in each]), seen)
     assert (abs(found - exact) > 0.1).any(), "some class should have been skipped"
     posteriors = (np.exp(s - logsumexp(s, axis=1, keepdims=True)) for s in (found, exact))
     np.testing.assert_allclose(*posteriors, atol=1e-3)
 
 
-def scenes_of(rng, homes, kinds, per_class, shift, kept, strays):
+def scenes_of(rng, means, kinds, per_class, shift, kept, strays):
     """Shuffled percepts and labels, and the positions and presence role by role."""
-    y = np.repeat(np.arange(len(homes)), per_class)
-    roles = homes[y] + rng.normal(0, 5, (len(y), 4, 2)) + rng.normal(0, shift, (len(y), 1, 2))
+    y = np.repeat(np.arange(len(means)), per_class)
+    roles = means[y] + rng.normal(0, 5, (len(y), 4, 2)) + rng.normal(0, shift, (len(y), 1, 2))
     present = rng.random((len(y), 4)) < kept
     centres = np.hstack([roles, rng.uniform(-30, 30, (len(y), 2, 2))])
     presence = np.hstack([present, rng.random((len(y), 2)) < strays])
@@ -100,9 +100,9 @@ def scenes_of(rng, homes, kinds, per_class, shift, kept, strays):
 )
 def test_comes_within_three_points_of_a_gaussian_told_the_roles(kinds, shift, kept, strays):
     rng = np.random.default_rng(0)
-    homes = 18 * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]]) + rng.normal(0, 4.5, (6, 4, 2))
+    means = 18 * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]]) + rng.normal(0, 4.5, (6, 4, 2))
     (train, roles, _), (test, test_roles, test_present) = (
-        scenes_of(rng, homes, kinds, 150, shift, kept, strays) for _ in range(2)
+        scenes_of(rng, means, kinds, 150, shift, kept, strays) for _ in range(2)
     )
     told = np.zeros((len(test[1]), 6))
     for label in range(6):

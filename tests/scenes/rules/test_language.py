@@ -8,13 +8,12 @@ from nesyjax import InputError
 from nesyjax.core.inputs import take
 from nesyjax.scenes.graphs.names import Names
 from nesyjax.scenes.rules import matching
-from nesyjax.scenes.rules.formulas import negated
-from nesyjax.scenes.rules.matching import probabilities
+from nesyjax.scenes.rules.formulas import as_text, negate
+from nesyjax.scenes.rules.matching import rule_probabilities
 from nesyjax.scenes.rules.parsing import parse
-from nesyjax.scenes.rules.printing import as_text
 from nesyjax.scenes.rules.reasons import Reasons
 from nesyjax.scenes.rules.words import in_words
-from nesyjax.scenes.rules.worlds import Worlds, compacted_objects
+from nesyjax.scenes.rules.worlds import Worlds, compact_objects
 from tests.scenes.rules.rule_samples import (
     VOCABULARY,
     as_objects,
@@ -34,8 +33,8 @@ def test_matching_agrees_with_brute_force(seed, words_at_once, monkeypatch):
     rules = [random_rule(rng) for _ in range(80)]
     expected = np.array([[brute_force(rule, scene) for rule in rules] for scene in scenes])
     assert (expected.std(axis=0) > 0).sum() > 15  # or the rules would say too little
-    np.testing.assert_array_equal(probabilities(rules, as_objects(scenes)), expected)
-    denied = probabilities(list(map(negated, rules)), as_objects(scenes))
+    np.testing.assert_array_equal(rule_probabilities(rules, as_objects(scenes)), expected)
+    denied = rule_probabilities(list(map(negate, rules)), as_objects(scenes))
     np.testing.assert_array_equal(denied, ~expected)
 
 
@@ -66,7 +65,7 @@ def test_damaged_rules_are_refused_or_read():
 def test_every_verdict_has_its_reasons():
     rng = np.random.default_rng(3)
     for scene in random_scenes(rng, 6, most=4, fewest=2):
-        reasons = Reasons(Worlds(compacted_objects(as_objects([scene])), np.uint8), "wxyz")
+        reasons = Reasons(Worlds(compact_objects(as_objects([scene])), np.uint8), "wxyz")
         for rule in (random_rule(rng) for _ in range(30)):
             assert in_words(rule)
             if brute_force(rule, scene):
@@ -87,11 +86,13 @@ def test_doubt_gives_the_probability_of_independent_objects():
     )
     rules = [parse("some a (a.color = red)"), parse("exactly 3 a (true)")]
     expected = [1 - np.prod(1 - presence * red), presence.prod()]
-    np.testing.assert_allclose(probabilities(rules, objects)[0], expected, atol=0.1)
-    many = probabilities(rules, take(objects, [0] * 300), np.random.default_rng(0))
+    np.testing.assert_allclose(rule_probabilities(rules, objects)[0], expected, atol=0.1)
+    many = rule_probabilities(rules, take(objects, [0] * 300), np.random.default_rng(0))
     np.testing.assert_allclose(many.mean(axis=0), expected, atol=0.01)
     shuffled = take(objects, np.s_[:, ::-1])
-    np.testing.assert_array_equal(probabilities(rules, shuffled), probabilities(rules, objects))
+    np.testing.assert_array_equal(
+        rule_probabilities(rules, shuffled), rule_probabilities(rules, objects)
+    )
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,7 @@ def test_doubt_gives_the_probability_of_independent_objects():
 )
 def test_groups_and_symmetry(places, rule, expected):
     scene = {"objects": [{"x": x, "y": 3} for x in places]}
-    assert probabilities([parse(rule)], as_objects([scene])).item() == expected
+    assert rule_probabilities([parse(rule)], as_objects([scene])).item() == expected
 
 
 @pytest.mark.parametrize(
