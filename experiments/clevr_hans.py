@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from absl import flags
-from nesyjax.methods.rules.editing import book_of, with_rule
 
 from experiments._launch.benchmark import Benchmark
 from experiments._launch.class_splits import split_by_count, split_flags
@@ -35,6 +34,7 @@ from nesyjax.data.streams.splits import hold_out
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError
 from nesyjax.evaluation.reports.markup import Report, Table, literal
+from nesyjax.methods.rules.rule_book import set_rule
 from nesyjax.model.annotated import ResizedImages
 from nesyjax.scenes.graphs.names import Names
 from nesyjax.scenes.rules.parsing import parse
@@ -107,9 +107,9 @@ class Hans:
     ) -> dict[str, float]:
         x, y = self.examples("test")
         found = {"test_accuracy": float(np.mean(classify(learner, key, state, x) == y))}
-        if self.rules and book_of(state):
+        if self.rules and learner.method.symbols.with_rule_book:
             for label, text in self.rules.items():
-                state = with_rule(state, self.labels.index(label), text)
+                state = set_rule(learner, state, self.labels.index(label), text)
             found["corrected_accuracy"] = float(np.mean(classify(learner, key, state, x) == y))
         return found
 

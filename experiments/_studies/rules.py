@@ -17,6 +17,7 @@ from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError
 from nesyjax.evaluation.compare import learn_stream
 from nesyjax.evaluation.reports.markup import Report, Table, literal
+from nesyjax.methods.rules.rule_book import list_rules
 from nesyjax.methods.rules.symbolic_rules import symbolic_rules
 from nesyjax.scenes.graphs.distance import MAX_OBJECTS as MOST_EDITED
 from nesyjax.scenes.graphs.soft_prototypes import MAX_OBJECTS as MOST_MATCHED
@@ -73,10 +74,11 @@ def describe_rules(options: Flags, stream: Stream) -> Report:
     settings = parse_assignments(options.set, options.methods)["symbolic_rules"]
     stream = stream.validation() if options.validation else stream
     stream = stream.for_scenario(options.scenarios[0])
-    state = learn_stream(symbolic_rules(**settings), stream, options.seed)
+    learner = symbolic_rules(**settings)
+    state = learn_stream(learner, stream, options.seed)
     rows = [
         [str(each.task), literal(state.syllabus.labels[each.label]), literal(as_text(each.rule))]
-        for each in entries(state)
+        for each in list_rules(learner, state)
     ]
     table = Table(["task", "class", "rule"], rows)
     return [f"The rules of symbolic_rules, {len(stream)} tasks, seed {options.seed}:", table]
