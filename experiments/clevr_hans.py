@@ -74,8 +74,8 @@ class Hans:
 
     def _perceive(self, split: str) -> Examples:
         detector = self.source.detector()
-        images = ResizedImages(list(self.images[split]), detector.perception.config.image_shape)
-        x = detector.see_bytes(progress(images, f"{split} images"))
+        images = ResizedImages(list(self.images[split]), detector.image_shape)
+        x = detector.perceive(progress(images, f"{split} images"))
         return Examples(x, np.array(list(self.images[split].values())))
 
     def stream(self, options: Flags, tasks: int, seed: int) -> Stream:

@@ -15,14 +15,14 @@ from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._studies.scenes import domains_flag, domains_in, noise_flag, preset_flag, world_of
 from experiments._timing.measure import time_call
 from nesyjax.core.progress import progress
-from nesyjax.data.datasets.scenes.domain import Scenes, World, sample_scenes
-from nesyjax.data.datasets.scenes.layouts import PRETRAINING_CLASSES, Purpose, generator
-from nesyjax.data.datasets.scenes.perception_quality import exact_graph_rate
-from nesyjax.data.datasets.scenes.pretrained import pretrained_perception
+from nesyjax.data.datasets.scenes.domain import Scenes
+from nesyjax.data.datasets.scenes.layouts import PRETRAINING_CLASSES, Purpose, World, generator
+from nesyjax.data.datasets.scenes.placement import sample_pretraining_scenes, sample_scenes
+from nesyjax.data.datasets.scenes.pretrained import pretrained_detector
 from nesyjax.errors import require_count
 from nesyjax.evaluation.reports.markup import Table
-from nesyjax.scenes.detectors import Perception, perceive
-from nesyjax.scenes.detectors.scores import detection_scores
+from nesyjax.scenes.detectors.detector import Detector
+from nesyjax.scenes.detectors.scores import detection_scores, exact_graph_rate
 
 _SHOWN = 3  # images in a figure
 
@@ -45,14 +45,14 @@ def prepare(options: Flags) -> Job:
         figures = {}
         for world in worlds:
             domain = world.domain
-            perception = pretrained_perception(world.domain, progress)
+            perception = pretrained_detector(world.domain, progress)
             for classes, scenes in _scenes(world, split, options.samples).items():
                 score = functools.partial(_score, world, perception, scenes)
                 found = once(folder, f"{domain.name}-{classes}", score)
                 rows.append({"domain": domain.name, "classes": classes, **found})
             others = dataclasses.replace(world, preset="independent")
             images = domain.render(sample_scenes(others, 0, split, 1))[:_SHOWN]
-            objects = perceive(perception, images).objects
+            objects = perception.perceive(images).objects
             figures[f"{domain.name}_decomposition"] = draw_decomposition(domain, images, objects)
         heading = (
             f"detector: new {split} scenes at noise {options.noise:g}, of the classes of "
@@ -71,15 +71,15 @@ def _scenes(world: World, split: str, per_class: int) -> dict[str, Scenes]:
     tasks = range(PRETRAINING_CLASSES // world.classes)
     parts = [sample_scenes(world, task, split, per_class) for task in tasks]
     return {
-        "pretraining": world.domain.pretraining_scenes(rng, world.noise, per_class),
+        "pretraining": sample_pretraining_scenes(rng, world.domain, world.noise, per_class),
         world.preset: jax.tree.map(lambda *fields: np.concatenate(fields), *parts),
     }
 
 
-def _score(world: World, perception: Perception, scenes: Scenes) -> dict[str, Any]:
+def _score(world: World, perception: Detector, scenes: Scenes) -> dict[str, Any]:
     drawing, images = time_call(lambda: world.domain.render(scenes))
-    perceive(perception, images[:1])
-    seeing, percepts = time_call(lambda: perceive(perception, images))
+    perception.perceive(images[:1])
+    seeing, percepts = time_call(lambda: perception.perceive(images))
     true = world.domain.true_objects(scenes)
     return detection_scores(percepts.objects, true)._asdict() | {
         "exact_graphs": exact_graph_rate(percepts.objects, true),

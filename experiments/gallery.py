@@ -11,7 +11,8 @@ from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch
 from experiments._studies.scenes import domains_flag, domains_in, noise_flag, preset_flag, world_of
 from nesyjax.core.inputs import take
-from nesyjax.data.datasets.scenes.domain import World, sample_scenes
+from nesyjax.data.datasets.scenes.layouts import World
+from nesyjax.data.datasets.scenes.placement import sample_scenes
 
 _TASKS = 3  # in a figure
 _CLASSES = 2  # of each task

@@ -24,14 +24,14 @@ from nesyjax.core.progress import progress
 from nesyjax.core.records import Examples, Spec, Task
 from nesyjax.data.datasets.image_folders import ImageFiles
 from nesyjax.data.datasets.kandy import SPLITS, kandy_samples
-from nesyjax.data.datasets.scenes.flat_shapes import VOCABULARY, flat_perception
+from nesyjax.data.datasets.scenes.flat_shapes import VOCABULARY, flat_detector
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError
 from nesyjax.evaluation.reports.markup import Report, Table, literal
 from nesyjax.features.pretrained.encoder import load_encoder
 from nesyjax.features.pretrained.features import cached_features
 from nesyjax.model.annotated import ResizedImages
-from nesyjax.model.detector import TrainedDetector
+from nesyjax.scenes.detectors.detector import Detector
 
 _SHAPE = (224, 224, 3)  # of KANDY's images
 _FEATURES = 2048  # of the detector's backbone at that size
@@ -55,14 +55,14 @@ def whole_stream(folder: Path, encoder_name: str | None) -> Stream:
     encoder = load_encoder(encoder_name) if encoder_name else None
 
     @functools.cache
-    def detector() -> TrainedDetector:
-        return TrainedDetector(flat_perception(_SHAPE, progress), VOCABULARY)
+    def detector() -> Detector:
+        return flat_detector(_SHAPE, progress)
 
     @functools.cache
     def examples(split: str, index: int) -> Examples:
         own = [each for each in samples[split] if each.task == tasks[index]]
         paths = [each.path for each in own]
-        x = detector().see_bytes(ResizedImages(paths, _SHAPE))
+        x = detector().perceive(ResizedImages(paths, _SHAPE))
         if encoder:
             x = x._replace(features=features(split)[[samples[split].index(each) for each in own]])
         return Examples(x, 2 * index + np.array([each.label for each in own]))

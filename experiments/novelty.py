@@ -23,8 +23,7 @@ from experiments._studies.scenes import perception_flag, samples_flag
 from nesyjax.core.learner import Learner
 from nesyjax.core.progress import progress
 from nesyjax.data.datasets.mnist import split_mnist
-from nesyjax.data.datasets.scenes.domain import World
-from nesyjax.data.datasets.scenes.layouts import TASKS_PER_GROUP, task_layouts
+from nesyjax.data.datasets.scenes.layouts import TASKS_PER_GROUP, World, task_layouts
 from nesyjax.data.datasets.scenes.sketch import SKETCH
 from nesyjax.data.datasets.scenes.streams import perceived, scene_stream
 from nesyjax.data.streams.stream import Stream
@@ -110,7 +109,7 @@ def _novel_tasks(world: World, case: str) -> list[int]:
         return list(range(_LEARNT, TASKS_PER_GROUP))
 
     def kinds(task: int) -> set[int]:
-        return set(task_layouts(world.curriculum, task)[0].kinds)
+        return set(task_layouts(world, task)[0].kinds)
 
     known = set().union(*map(kinds, range(_LEARNT)))
     later = (t for t in itertools.count(_LEARNT) if kinds(t) - known)

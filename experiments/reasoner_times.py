@@ -15,8 +15,9 @@ from nesyjax.core.answers import classify
 from nesyjax.core.learner import Learner
 from nesyjax.core.progress import progress
 from nesyjax.core.records import Examples
-from nesyjax.data.datasets.scenes.domain import World, sample_scenes
-from nesyjax.data.datasets.scenes.pretrained import pretrained_perception
+from nesyjax.data.datasets.scenes.layouts import World
+from nesyjax.data.datasets.scenes.placement import sample_scenes
+from nesyjax.data.datasets.scenes.pretrained import pretrained_detector
 from nesyjax.data.datasets.scenes.sketch import SKETCH
 from nesyjax.data.datasets.scenes.streams import sketch_stream
 from nesyjax.errors import require_count
@@ -25,7 +26,6 @@ from nesyjax.evaluation.reports.markup import Table
 from nesyjax.evaluation.trial import learn_key
 from nesyjax.methods.nesybicl.learner import nesybicl
 from nesyjax.methods.nesybicl.symbolic import symbolic
-from nesyjax.scenes.detectors import perceive
 
 _REPEATS = 3  # the fastest counts, which leaves compilation out
 
@@ -67,13 +67,13 @@ def prepare(options: Flags) -> Job:
 
 
 def _measure(learners: dict[str, Learner], samples: int, seed: int) -> list[dict[str, Any]]:
-    perception = pretrained_perception(SKETCH, progress)
+    perception = pretrained_detector(SKETCH, progress)
     key = learn_key(seed, 0)
 
     def perceive_split(split: str) -> tuple[float, Examples]:
         scenes = sample_scenes(World(SKETCH, seed=seed), 0, split, samples)
         images = SKETCH.render(scenes)
-        seconds, x = time_call(lambda: perceive(perception, images), _REPEATS)
+        seconds, x = time_call(lambda: perception.perceive(images), _REPEATS)
         return seconds, Examples(x, scenes.labels)
 
     _, train = perceive_split("train")

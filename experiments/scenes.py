@@ -17,7 +17,7 @@ from experiments._studies.scenes import (
     world_of,
 )
 from nesyjax.core.records import Scenario
-from nesyjax.data.datasets.scenes.domain import World
+from nesyjax.data.datasets.scenes.layouts import World
 from nesyjax.data.datasets.scenes.streams import DOMAINS, as_pixels, scene_stream
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError

@@ -20,7 +20,7 @@ from experiments._studies.scenes import noise_flag, perception_flag
 from nesyjax.core.inputs import take
 from nesyjax.core.progress import progress
 from nesyjax.core.records import Task
-from nesyjax.data.datasets.scenes.domain import World
+from nesyjax.data.datasets.scenes.layouts import World
 from nesyjax.data.datasets.scenes.sketch import SKETCH
 from nesyjax.data.datasets.scenes.streams import perceived, scene_stream
 from nesyjax.data.streams.stream import Stream

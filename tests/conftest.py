@@ -10,8 +10,7 @@ import pytest
 from jax.extend.backend import get_backend
 
 from nesyjax.data.datasets.scenes import pretrained
-from nesyjax.scenes.detectors import Perception
-from nesyjax.scenes.detectors.detector import init_params
+from nesyjax.scenes.detectors.conv_detector import ConvDetector, ConvWeights
 
 # The tests spend more time compiling than computing. Level 0 would compile no faster.
 LIGHT_COMPILING = (
@@ -71,12 +70,13 @@ def untrained(tmp_path, monkeypatch):
 
     def pretrain(key, config, images, *_):
         calls.append(images.shape)
-        rng, shapes = np.random.default_rng(0), jax.eval_shape(init_params, key, config)
+        rng, shapes = np.random.default_rng(0), ConvDetector.weight_shapes(config, {}).params
         params = jax.tree.map(lambda s: 0.1 * rng.standard_normal(s.shape, np.float32), shapes)
-        return Perception(config, params, np.zeros(32, np.float32), np.ones(32, np.float32))
+        scaling = np.zeros(32, np.float32), np.ones(32, np.float32)
+        return ConvDetector(config, ConvWeights(params, *scaling))
 
     few = {name: own._replace(scenes=((8.0, 1),)) for name, own in pretrained.RECIPES.items()}
     monkeypatch.setenv("NESYJAX_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(pretrained, "RECIPES", few)
-    monkeypatch.setattr(pretrained, "pretrain", pretrain)
+    monkeypatch.setattr(pretrained, "train_conv_detector", pretrain)
     return calls

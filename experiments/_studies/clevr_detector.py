@@ -16,9 +16,10 @@ from nesyjax.evaluation.reports.markup import literal
 from nesyjax.features.pretrained.encoder import load_encoder
 from nesyjax.features.pretrained.maps import whole_width
 from nesyjax.model.annotated import read_annotated
-from nesyjax.model.detector import STEPS, TrainedDetector, fitted_detector, rows_of, scores_of
-from nesyjax.model.encoder_perception import head_from_arrays
+from nesyjax.model.detector import STEPS, fit_detector, score_detector
 from nesyjax.model.storage import load_perception
+from nesyjax.scenes.detectors.detector import Detector
+from nesyjax.scenes.detectors.encoder_detector import EncoderDetector
 from nesyjax.storage.cache import cached_arrays, entry_name
 
 _SEED = 0  # fixed, so that one detector serves every run
@@ -30,7 +31,7 @@ class DetectorSource(NamedTuple):
 
     vocabulary: Mapping[str, Sequence[str]]
     features: int
-    detector: Callable[[], TrainedDetector]
+    detector: Callable[[], Detector]
     scores: Callable[[], dict[str, float]]
     about: Callable[[], str]
 
@@ -58,8 +59,8 @@ def select_detector(options: Flags) -> DetectorSource:
 
 def _load_detector(path: str) -> DetectorSource:
     detector = load_perception(path)
-    blank = np.zeros((1, *detector.perception.config.image_shape), np.uint8)
-    features = detector.see_bytes(blank).features.shape[1]
+    blank = np.zeros((1, *detector.image_shape), np.uint8)
+    features = detector.perceive(blank).features.shape[1]
     about = f"Objects and features come from {literal(path)}."
     return DetectorSource(detector.vocabulary, features, lambda: detector, dict, lambda: about)
 
@@ -73,12 +74,12 @@ def _prepare_detector(options: Flags) -> DetectorSource:
     if len(order) <= options.clevr_held_out:
         raise InputError(f"--clevr_held_out leaves none of the {len(order)} images to train on")
     parts = np.split(order, [len(order) - options.clevr_held_out])
-    train, held = (rows_of(annotated, rows) for rows in parts)
+    train, held = map(annotated.select, parts)
     encoder = load_encoder(options.encoder)
     vocabulary = annotated.objects.vocabulary
 
     @functools.cache
-    def detector() -> TrainedDetector:
+    def detector() -> Detector:
         content = [zlib.crc32(path.read_bytes()) for path in train.paths]
         content += [
             zlib.crc32(each.data) for each in (train.objects.boxes, *train.objects.attributes)
@@ -87,11 +88,11 @@ def _prepare_detector(options: Flags) -> DetectorSource:
         key = {"encoder": encoder.digest, "steps": steps, "content": content}
         arrays = cached_arrays(
             entry_name("clevr-head", revision=_REVISION, **key),
-            lambda: fitted_detector(train, encoder, steps, None, _SEED, progress).arrays(),
+            lambda: fit_detector(train, encoder, steps, None, _SEED, progress).arrays(),
         )
-        return TrainedDetector(head_from_arrays(arrays, encoder), vocabulary)
+        return EncoderDetector.from_arrays(arrays, vocabulary=vocabulary, encoder=encoder)
 
-    scores = functools.cache(lambda: scores_of(detector(), held))
+    scores = functools.cache(lambda: score_detector(detector(), held))
 
     def about() -> str:
         text = (

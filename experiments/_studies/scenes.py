@@ -12,14 +12,14 @@ from experiments._launch.findings import Findings
 from experiments._launch.launcher import Flags
 from experiments._launch.learners import Defaults
 from nesyjax.core.progress import progress
-from nesyjax.data.datasets.scenes.domain import Domain, World, sample_scenes
-from nesyjax.data.datasets.scenes.layouts import PRESETS
-from nesyjax.data.datasets.scenes.perception_quality import exact_graph_rate
-from nesyjax.data.datasets.scenes.pretrained import pretrained_perception
-from nesyjax.data.datasets.scenes.streams import DOMAINS, perceived, scene_stream
-from nesyjax.data.datasets.scenes.views import percepts_of
+from nesyjax.data.datasets.scenes.domain import Domain
+from nesyjax.data.datasets.scenes.layouts import PRESETS, World
+from nesyjax.data.datasets.scenes.placement import sample_scenes
+from nesyjax.data.datasets.scenes.pretrained import pretrained_detector
+from nesyjax.data.datasets.scenes.streams import DOMAINS, perceive_scenes, perceived, scene_stream
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError, require_choice, require_count
+from nesyjax.scenes.detectors.scores import exact_graph_rate
 
 # The same for every method, so that they compare.
 NETWORK: dict[str, Any] = {"hidden": (128, 128), "epochs": 10}
@@ -94,12 +94,12 @@ def with_perception(options: Flags, findings: Findings, world: World) -> Finding
     if options.perception == "detector":
         domain = world.domain
         rates = []
-        perception = pretrained_perception(domain)
+        perception = pretrained_detector(domain)
         split = "validation" if options.validation else "test"
         for seed, task in np.ndindex(options.seeds, tasks):
             own = dataclasses.replace(world, seed=options.seed + seed)
             scenes = sample_scenes(own, task, split, 50)
-            found = percepts_of(domain, perception, scenes).objects
+            found = perceive_scenes(domain, perception, scenes).objects
             rates.append(exact_graph_rate(found, domain.true_objects(scenes)))
         exact = float(np.mean(rates))
         note = f"Perception: detector. In the first {tasks} tasks, it got {exact:.2%} of {split} "

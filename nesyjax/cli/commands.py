@@ -15,7 +15,6 @@ from nesyjax.evaluation.reports.markup import Table, to_markdown
 from nesyjax.evaluation.trial import count_bytes
 from nesyjax.methods.cbln.mixture import Mixture
 from nesyjax.model.columns import listed
-from nesyjax.model.detector import is_same
 from nesyjax.model.learnt import with_half_life
 from nesyjax.model.model import Model
 from nesyjax.model.storage import load_perception, load_to_inspect, save
@@ -143,5 +142,5 @@ def _require_unchanged(options: Namespace, model: Model, detector: Any) -> None:
     for name, value in fixed.items():
         if getattr(options, name) not in (None, value):
             raise InputError(f"{options.model} has --{name}={value}, which its first task fixed")
-    if detector and not (model.perception and is_same(detector, model.perception)):
+    if detector and not (model.perception and detector.identity == model.perception.identity):
         raise InputError(f"{options.model} was not made with the perception {options.perception}")

@@ -22,7 +22,7 @@ _COLUMNS = 58  # of the text beside the scene
 def draw_explanation(
     found: Explanation, pixels: np.ndarray | None, size: tuple[int, ...] | None
 ) -> Figure:
-    """`size` is the height and width that the boxes refer to."""
+    """Draws a scene and its explanation. `size` is the height and width that boxes refer to."""
     if found.rivals:
         figure, ((photo, graph, *others),) = panels(1, 2 + len(found.rivals), size=(3.4, 4.4))
         _draw_prototypes(found, graph, others)
@@ -44,7 +44,7 @@ def draw_explanation(
 
 
 def _draw_objects(found: Explanation, axes: Any, named: bool) -> None:
-    """Those that meet the answer's rule stand out, with their variables."""
+    """Draws the objects' boxes. Those that meet the answer's rule stand out, with its variables."""
     meeting = {slot: variable for each in found.verdicts[:1] for variable, slot in each.objects}
     least = _POINT * np.ptp(axes.get_xlim())
     for slot, name, box in zip(found.slots, found.names, found.boxes, strict=True):

@@ -39,7 +39,7 @@ def perceive(options: Namespace) -> None:
         options.annotations, options.images, tell=tell, progress=progress, **settings
     )
     save_perception(detector, options.perception)
-    height, width, _ = detector.perception.config.image_shape
+    height, width, _ = detector.image_shape
     seen = ", ".join(detector.vocabulary)
     print(printable(f"The detector sees {seen}, at {width} × {height} pixels."))
     if scores:

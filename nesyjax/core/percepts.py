@@ -1,4 +1,4 @@
-"""What perception hands to the learners. Detectors and the oracle fill the same records."""
+"""The records of perceived scenes, which detectors, readers and the oracle all fill."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from nesyjax.core.inputs import take
 from nesyjax.core.percepts import NamedObjects, Vocabulary
 from nesyjax.data.readers.images import read_image
-from nesyjax.data.readers.scenes.files import read_annotations, with_objects
-from nesyjax.data.readers.scenes.objects import as_objects, vocabulary_of
-from nesyjax.data.readers.scenes.pictures import with_images
-from nesyjax.data.readers.scenes.records import CATEGORY, Scene
+from nesyjax.data.readers.scenes.files import find_images, read_annotations
+from nesyjax.data.readers.scenes.records import CATEGORY, Scene, as_objects, vocabulary_of
 from nesyjax.data.readers.source import Tell
 from nesyjax.errors import InputError
 from nesyjax.model.resampling import resampled_image
@@ -38,25 +37,30 @@ class Annotated(NamedTuple):
 
     @property
     def shares(self) -> Float[np.ndarray, " objects"]:
-        """Each object's longer side, over its image's."""
+        """The longer side of each object, as a share of its image's longer side."""
         boxes = self.objects.boxes
         sides = (boxes[..., 2:] - boxes[..., :2]).max(axis=-1)
         return (sides / self.shapes[:, :2].max(axis=1, keepdims=True))[self.objects.presence > 0]
 
+    def select(self, rows: np.ndarray) -> "Annotated":
+        paths = [self.paths[row] for row in rows]
+        return Annotated(paths, self.shapes[rows], take(self.objects, rows), self.points)
+
     def objects_at(self, shape: tuple[int, ...]) -> NamedObjects:
+        """Returns the objects as they lie once each image is resized to `shape`."""
         scale = (np.array(shape[1::-1]) / self.shapes[:, None, 1::-1]).astype(np.float32)
         boxes = (self.objects.boxes * np.tile(scale, 2)).clip(
             0, np.array(shape[1::-1] * 2, np.float32)
         )
         centres = self.objects.centres * scale
-        if not self.points:  # of what the image shows of it
+        if not self.points:  # a box that the edge cuts has its centre in the visible part
             centres = (boxes[..., :2] + boxes[..., 2:]) / 2
         return self.objects._replace(centres=centres, boxes=boxes)
 
 
 @dataclasses.dataclass(frozen=True)
 class ResizedImages(Sequence[np.ndarray]):
-    """Each is read when it is asked for."""
+    """Image files as a sequence of uint8 arrays of one shape. Each is read on demand."""
 
     paths: Sequence[Path]
     shape: tuple[int, ...]
@@ -72,9 +76,12 @@ class ResizedImages(Sequence[np.ndarray]):
 def read_annotated(
     path: Path, images: Path | None, crowds: bool, tell: Tell, like: Vocabulary | None = None
 ) -> Annotated:
-    """With `like`, it has just those attributes, and their values before any others."""
+    """Reads annotations and finds their images.
+
+    Given the vocabulary `like`, objects have only its attributes, and its values come first.
+    """
     name = str(path)
-    found = with_images(read_annotations(path, tell, crowds).scenes, images, name, tell)
+    found = find_images(read_annotations(path, tell, crowds)[0], images, name, tell)
     every = [each for scene, _ in found for each in scene.objects if each.score >= _SURE]
     if not every:
         raise InputError(f"{name} has no objects in its images")
@@ -86,7 +93,8 @@ def read_annotated(
     for scene, image in found:
         kept = [i for i, o in enumerate(scene.objects) if o.score >= _SURE and o.is_point == points]
         shapes.append(read_image(image).shape)
-        scenes.append(_upright(with_objects(scene, kept), image, shapes[-1], name, tell))
+        scenes.append(scene.select(kept))
+        _check_boxes(scenes[-1], image, shapes[-1], name, tell)
     vocabulary = vocabulary_of(scenes, name, unstated=False)
     if like:
         vocabulary = {
@@ -97,11 +105,11 @@ def read_annotated(
     objects = as_objects(scenes, vocabulary or {CATEGORY: ("object",)}, name)
     objects = objects._replace(presence=np.float32(objects.presence > 0), relations={})
     annotated = Annotated([image for _, image in found], np.array(shapes), objects, points)
-    return _with_guessed_boxes(annotated) if points else annotated
+    return _guess_boxes(annotated) if points else annotated
 
 
-def _upright(scene: Scene, image: Path, shape: tuple[int, ...], name: str, tell: Tell) -> Scene:
-    """Annotation tools show an image upright, even those that state its size as it is stored."""
+def _check_boxes(scene: Scene, image: Path, shape: tuple[int, ...], name: str, tell: Tell) -> None:
+    """Checks boxes on the upright image, which tools show even if they state the stored size."""
     if all(scene.size) and scene.size != shape[:2]:
         if scene.size[::-1] != shape[:2]:
             raise InputError(
@@ -116,11 +124,10 @@ def _upright(scene: Scene, image: Path, shape: tuple[int, ...], name: str, tell:
         raise InputError(f"{name}: a box of {image} lies outside it")
     if len(boxes) and boxes.max() <= _FRACTIONS:
         raise InputError(f"{name}: the objects of {image} need places in pixels, not fractions")
-    return scene
 
 
-def _with_guessed_boxes(annotated: Annotated) -> Annotated:
-    """Objects are about as large as the distance between those that stand close together."""
+def _guess_boxes(annotated: Annotated) -> Annotated:
+    """Gives every point a box as large as the distance between points that are close together."""
     objects = annotated.objects
     sides = annotated.shapes[:, :2].max(axis=1)[:, None]
     nearest = []

@@ -1,17 +1,15 @@
-"""A detector trained on a user's own annotated scenes, with their names for what it sees."""
+"""Trains a detector on a user's annotated images, with sizes that suit their objects."""
 
+import dataclasses
 import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from nesyjax.core.inputs import take
-from nesyjax.core.percepts import NamedObjects, Percepts
 from nesyjax.core.records import Progress
 from nesyjax.data.readers.scenes.records import MAX_OBJECTS
 from nesyjax.data.readers.source import Tell
@@ -20,31 +18,19 @@ from nesyjax.evaluation.compare import check_seeds
 from nesyjax.features.pretrained.encoder import Encoder, load_encoder
 from nesyjax.features.pretrained.maps import stride_of
 from nesyjax.model.annotated import Annotated, ResizedImages, read_annotated
-from nesyjax.model.encoder_perception import (
-    CHANNELS,
-    EncoderPerception,
-    head_to_arrays,
-    perceive_on_encoder,
-    train_on_encoder,
-)
 from nesyjax.model.messages import naming_arguments, telling_of_arguments
 from nesyjax.model.resampling import usual_image_shape
 from nesyjax.nets.backbone import STRIDE
-from nesyjax.scenes.detectors import (
-    DetectorConfig,
-    Perception,
-    Pretraining,
-    perceive,
-    perception_to_arrays,
-    pretrain,
-)
+from nesyjax.scenes.detectors.conv_detector import DetectorConfig, train_conv_detector
+from nesyjax.scenes.detectors.detector import Detector
+from nesyjax.scenes.detectors.encoder_detector import CHANNELS, train_encoder_detector
 from nesyjax.scenes.detectors.head import HeadConfig
 from nesyjax.scenes.detectors.scores import centre_scores, detection_scores
+from nesyjax.scenes.detectors.training import Pretraining
 from nesyjax.scenes.graphs.names import Names, align_names
 
 MAX_SIDE = 640  # pixels, of an image as the small detector gets it by default
 MAX_PATCHES = 96  # along an image, for an encoder; attention grows as their fourth power
-MAX_BYTES = 2**33  # of all scaled images or their maps, which training holds in memory
 STEPS = 3000
 _OBJECT_SIDE = 20  # pixels; images with larger objects are scaled down until that is typical
 _FEATURE_CELLS = 128  # about so many after pooling, whatever the size of the image
@@ -56,39 +42,6 @@ _HEAD_BATCH = 2
 _HEAD_RATE = 2e-3
 _HELD_SHARE = 0.1  # of the scenes, held out to score the detector
 _MOST_HELD = 500  # scenes; any more are better spent on training
-
-
-class TrainedDetector(NamedTuple):
-    """A perception, and the names of each attribute's values."""
-
-    perception: Perception | EncoderPerception
-    vocabulary: Mapping[str, Sequence[str]]
-
-    @property
-    def encoder(self) -> Encoder | None:
-        return self.perception.encoder if isinstance(self.perception, EncoderPerception) else None
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        if isinstance(self.perception, EncoderPerception):
-            return head_to_arrays(self.perception)
-        return perception_to_arrays(self.perception)
-
-    def see(self, images: np.ndarray) -> Percepts:
-        """Of images from 0 to 1, in the detector's size."""
-        return self.see_bytes(np.rint(255 * images.clip(0, 1)).astype(np.uint8))
-
-    def see_bytes(self, images: Any) -> Percepts:
-        """Of any sequence of images in uint8, in the detector's size."""
-        if isinstance(self.perception, EncoderPerception):
-            features, objects = perceive_on_encoder(self.perception, images)
-        else:
-            features, objects = perceive(self.perception, np.stack(list(images)))
-        return Percepts(features, NamedObjects(*objects, vocabulary=self.vocabulary))
-
-
-def is_same(first: TrainedDetector, second: TrainedDetector) -> bool:
-    ours, theirs = first.arrays(), second.arrays()
-    return ours.keys() == theirs.keys() and all(np.array_equal(ours[k], theirs[k]) for k in ours)
 
 
 @naming_arguments()
@@ -104,7 +57,7 @@ def train_perception(
     crowds: bool = False,
     tell: Tell = warnings.warn,
     progress: Progress = lambda items, description: items,
-) -> tuple[TrainedDetector, dict[str, float]]:
+) -> tuple[Detector, dict[str, float]]:
     """Trains a detector on annotated images, for `Model(perception=...)` or `save_perception`.
 
     Args:
@@ -143,67 +96,55 @@ def train_perception(
     if test is None:
         order = np.random.default_rng(seed).permutation(len(annotated.paths))
         parts = np.split(order, [min(int(_HELD_SHARE * len(order)), _MOST_HELD)])
-        held, annotated = (rows_of(annotated, rows) for rows in parts)
+        held, annotated = map(annotated.select, parts)
     else:
         like = annotated.objects.vocabulary
         held = read_annotated(Path(test).expanduser(), folder, crowds, tell, like)
     if not isinstance(encoder, Encoder | None):
         encoder = load_encoder(encoder)
-    detector = fitted_detector(annotated, encoder, steps, side, seed, progress)
-    return detector, scores_of(detector, held)
+    detector = fit_detector(annotated, encoder, steps, side, seed, progress)
+    return detector, score_detector(detector, held)
 
 
-def rows_of(annotated: Annotated, rows: Any) -> Annotated:
-    paths = [annotated.paths[row] for row in rows]
-    return Annotated(paths, annotated.shapes[rows], take(annotated.objects, rows), annotated.points)
-
-
-def fitted_detector(
+def fit_detector(
     annotated: Annotated,
     encoder: Encoder | None,
     steps: int,
     side: int | None,
     seed: int,
     progress: Progress,
-) -> TrainedDetector:
+) -> Detector:
+    """Trains a head on `encoder`, or if there is none, two convolutions from scratch."""
     if not annotated.objects.presence.any():
         raise InputError("the images to train on have no objects")
     key = jax.random.key(seed)
-    config = _head_config(annotated, encoder, side) if encoder else _small_config(annotated, side)
+    config: Any = _size_head(annotated, encoder, side) if encoder else _size_conv(annotated, side)
     shape = config.image_shape
-    each = 2 * CHANNELS * shape[0] * shape[1] // stride_of(encoder) ** 2 if encoder else 0
-    if (size := len(annotated.paths) * (each or math.prod(shape))) > MAX_BYTES:
-        raise InputError(
-            f"the images take {size:,} bytes, and the limit is {MAX_BYTES:,}; --side scales them"
-        )
-    images = ResizedImages(annotated.paths, shape)
-    objects = annotated.objects_at(shape)
-    perception: Any
-    if isinstance(config, HeadConfig):
-        assert encoder is not None
+    examples = ResizedImages(annotated.paths, shape), annotated.objects_at(shape)
+    detector: Detector
+    if encoder:
         schedule = Pretraining(steps=steps, batch_size=_HEAD_BATCH, learning_rate=_HEAD_RATE)
-        perception = train_on_encoder(key, encoder, config, images, objects, schedule, progress)
+        detector = train_encoder_detector(key, config, *examples, schedule, progress, encoder)
     else:
-        pixels = np.fromiter(images, np.dtype((np.uint8, shape)), len(images))
         batch = int(np.clip(_PIXELS_A_STEP // math.prod(shape[:2]), 4, 16))
         schedule = Pretraining(steps=steps, batch_size=batch)
-        perception = pretrain(key, config, pixels, objects, schedule, progress)
-    return TrainedDetector(perception, {k: list(v) for k, v in objects.vocabulary.items()})
+        detector = train_conv_detector(key, config, *examples, schedule, progress)
+    vocabulary = {name: list(values) for name, values in annotated.objects.vocabulary.items()}
+    return dataclasses.replace(detector, vocabulary=vocabulary)
 
 
-def scores_of(detector: TrainedDetector, annotated: Annotated) -> dict[str, float]:
-    """`annotated` has the detector's attributes. Values that it never saw count as missed."""
+def score_detector(detector: Detector, annotated: Annotated) -> dict[str, float]:
+    """Scores a detector on images with its attributes. Values that it never saw count as missed."""
     if not annotated.objects.presence.any():
         return {}
-    shape = detector.perception.config.image_shape
-    true = annotated.objects_at(shape)
-    seen = detector.see_bytes(ResizedImages(annotated.paths, shape))
+    true = annotated.objects_at(detector.image_shape)
+    seen = detector.perceive(ResizedImages(annotated.paths, detector.image_shape))
     found = align_names(seen.objects, Names(true.vocabulary))
     by_boxes = {} if annotated.points else detection_scores(found, true)._asdict()
-    return centre_scores(found, true)._asdict() | by_boxes
+    return centre_scores(found, true) | by_boxes
 
 
-def _small_config(annotated: Annotated, side: int | None) -> DetectorConfig:
+def _size_conv(annotated: Annotated, side: int | None) -> DetectorConfig:
     shares = annotated.shares
     side = side or int(np.clip(_OBJECT_SIDE / np.median(shares), 32, MAX_SIDE))
     height, width, channels = usual_image_shape(map(tuple, annotated.shapes.tolist()), side)
@@ -218,8 +159,8 @@ def _small_config(annotated: Annotated, side: int | None) -> DetectorConfig:
     )
 
 
-def _head_config(annotated: Annotated, encoder: Encoder, side: int | None) -> HeadConfig:
-    """Images are scaled up as well as down, since a patch resolves little within itself."""
+def _size_head(annotated: Annotated, encoder: Encoder, side: int | None) -> HeadConfig:
+    """Chooses a head's sizes. Images may be scaled up, since a patch resolves little within it."""
     stride = stride_of(encoder)
     patches = np.clip(_SMALL_PATCHES / np.quantile(annotated.shares, _SMALL), *_USUAL_PATCHES)
     if side and side > MAX_PATCHES * stride:

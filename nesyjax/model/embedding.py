@@ -51,7 +51,7 @@ def embedded(
                     source.tell(f"{source.name}: some texts are empty, and count as any other")
                 waiting.append((labels and labels[index], place, blank))
                 try:
-                    yield encoder.pipeline.inputs.checked(x[index])
+                    yield encoder.pipeline.inputs.check(x[index])
                 except InputError as error:
                     raise InputError(f"{source.at(place)} {error}") from None
 

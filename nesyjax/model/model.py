@@ -32,7 +32,6 @@ from nesyjax.model.classes import (
     tell_of_labels,
     with_new_labels,
 )
-from nesyjax.model.detector import TrainedDetector
 from nesyjax.model.encoding import column_roles, filled_encoding
 from nesyjax.model.explanation import Explanation, explain, require_explainable
 from nesyjax.model.learnt import (
@@ -50,6 +49,7 @@ from nesyjax.model.learnt import (
 from nesyjax.model.messages import naming_arguments
 from nesyjax.model.options import ReadOptions
 from nesyjax.model.reading import Reading, one_scene
+from nesyjax.scenes.detectors.detector import Detector
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Model:
     _: dataclasses.KW_ONLY
     encoder: Encoder | str | os.PathLike[str] | None = None
     features: Callable[[np.ndarray], Any] | None = None
-    perception: TrainedDetector | None = dataclasses.field(default=None, repr=False)
+    perception: Detector | None = dataclasses.field(default=None, repr=False)
     seed: int = 0
     kind: str | None = None
     image_side: int | None = None
@@ -101,7 +101,7 @@ class Model:
         if self.image_side is not None:
             require_count("image_side", self.image_side)
         check_seeds([self.seed])
-        if not isinstance(self.perception, TrainedDetector | None):
+        if not isinstance(self.perception, Detector | None):
             raise InputError(
                 "perception must come from nesyjax.train_perception or load_perception"
             )

@@ -11,16 +11,16 @@ from nesyjax.core.percepts import Percepts
 from nesyjax.core.progress import progress_bar
 from nesyjax.core.records import Inputs
 from nesyjax.data.readers.any_data import source_of
-from nesyjax.data.readers.scenes.pictures import stem_of
+from nesyjax.data.readers.scenes.files import stem_of
 from nesyjax.data.readers.source import Chunk, Source, Tell
 from nesyjax.errors import InputError
 from nesyjax.features.pretrained.encoder import Encoder
-from nesyjax.model.detector import TrainedDetector
 from nesyjax.model.embedding import embedded, encoding_for
 from nesyjax.model.encoding import Encoding, encoded, fit_encoding
 from nesyjax.model.messages import telling_of_arguments
 from nesyjax.model.options import ReadOptions, checked_options
 from nesyjax.model.outliers import telling_of_wild_rows
+from nesyjax.scenes.detectors.detector import Detector
 
 _FEATURE_BATCH = 64  # examples in one call of a user's encoder, which bounds its memory
 _ENCODER_SIDE = 224  # what networks pretrained on ImageNet take
@@ -37,7 +37,7 @@ class Reading:
 
     encoder: Encoder | None
     features: Callable[[np.ndarray], Any] | None
-    perception: TrainedDetector | None
+    perception: Detector | None
     kind: str | None
     image_side: int | None
     tell: Tell
@@ -61,7 +61,7 @@ class Reading:
 
     def _encoding(self, source: Source, label: str | None) -> Encoding:
         if self.perception:
-            return Encoding(kind="image", shape=self.perception.perception.config.image_shape)
+            return Encoding(kind="image", shape=self.perception.image_shape)
         if self.encoder:
             return encoding_for(self.encoder, source, label)
         side = self.image_side or (_ENCODER_SIDE if self.features else _PIXELS_SIDE)

@@ -19,13 +19,13 @@ from nesyjax.features.scaling import Scaling
 from nesyjax.methods.catalog import METHODS
 from nesyjax.model.cells import Column
 from nesyjax.model.columns import ColumnLayout
-from nesyjax.model.detector import TrainedDetector
-from nesyjax.model.encoder_perception import head_from_arrays
 from nesyjax.model.encoding import Encoding
 from nesyjax.model.learnt import Learnt, scaled
 from nesyjax.model.messages import naming_arguments
 from nesyjax.model.model import Model
-from nesyjax.scenes.detectors import perception_from_arrays
+from nesyjax.scenes.detectors.conv_detector import ConvDetector
+from nesyjax.scenes.detectors.detector import Detector
+from nesyjax.scenes.detectors.encoder_detector import EncoderDetector
 from nesyjax.scenes.graphs.names import Names
 from nesyjax.storage.atomic import require_bounded_archive, require_writable
 from nesyjax.storage.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
@@ -176,14 +176,14 @@ def _model(
         return Model(learner, features=features, seed=manifest["seed"], learnt=learnt, **parts)
 
 
-def save_perception(detector: TrainedDetector, path: str | Path) -> None:
+def save_perception(detector: Detector, path: str | Path) -> None:
     """Writes one file, atomically. It names any pretrained encoder, and does not hold it.
 
     Args:
         detector: from `train_perception`.
         path: of the `.npz` file. Any file there is replaced.
     """
-    if not isinstance(detector, TrainedDetector):
+    if not isinstance(detector, Detector):
         raise InputError(f"save_perception takes a detector first; got {type(detector).__name__}")
     manifest: dict[str, Any] = {"holds": "perception", "vocabulary": detector.vocabulary}
     if detector.encoder:
@@ -192,9 +192,7 @@ def save_perception(detector: TrainedDetector, path: str | Path) -> None:
     _write(path, manifest, arrays)
 
 
-def load_perception(
-    path: str | Path, *, encoder: Encoder | str | Path | None = None
-) -> TrainedDetector:
+def load_perception(path: str | Path, *, encoder: Encoder | str | Path | None = None) -> Detector:
     """Reads a detector, for `Model(perception=...)`.
 
     Args:
@@ -202,7 +200,7 @@ def load_perception(
         encoder: where its pretrained encoder is now, if not where it was.
 
     Returns:
-        A detector: its `perception`, its `vocabulary` of attribute values, and `see(images)`.
+        A detector: its `image_shape`, its `vocabulary` of attribute values, and `see(images)`.
 
     Example:
         >>> import nesyjax
@@ -313,11 +311,10 @@ def _encoding(stored: dict[str, Any]) -> Encoding:
 
 def _detector(
     manifest: Mapping[str, Any], arrays: Mapping[str, np.ndarray], encoder: Encoder | None
-) -> TrainedDetector:
+) -> Detector:
+    kind = EncoderDetector if manifest.get("encoder") else ConvDetector
     own = _within("perception", arrays)
-    if manifest.get("encoder"):
-        return TrainedDetector(head_from_arrays(own, encoder), manifest["vocabulary"])
-    return TrainedDetector(perception_from_arrays(own), manifest["vocabulary"])
+    return kind.from_arrays(own, vocabulary=manifest["vocabulary"], encoder=encoder)
 
 
 def _under(folder: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from nesyjax.nets.mlp import MLP
 
 STRIDE = 4
-_FEW_COLOURS = 4  # with more, `_two_at_once` loses more to padding than it gains
+_FEW_COLOURS = 4  # with more, `_convolve_wide` loses more to padding than it gains
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
@@ -29,7 +29,7 @@ class Backbone(nn.Module):
     ) -> Float[Array, "batch rows columns channels"]:
         # This padding centres each output's field of view on its cell, at any image size.
         x = images
-        convolutions = (_two_at_once if x.shape[-1] <= _FEW_COLOURS else None, _quick_to_train)
+        convolutions = (_convolve_wide if x.shape[-1] <= _FEW_COLOURS else None, _convolve_deep)
         for channels, before, convolve in zip(self.channels, (1, 2), convolutions, strict=True):
             padding = [(before, 3 + size % 2 - before) for size in x.shape[-3:-1]]
             layer = nn.Conv(channels, (5, 5), 2, padding, conv_general_dilated=convolve)
@@ -51,33 +51,33 @@ class ConvNet(nn.Module):
         return MLP(self.hidden)(nn.avg_pool(maps, window, window, "SAME"))
 
 
-def _two_at_once(
+def _convolve_wide(
     x: Array, kernel: Array, strides: object, padding: Sequence[tuple[int, int]], **options: object
 ) -> Array:
     """A 5×5 convolution of stride 2 that reads four pixels of a row as one, and gives two outputs.
 
     An image's few colours fill no vector register, so a CPU runs this up to twice as fast.
     """
-    count, height, width, colours = x.shape
+    _, height, width, colours = x.shape
     before, after = padding[1]
     outputs = (before + width + after - 5) // 2 + 1
     groups = -(-outputs // 2) + 1
     x = jnp.pad(x, [(0, 0), (0, 0), (before, 4 * groups - before - width), (0, 0)])
     shifted = [jnp.pad(kernel, [(0, 0), (at, 3 - at), (0, 0), (0, 0)]) for at in (0, 2)]
     maps = jax.lax.conv_general_dilated(
-        x.reshape(count, height, groups, 4 * colours),
+        _reshape_examples(x, height, groups, 4 * colours),
         jnp.concatenate(shifted, axis=3).reshape(5, 2, 4 * colours, -1),
         (2, 1),
         [padding[0], (0, 0)],
         dimension_numbers=_LAYOUT,
     )
-    return maps.reshape(*maps.shape[:2], 2 * (groups - 1), kernel.shape[3])[:, :, :outputs]
+    return _reshape_examples(maps, maps.shape[1], 2 * groups - 2, kernel.shape[3])[:, :, :outputs]
 
 
-def _quick_to_train(
+def _convolve_deep(
     x: Array, kernel: Array, strides: object, padding: Sequence[tuple[int, int]], **options: object
 ) -> Array:
-    """A 5×5 convolution of stride 2 that is differentiated as `_folded`."""
+    """A 5×5 convolution of stride 2 that is differentiated as `_convolve_folded`."""
 
     @jax.custom_jvp
     def convolve(x: Array, kernel: Array) -> Array:
@@ -85,21 +85,28 @@ def _quick_to_train(
 
     @convolve.defjvp
     def with_tangent(given: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
-        return convolve(*given), jax.jvp(functools.partial(_folded, padding), given, tangents)[1]
+        return convolve(*given), jax.jvp(
+            functools.partial(_convolve_folded, padding), given, tangents
+        )[1]
 
     return convolve(x, kernel)
 
 
-def _folded(padding: Sequence[tuple[int, int]], x: Array, kernel: Array) -> Array:
-    """The same as a 3×3 convolution of stride 1 over squares of 2×2 inputs.
+def _convolve_folded(padding: Sequence[tuple[int, int]], x: Array, kernel: Array) -> Array:
+    """Computes the same convolution as a 3×3 one of stride 1 over squares of 2×2 inputs.
 
     The gradient for its input is then a plain convolution, which is far faster on a CPU.
     """
     x = jnp.pad(x, [(0, 0), *((before, after + 1) for before, after in padding), (0, 0)])
-    count, height, width, channels = x.shape
-    x = x.reshape(count, height // 2, 2, width // 2, 2, channels).swapaxes(2, 3)
+    _, height, width, channels = x.shape
+    x = _reshape_examples(x, height // 2, 2, width // 2, 2, channels).swapaxes(2, 3)
     kernel = jnp.pad(kernel, [(0, 1), (0, 1), (0, 0), (0, 0)])
     kernel = kernel.reshape(3, 2, 3, 2, channels, -1).swapaxes(1, 2).reshape(3, 3, 4 * channels, -1)
     return jax.lax.conv_general_dilated(
         x.reshape(*x.shape[:3], -1), kernel, (1, 1), "VALID", dimension_numbers=_LAYOUT
     )
+
+
+def _reshape_examples(x: Array, *shape: int) -> Array:
+    """Flattens first, since JAX infers a sharding only for a reshape that just merges or splits."""
+    return x.reshape(x.shape[0], -1).reshape(x.shape[0], *shape)

@@ -72,7 +72,7 @@ class ImageNetResNet(nn.Module):
         train: bool = False,
         dense: bool = False,
     ) -> Any:
-        """`[batch, features]`; if `dense`, with the last three stages' maps beside it."""
+        """Returns `[batch, features]`, and if `dense` also the last three stages' maps."""
         maps = []
         x = _ConvNorm(self.widths[0], 7, 2, name="stem")(images, train)
         x = _max_pool(nn.relu(x))
@@ -86,7 +86,7 @@ class ImageNetResNet(nn.Module):
 
 
 def _max_pool(x: Array) -> Array:
-    """3×3 with stride 2, for `x` >= 0. On a CPU, slices take a third of `nn.max_pool`'s time."""
+    """Pools `x` >= 0 over 3×3 with stride 2, in a third of `nn.max_pool`'s time on a CPU."""
     x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
     x = jnp.maximum(jnp.maximum(x[:, :-2:2], x[:, 1:-1:2]), x[:, 2::2])
     return jnp.maximum(jnp.maximum(x[:, :, :-2:2], x[:, :, 1:-1:2]), x[:, :, 2::2])
@@ -134,7 +134,7 @@ def _conv(width: int, side: int, stride: int, name: str | None = None) -> nn.Con
 def _convolve(
     x: Array, kernel: Array, strides: Sequence[int], padding: Any, **options: Any
 ) -> Array:
-    """XLA swaps a kernel with a map that is smaller, which takes a CPU many times as long."""
+    """Convolves a map smaller than the kernel as a matrix product, many times faster on a CPU."""
     rows, columns = kernel.shape[:2]
     if x.shape[1] * x.shape[2] >= rows * columns:
         return jax.lax.conv_general_dilated(x, kernel, strides, padding, **options)

@@ -70,7 +70,7 @@ class Block(nn.Module):
 
 
 class VisionTransformer(nn.Module):
-    """From normalised images, whose sides are multiples of `patch`, to their class token.
+    """Maps normalised images, whose sides are multiples of `patch`, to their class token.
 
     Reference:
         Dosovitskiy et al., "An Image is Worth 16x16 Words", https://arxiv.org/abs/2010.11929
@@ -86,7 +86,7 @@ class VisionTransformer(nn.Module):
         train: bool = False,
         dense: bool = False,
     ) -> Any:
-        """`[batch, features]`; if `dense`, with maps `[batch, rows, columns, width]` beside it."""
+        """Returns `[batch, features]`, and if `dense` also the feature maps of three depths."""
         config, patch = self.config, self.patch
         count, height, width, colours = images.shape
         patches = images.reshape(count, height // patch, patch, width // patch, patch * colours)
@@ -164,5 +164,5 @@ def _layer_norm(config: TransformerConfig, name: str) -> nn.Module:
 
 
 def _gelu(x: Array) -> Array:
-    """The exact one. JAX's own goes through erfc, which is slower."""
+    """Computes the exact GELU by erf. JAX's own goes through erfc, which is slower."""
     return 0.5 * x * (1 + jax.lax.erf(x * math.sqrt(0.5)))

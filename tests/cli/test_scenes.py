@@ -1,12 +1,14 @@
 """From COCO annotations to an explanation, on scenes unlike our own."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from nesyjax import load_perception
 from nesyjax.cli.main import main
 from tests.features.pretrained.tiny import write_model
 from tests.scenes.rules.rule_samples import random_scenes
@@ -42,7 +44,7 @@ def annotated(count):
 @pytest.mark.slow
 def test_from_annotations_to_an_explanation(nesyjax):
     Path("coco.json").write_text(json.dumps(annotated(120)))
-    report = nesyjax("perceive eyes coco.json --steps=300")
+    report = nesyjax("perceive detector coco.json --steps=300")
     assert float(report.split("AP ")[1].split("%")[0]) > 90
     rng = np.random.default_rng(1)
     box = (1, "red")
@@ -52,8 +54,8 @@ def test_from_annotations_to_an_explanation(nesyjax):
         draw(f"task/b/{index}.png", rng, [(4, *ball), (25, *box)])
     draw("odd.png", rng, [(4, *box)])
     for method in ("symbolic", "symbolic_soft"):
-        nesyjax(f"learn {method} task --perception=eyes --method={method}")
-    Path("eyes").unlink()
+        nesyjax(f"learn {method} task --perception=detector --method={method}")
+    Path("detector").unlink()
     for method in ("symbolic", "symbolic_soft"):
         assert json.loads(nesyjax(f"evaluate {method} task --json"))["accuracy"] == 1
         words = nesyjax(f"explain {method} task/b/0.png")
@@ -74,7 +76,7 @@ def test_a_detector_on_an_encoder_learns_from_points_and_serves_rules(nesyjax, m
         left, top, _, _ = each.pop("bbox")
         each |= {"point": [left + 5, top + 5], "category_id": 1}
     Path("coco.json").write_text(json.dumps(coco))
-    report = nesyjax("perceive eyes coco.json --encoder=encoder --steps=250 --side=40")
+    report = nesyjax("perceive detector coco.json --encoder=encoder --steps=250 --side=40")
     assert float(report.split("recall ")[1].split("%")[0]) > 90
     rng = np.random.default_rng(1)
     for index in range(24):
@@ -83,7 +85,11 @@ def test_a_detector_on_an_encoder_learns_from_points_and_serves_rules(nesyjax, m
         ]
         name = "alarm" if "red" in colours else "calm"
         draw(f"task/{name}/{index}.png", rng, [(4, 1, colours[0]), (25, 5, colours[1])])
-    nesyjax("learn m task --perception=eyes")
+    nesyjax("learn m task --perception=detector")
+    detector, blank = load_perception("detector"), np.ones((1, 24, 40, 3))
+    copy = pickle.loads(pickle.dumps(detector))
+    assert copy.identity == detector.identity
+    np.testing.assert_equal(copy.see(blank), detector.see(blank))
     Path("encoder").rename("moved")
     assert "alarm: some a (a.colour = red)" in nesyjax("rules m")
     assert "needs its encoder" in nesyjax("evaluate m task", status=2)
@@ -136,11 +142,11 @@ def test_bad_annotations_are_named(nesyjax, part, change, cause):
     coco = annotated(2)
     coco[part][0] |= change
     Path("coco.json").write_text(json.dumps(coco))
-    assert cause in nesyjax("perceive eyes coco.json", status=2)
-    assert not Path("eyes").exists()
+    assert cause in nesyjax("perceive detector coco.json", status=2)
+    assert not Path("detector").exists()
 
 
 def test_too_many_objects_are_refused(nesyjax):
     coco = annotated(1)
     Path("coco.json").write_text(json.dumps(coco | {"annotations": 51 * coco["annotations"]}))
-    assert "over the limit of 100 objects" in nesyjax("perceive eyes coco.json", status=2)
+    assert "over the limit of 100 objects" in nesyjax("perceive detector coco.json", status=2)

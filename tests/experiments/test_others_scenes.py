@@ -11,7 +11,7 @@ from experiments._launch.launcher import launch
 from experiments.clevr_hans import CLEVR_HANS
 from experiments.kandy import KANDY
 from nesyjax.data.datasets.scenes import flat_shapes
-from nesyjax.scenes.detectors import Pretraining
+from nesyjax.scenes.detectors.training import Pretraining
 from tests.features.pretrained.tiny import write_model
 
 

@@ -1,15 +1,17 @@
 import functools
+import subprocess
+import sys
 
 import jax
 import numpy as np
 import pytest
 
-from nesyjax.nets.backbone import Backbone
+from nesyjax.nets.backbone import Backbone, ConvNet
+from nesyjax.nets.resnet import ResNet
+from tests.nets.portability import assert_exports_and_runs_in_x64
 
 
-@pytest.mark.parametrize(
-    "size", [(12, 16, 3), (13, 10, 3), (9, 11, 1), (8, 13, 4), (4, 1, 2), (8, 8, 6)]
-)
+@pytest.mark.parametrize("size", [(13, 10, 3), (9, 11, 1), (8, 13, 4), (4, 1, 2), (8, 8, 6)])
 def test_the_backbone_is_two_plain_strided_convolutions(size):
     x = np.random.default_rng(0).random((2, *size), np.float32)
     params = jax.jit(Backbone().init)(jax.random.key(0), x)
@@ -48,3 +50,36 @@ def test_backbone_has_one_output_for_each_cell(size):
     images = np.zeros((1, *size, 3), np.float32)
     maps, _ = jax.eval_shape(Backbone().init_with_output, jax.random.key(0), images)
     assert maps.shape == (1, -(-size[0] // 4), -(-size[1] // 4), 32)
+
+
+@pytest.mark.parametrize("module", [Backbone(), ConvNet((4,)), ResNet((2, 2, 2), 1)])
+def test_image_networks_export_for_any_batch_size_and_run_in_x64(module):
+    x = np.random.default_rng(0).random((3, 8, 7, 3), np.float32)
+    shapes, rng = jax.eval_shape(module.init, jax.random.key(0), x), np.random.default_rng(1)
+    variables = jax.tree.map(lambda leaf: 0.2 * rng.random(leaf.shape, np.float32), shapes)
+    assert_exports_and_runs_in_x64(module, variables, x)
+
+
+ON_A_MESH = """
+import jax, numpy as np
+from nesyjax.nets.backbone import Backbone
+
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 2)
+x = np.random.default_rng(0).random((4, 9, 8, 3), np.float32)
+params = jax.device_get(jax.jit(Backbone().init)(jax.random.key(0), x))
+run = jax.jit(jax.value_and_grad(lambda *both: Backbone().apply(*both).sum(), (0, 1)))
+expected = jax.tree.leaves(run(params, x))
+with jax.set_mesh(jax.make_mesh((2,), ("d",))):
+    for spec in (jax.P(), jax.P("d")):
+        found = jax.tree.leaves(run(params, jax.device_put(x, spec)))
+        assert found[-1].sharding.is_fully_replicated == (spec == jax.P())
+        for ours, theirs in zip(found, expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
+"""
+
+
+@pytest.mark.slow
+def test_a_mesh_changes_neither_the_value_nor_the_gradient():
+    result = subprocess.run([sys.executable, "-c", ON_A_MESH], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

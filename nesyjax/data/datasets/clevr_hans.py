@@ -12,7 +12,7 @@ _HOME = "https://github.com/ml-research/CLEVR-Hans"
 
 
 def hans_images(folder: Path, split: str) -> dict[Path, str]:
-    """Each image's class: its folder's name or, as its makers have it, the number in its own."""
+    """Returns each image's class: its folder's name, or the `classid_N` in its file name."""
     root = folder / split
     files = [f for f in files_under(root) if f.suffix.lower() in ENDINGS] if root.is_dir() else []
     if not files:

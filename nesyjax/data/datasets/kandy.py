@@ -20,7 +20,7 @@ class Sample(NamedTuple):
 
 
 def kandy_samples(folder: Path, split: str) -> list[Sample]:
-    """Without those that the curriculum leaves unsupervised in training."""
+    """Returns a split's samples, without those that the curriculum leaves unsupervised."""
     index = folder / split / "annotations.csv"
     if not index.is_file():
         raise InputError(

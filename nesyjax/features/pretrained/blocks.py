@@ -52,7 +52,7 @@ def transformer_config(repository: Repository) -> TransformerConfig:
 
 
 def body_tensors(repository: Repository) -> Tensors:
-    """Under a head, names have a prefix. In early checkpoints, LayerNorm's have other endings."""
+    """Reads the weights, without a head's prefix or early checkpoints' names for LayerNorm's."""
     prefix = f"{repository.config['model_type']}."
     return {
         name.removeprefix(prefix).replace(".gamma", ".weight").replace(".beta", ".bias"): tensor

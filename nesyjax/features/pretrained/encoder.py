@@ -12,11 +12,9 @@ import numpy as np
 from jaxtyping import Float
 
 from nesyjax.errors import InputError, require_count
-from nesyjax.features.pretrained.extra import import_extra
-from nesyjax.features.pretrained.hub import first_line
 from nesyjax.features.pretrained.images import ImageInputs, Preprocessed
 from nesyjax.features.pretrained.pipeline import Pipeline
-from nesyjax.features.pretrained.repository import Repository
+from nesyjax.features.pretrained.repository import Repository, first_line, import_extra
 from nesyjax.features.pretrained.sentence_bert import read_bert
 from nesyjax.features.pretrained.timm_resnet import RESNETS, read_resnet
 from nesyjax.features.pretrained.vit import read_vit
@@ -58,7 +56,7 @@ class Encoder(Pretrained):
     pipeline: Pipeline = dataclasses.field(repr=False, compare=False)
 
     def __call__(self, examples: Any) -> Float[np.ndarray, "examples width"]:
-        """The float32 features of each example, whichever others come with it.
+        """Returns the float32 features of each example, whichever others come with it.
 
         Args:
             examples: strings; or channels-last images, as one array or a sequence of any sizes.
@@ -68,12 +66,12 @@ class Encoder(Pretrained):
         features = np.empty((len(examples), self.width), np.float32)
         for part in parts_of(self, len(examples)):
             prepare = self.pipeline.inputs.prepare
-            prepared = [prepare(checked_example(self, examples, index)) for index in part]
+            prepared = [prepare(read_example(self, examples, index)) for index in part]
             features[part] = self.pipeline.features(prepared)
         return features
 
     def as_linen(self) -> tuple[nn.Module, dict[str, Any]]:
-        """A flax module from images to features, preprocessing included, and its variables."""
+        """Returns a flax module from raw images to features, and its variables."""
         if not isinstance(self.pipeline.inputs, ImageInputs):
             raise InputError(
                 f"{self.name} takes text, so it cannot be a network; learn from its features"
@@ -82,14 +80,14 @@ class Encoder(Pretrained):
         return Preprocessed(self.pipeline.inputs, self.pipeline.module), variables
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process loads it afresh, since devices cannot be pickled."""
+        """Pickles only where to load it from, since devices cannot be pickled."""
         return functools.partial(load_encoder, side=self.side, revision=self.revision), (self.name,)
 
 
 def load_encoder(
     name: str | os.PathLike[str], *, side: int | None = None, revision: str | None = None
 ) -> Encoder:
-    """A pretrained ResNet, ViT, DINOv2 or BERT sentence encoder, as a function to features.
+    """Loads a pretrained ResNet, ViT, DINOv2 or BERT sentence encoder, as a function to features.
 
     It needs the extra `pretrained`. A model is downloaded once, and then loads with no network.
 
@@ -142,7 +140,7 @@ def _read(repository: Repository, side: int | None) -> Pipeline:
 
 
 def as_sequence(examples: Any) -> Any:
-    """Something that gives an example for each position. A lazy sequence stays lazy."""
+    """Returns the examples as something to index by position. A lazy sequence stays lazy."""
     if isinstance(examples, jax.Array) or hasattr(examples, "to_numpy"):  # pandas goes by label
         examples = np.asarray(examples)
     indexed = hasattr(examples, "__len__") and hasattr(examples, "__getitem__")
@@ -162,10 +160,10 @@ def parts_of(encoder: Encoder, count: int) -> list[range]:
     return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def checked_example(encoder: Encoder, examples: Any, index: int) -> Any:
-    """A string, or an image in bytes with a channel axis."""
+def read_example(encoder: Encoder, examples: Any, index: int) -> Any:
+    """Returns one example as a string, or as an image in bytes with a channel axis."""
     example = examples[index]
     try:
-        return encoder.pipeline.inputs.checked(example)
+        return encoder.pipeline.inputs.check(example)
     except InputError as error:
         raise InputError(f"example {index} {error}") from None

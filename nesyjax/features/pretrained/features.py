@@ -15,8 +15,8 @@ from nesyjax.features.pretrained.encoder import (
     PART,
     Encoder,
     as_sequence,
-    checked_example,
     parts_of,
+    read_example,
 )
 from nesyjax.storage.cache import cached_arrays, entry_name
 
@@ -29,7 +29,7 @@ Deferred = Callable[[], np.ndarray]  # gives an example, prepared for the networ
 def cached_features(
     encoder: Encoder, examples: Any, *, description: str = "features"
 ) -> Float[np.ndarray, "examples width"]:
-    """`encoder(examples)`, with a progress bar, and computed only once.
+    """Returns `encoder(examples)`, with a progress bar, and computed only once.
 
     Each part is stored as it is finished, so a killed run goes on where it stopped. Parts are known
     by their content: 256 images or 4,096 texts, counted from the first. A few examples are neither
@@ -45,7 +45,7 @@ def cached_features(
         raise InputError(f"encoder must come from load_encoder; got {encoder!r}")
     examples = as_sequence(examples)
     features = np.empty((len(examples), encoder.width), np.float32)
-    checked = (checked_example(encoder, examples, index) for index in range(len(examples)))
+    checked = (read_example(encoder, examples, index) for index in range(len(examples)))
     found = feature_parts(encoder, checked, len(examples), description)
     for part, values in zip(parts_of(encoder, len(examples)), found, strict=True):
         features[part] = values
@@ -55,38 +55,38 @@ def cached_features(
 def feature_parts(
     encoder: Encoder, checked: Iterator[Any], count: int | None, description: str = "features"
 ) -> Iterator[Float[np.ndarray, "part width"]]:
-    """`cached_features` part by part, of examples whose `count` need not be known."""
+    """Yields `cached_features` part by part, for examples whose `count` need not be known."""
     key, pending = _next_part(encoder, checked)
     if len(pending) < _FEWEST[encoder.takes]:
         if pending:
-            yield _computed(encoder, pending)["features"]
+            yield _encode_part(encoder, pending)["features"]
         return
     with progress_bar(description, count, encoder.takes) as bar:
         while pending:
-            yield cached_arrays(key, functools.partial(_computed, encoder, pending))["features"]
+            yield cached_arrays(key, functools.partial(_encode_part, encoder, pending))["features"]
             bar.update(len(pending))
             key, pending = _next_part(encoder, checked)
 
 
 def _next_part(encoder: Encoder, checked: Iterator[Any]) -> tuple[str, list[Deferred]]:
-    """Its name in the cache, and its examples."""
+    """Returns the next part's name in the cache, and its examples."""
     content = hashlib.sha256()
     pending = []
     for example in itertools.islice(checked, PART[encoder.takes]):
         array = np.frombuffer(example.encode(), np.uint8) if isinstance(example, str) else example
         content.update(repr(array.shape).encode())
         content.update(array.data)
-        pending.append(_deferred(encoder, example))
+        pending.append(_defer(encoder, example))
     key = {"encoder": encoder.digest, "side": encoder.side, "content": content.hexdigest()}
     return entry_name("features", format=_FORMAT, **key), pending
 
 
-def _computed(encoder: Encoder, pending: list[Deferred]) -> dict[str, np.ndarray]:
+def _encode_part(encoder: Encoder, pending: list[Deferred]) -> dict[str, np.ndarray]:
     return {"features": encoder.pipeline.features([prepared() for prepared in pending])}
 
 
-def _deferred(encoder: Encoder, example: Any) -> Deferred:
-    """Preparing waits until a part proves to be missing, unless it makes the example smaller."""
+def _defer(encoder: Encoder, example: Any) -> Deferred:
+    """Puts off preparing an example until its part is missed, unless that makes it smaller."""
     prepare = encoder.pipeline.inputs.prepare
     if encoder.side is None or example.shape[0] * example.shape[1] <= encoder.side**2:
         return functools.partial(prepare, example)

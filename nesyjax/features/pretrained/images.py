@@ -52,9 +52,9 @@ class ImageInputs:
         if not min(self.deviation) > 0:
             raise ValueError(f"the images' deviation is {self.deviation}")
 
-    def checked(self, image: Any) -> UInt8[np.ndarray, "height width channels"]:
+    def check(self, image: Any) -> UInt8[np.ndarray, "height width channels"]:
         try:
-            pixels = np.asarray(_in_colour(image) if isinstance(image, Image.Image) else image)
+            pixels = np.asarray(_to_rgba(image) if isinstance(image, Image.Image) else image)
         except ValueError:
             raise InputError("is not a rectangular array") from None
         if pixels.dtype.kind in "OSU":
@@ -95,12 +95,12 @@ class ImageInputs:
         return min(as_many_pixels, _ACCELERATOR_BATCH) if on_cpu() else _ACCELERATOR_BATCH
 
     def finish(self, pixels: Array) -> Float[Array, "batch side side 3"]:
-        """The step on the device, from pixels of 0 to 255."""
+        """Normalises pixels of 0 to 255. This is the one step that runs on the device."""
         mean, deviation = np.array([self.mean, self.deviation], np.float32)
         return (pixels.astype(jnp.float32) / _WHITE - mean) / deviation
 
-    def traced(self, images: Float[Array, "batch height width ..."]) -> Array:
-        """All steps in JAX, for a learner's batches. They equal the others but for rounding."""
+    def preprocess(self, images: Float[Array, "batch height width ..."]) -> Array:
+        """Runs `prepare` and `finish` in JAX, for a learner's batches. Only rounding differs."""
         shape = images.shape[1:]
         images = images[..., None] if images.ndim == 3 else images
         if images.ndim != 4 or images.shape[3] not in _CHANNELS:
@@ -111,14 +111,14 @@ class ImageInputs:
         if images.shape[3] % 2 == 0:
             images = 1 + images[..., -1:] * (images[..., :-1] - 1)
         (height, top), (width, left) = self._geometry(*images.shape[1:3])
-        size = (len(images), height, width, images.shape[3])
+        size = (images.shape[0], height, width, images.shape[3])
         method = "lanczos3" if self.interpolation == "lanczos" else self.interpolation
         resized = jax.image.resize(images, size, method)
         crop = resized[:, top : top + self.side, left : left + self.side]
         return self.finish(_WHITE * crop.clip(0, 1))
 
     def _geometry(self, height: int, width: int) -> list[tuple[int, int]]:
-        """For each axis, its length once resized, and where the crop starts on it."""
+        """Returns for each axis its length once resized, and where the crop starts on it."""
         shorter = min(height, width)
         lengths = [
             self.resized * length // shorter if self.keeps_aspect else self.resized
@@ -137,11 +137,11 @@ class Preprocessed(nn.Module):
     @nn.compact
     def __call__(self, images: Array, train: bool = False) -> Array:
         nn.share_scope(self, self.body)
-        return self.body(self.inputs.traced(images), train)
+        return self.body(self.inputs.preprocess(images), train)
 
 
-def _in_colour(image: Image.Image) -> Image.Image:
-    """As an array, an image with a palette or in CMYK would pass for grey or RGBA."""
+def _to_rgba(image: Image.Image) -> Image.Image:
+    """Converts to RGBA, since the array of a palette or of CMYK would pass for grey or RGBA."""
     return image if image.mode.startswith(("I", "F")) else image.convert("RGBA")
 
 

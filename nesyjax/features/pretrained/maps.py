@@ -20,19 +20,19 @@ MapEncoder = Callable[[UInt8[np.ndarray, "height width 3"]], tuple[np.ndarray, n
 
 
 def stride_of(encoder: Encoder) -> int:
-    """The pixels along one cell of a map."""
+    """Returns the number of pixels along one cell of the encoder's map."""
     if encoder.takes != "image":
         raise InputError(f"{encoder.name} takes {encoder.takes}s; a detector needs images")
     return getattr(encoder.pipeline.module, "patch", _RESNET_STRIDE)
 
 
 def whole_width(encoder: Encoder) -> int:
-    """The features of a whole image are the encoder's own, and the mean of its last map."""
+    """Counts a whole image's features: the encoder's own, and the mean of its last map."""
     return 2 * encoder.width
 
 
 def map_encoder(encoder: Encoder, height: int, width: int) -> MapEncoder:
-    """For images of this size, a multiple of the stride. They are neither resized nor cropped."""
+    """Returns the function for uncropped images of this size, which is a multiple of the stride."""
     pipeline = encoder.pipeline
     stride = stride_of(encoder)
     grid = height // stride, width // stride

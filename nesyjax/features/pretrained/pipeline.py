@@ -48,7 +48,7 @@ class Pipeline:
         self.variables = jax.device_get(self._by_device[usable_devices()[0]])
 
     def features(self, prepared: Sequence[np.ndarray]) -> Float[np.ndarray, "examples width"]:
-        """An example's own length decides its batch's shape, so no other example affects it."""
+        """Encodes examples in batches of their own length, so that none affects another."""
         by_length = collections.defaultdict(list)
         for index, example in enumerate(prepared):
             by_length[len(example)].append(index)

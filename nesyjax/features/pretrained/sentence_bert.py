@@ -37,7 +37,7 @@ def read_bert(repository: Repository, side: int | None) -> Pipeline:
 
 
 def _head(repository: Repository) -> tuple[str, bool]:
-    """The pooling, and whether to normalise. A bare BERT gets sentence-transformers' mean."""
+    """Returns the pooling, and whether to normalise. A bare BERT gets the mean of its tokens."""
     modules = repository.json("modules.json", default=[])
     if not modules:
         return "mean", False
@@ -52,7 +52,7 @@ def _head(repository: Repository) -> tuple[str, bool]:
 
 
 def _pooling_modes(config: dict[str, Any]) -> list[str]:
-    """Newer files name the modes, and older ones have a flag for each."""
+    """Reads the pooling modes, which newer files name and older ones flag."""
     prefix = "pooling_mode_"
     flagged = [
         name.removeprefix(prefix) for name in config if name.startswith(prefix) and config[name]

@@ -9,7 +9,7 @@ from jaxtyping import Array, Int
 from nesyjax.core.batching import resize
 from nesyjax.core.devices import on_cpu
 from nesyjax.errors import InputError
-from nesyjax.features.pretrained.extra import import_extra
+from nesyjax.features.pretrained.repository import import_extra
 from nesyjax.nets.transformer import PADDING
 
 # Each length compiles once. They lie closest where most queries and sentences do.
@@ -35,7 +35,7 @@ class TextInputs:
             raise ValueError(f"tokenizer.json: {error}") from None
         self.vocabulary: int = self._tokenizer.get_vocab_size()
 
-    def checked(self, text: Any) -> str:
+    def check(self, text: Any) -> str:
         if not isinstance(text, str):
             raise InputError(f"is of type {type(text).__name__}, but this encoder takes strings")
         text = text.strip()[: _CHARACTERS_PER_TOKEN * self.longest]

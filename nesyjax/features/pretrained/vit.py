@@ -19,7 +19,7 @@ _CUBIC = -0.75  # the parameter of Keys' kernel in PyTorch; Pillow and JAX have 
 
 def read_vit(repository: Repository, side: int | None) -> Pipeline:
     config, patch = transformer_config(repository), repository.config["patch_size"]
-    inputs = _inputs(repository, side)
+    inputs = _image_inputs(repository, side)
     if inputs.side % patch:
         raise InputError(
             f"side must be a multiple of {patch}, the side of {repository.name}'s patches; "
@@ -30,7 +30,7 @@ def read_vit(repository: Repository, side: int | None) -> Pipeline:
     positions = np.array(tensors["embeddings.position_embeddings"][0])
 
     def params_for(rows: int, columns: int) -> dict[str, Any]:
-        return {"positions": _positions(positions, rows, columns)}
+        return {"positions": _resize_positions(positions, rows, columns)}
 
     params = {
         "patches": {
@@ -47,8 +47,8 @@ def read_vit(repository: Repository, side: int | None) -> Pipeline:
     return Pipeline(inputs, VisionTransformer(config, patch), {"params": params}, params_for)
 
 
-def _inputs(repository: Repository, side: int | None) -> ImageInputs:
-    """What the file leaves out has the defaults of the image processor of that kind of model."""
+def _image_inputs(repository: Repository, side: int | None) -> ImageInputs:
+    """Reads the preprocessing. What the file leaves out has that kind of model's defaults."""
     given = repository.json("preprocessor_config.json")
     is_vit = repository.config["model_type"] == "vit"
     resampling = Image.Resampling.BILINEAR if is_vit else Image.Resampling.BICUBIC
@@ -85,10 +85,10 @@ def _square(size: Any) -> int:
     return int(sides.pop())
 
 
-def _positions(
+def _resize_positions(
     stored: Float[np.ndarray, "tokens width"], rows: int, columns: int
 ) -> Float[np.ndarray, "1+rows*columns width"]:
-    """The position embeddings for this grid of patches. The class token's comes first."""
+    """Returns the position embeddings for this grid of patches. The class token's comes first."""
     before = math.isqrt(len(stored) - 1)
     down, across = _bicubic(before, rows), _bicubic(before, columns)
     grid = stored[1:].reshape(before, before, -1)
@@ -97,7 +97,7 @@ def _positions(
 
 
 def _bicubic(before: int, after: int) -> Float[np.ndarray, "after before"]:
-    """PyTorch's interpolation: with no antialiasing, and with the edges repeated."""
+    """Returns the matrix of PyTorch's interpolation: with no antialiasing, and edges repeated."""
     centres = (np.arange(after)[:, None] + 0.5) * before / after - 0.5
     taps = np.floor(centres).astype(int) + np.arange(-1, 3)
     distance = np.abs(taps - centres)

@@ -1,140 +1,105 @@
-"""A one-stage centre-point detector on the backbone's features.
+"""The interface of every object detector: images go in, and `Percepts` come out."""
 
-Every cell of the feature map says how likely it is that an object's centre is near, and what that
-object is. The second part is most of the work, so it is evaluated only at the cells that matter.
-"""
-
+import abc
 import dataclasses
-from typing import NamedTuple
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
-import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Float, UInt8
 
-from nesyjax.errors import InputError, require_count
-from nesyjax.nets.backbone import STRIDE, Backbone
+from nesyjax.core.percepts import NamedObjects, Objects, Percepts
+from nesyjax.errors import InputError
+from nesyjax.features.pretrained.encoder import Encoder
+from nesyjax.storage.arrays import named_arrays, tree_from_arrays
+from nesyjax.storage.cache import cached_arrays
 
-CELLS_PER_OBJECT = 4  # the cells around a centre, all of which learn to describe its object
+Images = Iterable[UInt8[np.ndarray, "height width colours"]]  # an array, or read one at a time
 
 
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class DetectorConfig:
-    """The shape of a detector.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Detector(abc.ABC):
+    """A frozen object detector. A subclass gives `config_type`, `weight_shapes` and `detect`.
 
     Attributes:
-        image_shape: (height, width, channels).
-        attribute_sizes: how many values each attribute has.
-        slots: the most objects reported for a scene.
-        window: the side of the square of cells that describes an object; odd. It sees
-            `4 * window + 9` pixels, which should cover most of an object.
-        hidden: the width of the layers that describe an object.
-        pool: the side of the squares of cells that are averaged into the frozen features.
+        config: a dataclass of plain settings, among them `image_shape`.
+        weights: the pytree of arrays that a file holds. It is empty if nothing was trained.
+        vocabulary: the names of each attribute's values. If it is empty, objects have no names.
+        encoder: the pretrained network that the detector runs, if any. A file only names it.
     """
 
-    image_shape: tuple[int, int, int]
-    attribute_sizes: tuple[int, ...]
-    slots: int = 6
-    window: int = 3
-    hidden: int = 192
-    pool: int = 2
+    config: Any
+    weights: Any = dataclasses.field(repr=False)
+    vocabulary: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    encoder: Encoder | None = None
+    config_type: ClassVar[type]
 
-    def __post_init__(self) -> None:
-        for name in ("slots", "window", "hidden", "pool"):
-            require_count(name, getattr(self, name))
-        for name in ("image_shape", "attribute_sizes"):
-            if not isinstance(sizes := getattr(self, name), tuple):
-                raise InputError(f"{name} must be a tuple; got {sizes!r}")
-            for size in sizes:
-                require_count(f"each of {name}", size)
-        if len(self.image_shape) != 3 or min(self.image_shape[:2]) < STRIDE * self.pool:
-            raise InputError(
-                f"image_shape must be (height, width, channels), at least {STRIDE * self.pool} "
-                f"pixels a side; got {self.image_shape}"
-            )
-        if self.window % 2 == 0:
-            raise InputError(f"window must be odd; got {self.window}")
+    @staticmethod
+    @abc.abstractmethod
+    def weight_shapes(config: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+        """Returns a pytree with the structure and the shapes that stored weights must have."""
 
+    @abc.abstractmethod
+    def detect(self, images: Images) -> Percepts:
+        """Returns each image's features in float16, and its unnamed objects, the surest first."""
 
-class Readings(NamedTuple):
-    """What some cells say about the object nearest to them. Positions are in pixels."""
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """The height, width and channels of the images that it takes."""
+        return self.config.image_shape
 
-    centres: Float[Array, "scenes cells 2"]
-    boxes: Float[Array, "scenes cells 4"]
-    logits: tuple[Float[Array, "scenes cells _values"], ...]
+    @property
+    def identity(self) -> tuple[str | None, str]:
+        """The digests of its encoder and of its own arrays, which together fix what it detects."""
+        return self.encoder.digest if self.encoder else None, digest_arrays(self.arrays().values())
 
+    def perceive(self, images: Images) -> Percepts:
+        """Returns the percepts of uint8 images of `image_shape`, with the vocabulary's names.
 
-class Detector(nn.Module):
-    """The backbone and the detector's two heads. Cells are numbered row by row."""
+        An object counts as found at a presence of 0.5 or more. Weaker detections follow, with their
+        probabilities. An image's result does not depend on the other images, beyond rounding.
+        """
+        features, objects = self.detect(images)
+        named = NamedObjects(*objects, vocabulary=self.vocabulary) if self.vocabulary else objects
+        return Percepts(features, named)
 
-    config: DetectorConfig
+    def see(self, images: Float[np.ndarray, "images height width colours"]) -> Percepts:
+        """Runs `perceive` on images whose values lie between 0 and 1."""
+        return self.perceive(np.rint(255 * images.clip(0, 1)).astype(np.uint8))
 
-    def setup(self) -> None:
-        hidden = self.config.hidden
-        outputs = 6 + sum(self.config.attribute_sizes)
-        self.backbone = Backbone()
-        self.finder = nn.Sequential(
-            [nn.Dense(16), nn.relu, nn.Conv(16, (3, 3)), nn.relu, nn.Dense(1, bias_init=_rare)]
-        )
-        self.reader = nn.Sequential(
-            [nn.Dense(hidden), nn.silu, nn.Dense(hidden), nn.silu, nn.Dense(outputs)]
-        )
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Returns the settings and the weights as named arrays, which need no pickle."""
+        config = np.array(json.dumps(dataclasses.asdict(self.config)))
+        return {"config": config, **named_arrays(self.weights, separator=".")}
 
-    def __call__(
-        self, images: UInt8[Array, "scenes height width colours"], cells: Int[Array, "scenes cells"]
-    ) -> tuple[Float[Array, "scenes all_cells"], Readings]:
-        maps = self.encode(images)
-        return self.find(maps), self.read(maps, cells)
-
-    def encode(
-        self, images: UInt8[Array, "scenes height width colours"]
-    ) -> Float[Array, "scenes rows columns channels"]:
-        return self.backbone(images.astype(jnp.float32) / 255)
-
-    def find(
-        self, maps: Float[Array, "scenes rows columns channels"]
-    ) -> Float[Array, "scenes all_cells"]:
-        """For each cell, the logit that a centre is near."""
-        return self.finder(maps).reshape(len(maps), -1)
-
-    def read(
-        self, maps: Float[Array, "scenes rows columns channels"], cells: Int[Array, "scenes cells"]
-    ) -> Readings:
-        margin = self.config.window // 2
-        steps = np.arange(self.config.window)
-        padded = jnp.pad(maps, ((0, 0), (margin, margin), (margin, margin), (0, 0)))
-        rows, columns = jnp.divmod(cells[..., None, None], maps.shape[2])
-        scenes = np.arange(len(maps))[:, None, None, None]
-        windows = padded[scenes, rows + steps[:, None], columns + steps]
-        outputs = self.reader(windows.reshape(*cells.shape, -1))
-        splits = np.cumsum([2, 4, *self.config.attribute_sizes])[:-1]
-        offsets, reach, *logits = jnp.split(outputs, splits, axis=-1)
-        origins = jnp.asarray(cell_centres(self.config))[cells]
-        boxes = jnp.tile(origins, 2) + STRIDE * (reach + np.array([-1, -1, 1, 1], np.float32))
-        return Readings(origins + STRIDE * offsets, boxes, tuple(logits))
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], **fields: Any) -> Self:
+        """Rebuilds a detector from its `arrays()`. `fields` may give its vocabulary and encoder."""
+        try:
+            settings = json.loads(str(arrays["config"])).items()
+            config = cls.config_type(**{k: tuple(v) if type(v) is list else v for k, v in settings})
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise InputError(f"the stored detector has no valid configuration: {error}") from error
+        template = cls.weight_shapes(config, arrays)
+        weights = tree_from_arrays(template, arrays, separator=".", same_shapes=True)
+        return cls(config, weights, **fields)
 
 
-def cell_centres(config: DetectorConfig) -> Float[np.ndarray, "all_cells 2"]:
-    """The (x, y) of the middle of each cell, in pixels."""
-    y, x = (np.arange(0, size, STRIDE) + STRIDE / 2 for size in config.image_shape[:2])
-    return np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2).astype(np.float32)
+def digest_arrays(arrays: Iterable[Any]) -> str:
+    """Returns the SHA-256 of the arrays' bytes."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.asarray(array).tobytes())
+    return digest.hexdigest()
 
 
-def init_params(key: Array, config: DetectorConfig) -> dict:
-    images = jnp.zeros((1, *config.image_shape), jnp.uint8)
-    cells = jnp.zeros((1, 1), jnp.int32)
-    return dict(Detector(config).init(key, images, cells))
-
-
-def check_images(config: DetectorConfig, images: np.ndarray) -> None:
-    if images.dtype != np.uint8 or images.shape[1:] != config.image_shape:
-        raise InputError(
-            f"images must be uint8 of shape (n, {', '.join(map(str, config.image_shape))}); "
-            f"got {images.dtype} of shape {images.shape}"
-        )
-
-
-# Nearly all cells are empty. Starting from that prior keeps the first steps calm.
-_rare = nn.initializers.constant(-3.5)
+def cached_percepts(name: str, detect: Callable[[], Percepts]) -> Percepts:
+    """Returns the percepts that the cache holds as `name`, and calls `detect` if it has none."""
+    stored = cached_arrays(
+        name, lambda: {str(index): leaf for index, leaf in enumerate(jax.tree.leaves(detect()))}
+    )
+    features, presence, centres, boxes, *attributes = (stored[str(i)] for i in range(len(stored)))
+    return Percepts(features, Objects(presence, centres, boxes, tuple(attributes)))

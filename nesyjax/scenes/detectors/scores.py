@@ -1,4 +1,4 @@
-"""Average precision and recall of detections, as COCO defines them at one overlap."""
+"""Scores of detections: COCO's average precision, precision by centres, and exact graphs."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float, Int
 
 from nesyjax.core.percepts import Objects
 from nesyjax.errors import InputError
+from nesyjax.scenes.graphs import paired_edit_distance, scene_graphs
 
 _RECALLS = np.linspace(0, 1, 101)  # COCO's 101-point interpolation
 
@@ -18,10 +19,10 @@ class DetectionScores(NamedTuple):
     average_recall: float
 
 
-def categories_of(
+def _categorise(
     objects: Objects,
 ) -> tuple[Int[np.ndarray, "scenes slots"], Float[np.ndarray, "scenes slots"]]:
-    """Each slot's likeliest combination of attributes, and its probability of being just that."""
+    """Returns each slot's likeliest combination of attributes, and the probability of that."""
     category = np.zeros(objects.presence.shape, int)
     confidence = objects.presence.astype(float)
     for values in objects.attributes:
@@ -31,16 +32,18 @@ def categories_of(
 
 
 def detection_scores(found: Objects, true: Objects, overlap: float = 0.5) -> DetectionScores:
-    """A detection is right if it has all attributes of a true object that no surer one has taken,
+    """Returns COCO's average precision and recall at one overlap.
+
+    A detection is right if it has all attributes of a true object that no surer one has taken,
     and their boxes' intersection over union is at least `overlap`.
     """
     if len(found.presence) != len(true.presence) or not np.any(true.presence):
         raise InputError("detections are scored on the same scenes, with at least one true object")
-    category, confidence = categories_of(found)
-    truth = np.where(true.presence > 0, categories_of(true)[0], -1)
-    fit = _overlaps(found.boxes, true.boxes)
+    category, confidence = _categorise(found)
+    truth = np.where(true.presence > 0, _categorise(true)[0], -1)
+    fit = _intersection_over_union(found.boxes, true.boxes)
     fit[(fit < overlap) | (category[:, :, None] != truth[:, None])] = -1
-    right = _matched(fit, confidence)
+    right = _match_greedily(fit, confidence)
 
     scores = []
     for each in np.unique(truth[truth >= 0]):
@@ -52,10 +55,10 @@ def detection_scores(found: Objects, true: Objects, overlap: float = 0.5) -> Det
     return DetectionScores(*np.mean(scores, axis=0).tolist())
 
 
-def _matched(
+def _match_greedily(
     fit: Float[np.ndarray, "scenes found true"], confidence: Float[np.ndarray, "scenes found"]
 ) -> Bool[np.ndarray, "scenes found"]:
-    """From the surest down, each detection takes the free true object that it fits best."""
+    """Returns which detections are right. From the surest down, each takes its best free match."""
     scenes = np.arange(len(fit))
     right = np.zeros(confidence.shape, bool)
     for slot in np.argsort(-confidence, axis=1, kind="stable").T:
@@ -65,7 +68,9 @@ def _matched(
     return right
 
 
-def _overlaps(a: np.ndarray, b: np.ndarray) -> Float[np.ndarray, "scenes found true"]:
+def _intersection_over_union(
+    a: np.ndarray, b: np.ndarray
+) -> Float[np.ndarray, "scenes found true"]:
     def area(low: np.ndarray, high: np.ndarray) -> np.ndarray:
         return np.maximum(high - low, 0).prod(axis=-1)
 
@@ -76,22 +81,28 @@ def _overlaps(a: np.ndarray, b: np.ndarray) -> Float[np.ndarray, "scenes found t
     return shared / np.maximum(area(a_low, a_high) + area(b_low, b_high) - shared, 1e-12)
 
 
-class FoundShares(NamedTuple):
-    """Over all objects, of the detections with a presence of at least 0.5."""
+def centre_scores(found: Objects, true: Objects) -> dict[str, float]:
+    """Returns the precision and the recall of the detections with a presence of at least 0.5.
 
-    precision: float
-    recall: float
-
-
-def centre_scores(found: Objects, true: Objects) -> FoundShares:
-    """A detection is right if it has all attributes of a true object that no surer one has taken,
+    A detection is right if it has all attributes of a true object that no surer one has taken,
     and its centre lies within the ellipse in that object's box.
     """
-    category, confidence = categories_of(found)
-    truth = np.where(true.presence > 0, categories_of(true)[0], -1)
+    category, confidence = _categorise(found)
+    truth = np.where(true.presence > 0, _categorise(true)[0], -1)
     halves = np.maximum(true.boxes[..., 2:] - true.boxes[..., :2], 1)[:, None] / 2
     fit = 1 - np.linalg.norm((found.centres[:, :, None] - true.centres[:, None]) / halves, axis=-1)
     counted = found.presence >= 0.5
     fit[(category[:, :, None] != truth[:, None]) | ~counted[..., None]] = -1
-    right = _matched(fit, confidence).sum()
-    return FoundShares(float(right / max(counted.sum(), 1)), float(right / (truth >= 0).sum()))
+    right = _match_greedily(fit, confidence).sum()
+    precision, recall = right / max(counted.sum(), 1), right / (truth >= 0).sum()
+    return {"precision": float(precision), "recall": float(recall)}
+
+
+def exact_graph_rate(found: Objects, true: Objects) -> float:
+    """Returns the share of scenes whose graph is exactly right, whatever the order of the slots.
+
+    One missing or extra object, wrong attribute or wrong compass direction fails a scene.
+    """
+    if not len(true.presence):
+        raise InputError("exact_graph_rate needs at least one scene")
+    return float((paired_edit_distance(scene_graphs(found), scene_graphs(true)) == 0).mean())

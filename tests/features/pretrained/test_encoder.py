@@ -15,6 +15,7 @@ import nesyjax
 from nesyjax import InputError, load_encoder
 from tests.features.pretrained import tiny as reference
 from tests.features.pretrained.tiny import edit, images, normalised, weights, write_model
+from tests.nets.portability import assert_exports_and_runs_in_x64
 from tests.toys import assert_same, learn_all, small
 
 # torch.nn.functional.interpolate(mode="bicubic"), from 3 places to 2.
@@ -188,6 +189,11 @@ def test_as_a_network_it_preprocesses_as_the_encoder_does(tiny):
         assert cosines(apply(variables, scaled), encoder(x)).min() > 0.9999
     with pytest.raises(InputError, match="takes text"):
         tiny("bert").as_linen()
+
+
+@pytest.mark.parametrize("kind", ["dinov2", pytest.param("resnet18", marks=pytest.mark.slow)])
+def test_as_a_network_it_exports_for_any_batch_size_and_runs_in_x64(tiny, kind):
+    assert_exports_and_runs_in_x64(*tiny(kind).as_linen(), images(3).astype(np.float32) / 255)
 
 
 @pytest.mark.slow

@@ -45,8 +45,8 @@ def write_table(name, rows, **dialect):
 
 def test_a_model_remembers_its_encoder_and_notices_other_weights(run, tiny):
     write_photographs()
-    shutil.copytree(tiny("vit").name, "eyes")
-    run("learn m photos --encoder eyes --method ncm")
+    shutil.copytree(tiny("vit").name, "vision")
+    run("learn m photos --encoder vision --method ncm")
     assert "hint" not in run.err
     assert json.loads(run("evaluate m photos --json"))["accuracy"] == 1
     assert json.loads(run("inspect m --json"))["encoder"]["digest"] == tiny("vit").digest
@@ -54,11 +54,11 @@ def test_a_model_remembers_its_encoder_and_notices_other_weights(run, tiny):
     assert means == (tiny("vit").width,)
 
     before = Path("m").read_bytes()
-    shutil.move("eyes", "moved")
+    shutil.move("vision", "moved")
     assert "needs its encoder" in run("predict m photos", status=2)
-    assert "eyes" in run("inspect m")
+    assert "vision" in run("inspect m")
     assert run("predict m photos --encoder moved").count("\n") == 9
-    write_model(Path("eyes"), "vit", seed=1)
+    write_model(Path("vision"), "vit", seed=1)
     assert "other weights" in run("learn m photos", status=2)
     assert Path("m").read_bytes() == before
 

@@ -1,6 +1,7 @@
 """A tiny detector on scenes unlike Sketch: grey, not square, and with one attribute."""
 
 import functools
+import pickle
 
 import jax
 import numpy as np
@@ -8,14 +9,8 @@ import pytest
 
 from nesyjax.core.percepts import Objects
 from nesyjax.errors import InputError
-from nesyjax.scenes.detectors import (
-    DetectorConfig,
-    Pretraining,
-    perceive,
-    perception_from_arrays,
-    perception_to_arrays,
-    pretrain,
-)
+from nesyjax.scenes.detectors.conv_detector import ConvDetector, DetectorConfig, train_conv_detector
+from nesyjax.scenes.detectors.training import Pretraining
 from tests.toys import compilations
 
 CONFIG = DetectorConfig(image_shape=(18, 29, 1), attribute_sizes=(2,), slots=3, hidden=32)
@@ -37,15 +32,15 @@ def blobs(seed, scenes):
 
 
 @pytest.fixture(scope="module")
-def perception():
+def detector():
     schedule = Pretraining(steps=400, batch_size=16, learning_rate=1e-2)
-    return pretrain(jax.random.key(0), CONFIG, *blobs(0, 2000), schedule)
+    return train_conv_detector(jax.random.key(0), CONFIG, *blobs(0, 2000), schedule)
 
 
 @pytest.mark.slow
-def test_finds_unseen_objects_to_a_fraction_of_a_pixel(perception):
+def test_finds_unseen_objects_to_a_fraction_of_a_pixel(detector):
     images, true = blobs(1, 200)
-    found = perceive(perception, images).objects
+    found = detector.perceive(images).objects
     assert ((found.presence >= 0.5).sum(axis=1) == true.presence.sum(axis=1)).mean() > 0.97
     scenes, slots = np.nonzero(true.presence)
     gaps = np.linalg.norm(found.centres[scenes] - true.centres[scenes, slots, None], axis=-1)
@@ -56,8 +51,8 @@ def test_finds_unseen_objects_to_a_fraction_of_a_pixel(perception):
 
 
 @pytest.mark.slow
-def test_percepts_are_sorted_probabilities_and_unit_features(perception):
-    features, objects = perceive(perception, blobs(1, 200)[0])
+def test_percepts_are_sorted_probabilities_and_unit_features(detector):
+    features, objects = detector.perceive(blobs(1, 200)[0])
     assert (features.dtype, features.shape) == (np.float16, (200, 3 * 4 * 32))
     assert 0.5 < features.astype(np.float32).std() < 1.5
     assert (np.diff(objects.presence) <= 0).all()
@@ -67,32 +62,36 @@ def test_percepts_are_sorted_probabilities_and_unit_features(perception):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("part", [slice(0, 0), slice(70, 71), slice(5, 100)])
-def test_a_scene_does_not_depend_on_its_batch_and_nothing_recompiles(perception, part):
+def test_a_scene_does_not_depend_on_its_batch_and_nothing_recompiles(detector, part):
     images = blobs(2, 100)[0]
-    whole = jax.tree.map(lambda field: field[part], perceive(perception, images))
+    whole = jax.tree.map(lambda field: field[part], detector.perceive(images))
     with compilations() as events:
-        found = perceive(perception, images[part])
+        found = detector.perceive(images[part])
     jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-4), found, whole)
     assert not events
 
 
 @pytest.mark.slow
-def test_survives_an_npz_file(perception, tmp_path):
-    np.savez(tmp_path / "perception.npz", **perception_to_arrays(perception))
-    with np.load(tmp_path / "perception.npz", allow_pickle=False) as stored:
+def test_survives_an_npz_file_and_pickle(detector, tmp_path):
+    np.savez(tmp_path / "detector.npz", **detector.arrays())
+    with np.load(tmp_path / "detector.npz", allow_pickle=False) as stored:
         arrays = dict(stored)
-    jax.tree.map(np.testing.assert_array_equal, perception_from_arrays(arrays), perception)
+    for copy in (ConvDetector.from_arrays(arrays), pickle.loads(pickle.dumps(detector))):
+        assert (copy.config, copy.identity) == (CONFIG, detector.identity)
+        jax.tree.map(np.testing.assert_array_equal, copy.weights, detector.weights)
+    other = arrays | {"feature_scale": 2 * arrays["feature_scale"]}
+    assert ConvDetector.from_arrays(other).identity != detector.identity
     for missing in ("config", "feature_scale"):
         with pytest.raises(InputError, match=missing):
-            perception_from_arrays({k: v for k, v in arrays.items() if k != missing})
+            ConvDetector.from_arrays({k: v for k, v in arrays.items() if k != missing})
 
 
 @pytest.mark.slow
-def test_refuses_wrong_images(perception):
+def test_refuses_wrong_images(detector):
     images = blobs(0, 2)[0]
     for wrong in (images / 255, images[0], images[:, :16]):
         with pytest.raises(InputError, match=r"uint8 of shape \(n, 18, 29, 1\)"):
-            perceive(perception, wrong)
+            detector.perceive(wrong)
 
 
 def test_refuses_wrong_objects():
@@ -103,7 +102,9 @@ def test_refuses_wrong_objects():
         ({"presence": objects.presence * 0}, "at least one"),
     ]:
         with pytest.raises(InputError, match=message):
-            pretrain(jax.random.key(0), CONFIG, images, objects._replace(**change))
+            train_conv_detector(
+                jax.random.key(0), CONFIG, images, objects._replace(**change), Pretraining()
+            )
 
 
 @pytest.mark.parametrize(

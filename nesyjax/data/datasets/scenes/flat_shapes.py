@@ -1,28 +1,23 @@
-"""Upright, flat shapes on grey, at random, and a detector pretrained on them.
+"""Random pictures of upright, flat shapes on grey, and a detector that is pretrained on them.
 
 It serves pictures like Kandinsky patterns that come with no boxes.
 """
 
 import colorsys
 import dataclasses
+import functools
 from types import MappingProxyType
 
-import jax
 import numpy as np
 from jaxtyping import UInt8
 from PIL import Image, ImageDraw
 
 from nesyjax.core.percepts import Objects
 from nesyjax.core.records import Progress
-from nesyjax.scenes.detectors import (
-    DetectorConfig,
-    Perception,
-    Pretraining,
-    perception_from_arrays,
-    perception_to_arrays,
-    pretrain,
-)
-from nesyjax.storage.cache import cached_arrays, entry_name
+from nesyjax.data.datasets.scenes.pretrained import SEED, cached_detector
+from nesyjax.scenes.detectors.conv_detector import ConvDetector, DetectorConfig
+from nesyjax.scenes.detectors.training import Pretraining
+from nesyjax.storage.cache import entry_name
 
 VOCABULARY = MappingProxyType(
     {
@@ -43,7 +38,6 @@ _SCENES = 24_000
 _SCHEDULE = Pretraining(steps=3000, batch_size=16)
 _POOL = 7  # cells; 224 pixels then give 2,048 features
 _SLOTS = 48
-_SEED = 0
 _REVISION = 1  # raise it when a change to the code alters the pictures or the trained weights
 
 
@@ -75,19 +69,15 @@ def flat_shapes(
     return images, Objects(present.astype(np.float32), centres, boxes, attributes)
 
 
-def flat_perception(shape: tuple[int, int, int], progress: Progress | None = None) -> Perception:
-    """For images of this shape. It is pretrained on first use, and then read from the cache."""
+def flat_detector(shape: tuple[int, int, int], progress: Progress | None = None) -> ConvDetector:
+    """Returns the detector for images of this shape. It is pretrained once, and then cached."""
     sizes = tuple(map(len, VOCABULARY.values()))
     config = DetectorConfig(image_shape=(_CANVAS, _CANVAS, 3), attribute_sizes=sizes, pool=_POOL)
-
-    def build() -> dict[str, np.ndarray]:
-        scenes = flat_shapes(np.random.default_rng(_SEED), _SCENES)
-        trained = pretrain(jax.random.key(_SEED), config, *scenes, _SCHEDULE, progress)
-        return perception_to_arrays(trained)
-
+    examples = functools.partial(flat_shapes, np.random.default_rng(SEED), _SCENES)
     name = entry_name("flat-perception", revision=_REVISION, config=config, schedule=_SCHEDULE)
-    perception = perception_from_arrays(cached_arrays(name, build))
-    return perception._replace(config=dataclasses.replace(config, image_shape=shape, slots=_SLOTS))
+    weights = cached_detector(name, config, _SCHEDULE, examples, progress).weights
+    resized = dataclasses.replace(config, image_shape=shape, slots=_SLOTS)
+    return ConvDetector(resized, weights, VOCABULARY)
 
 
 def _draw(image: Image.Image, shape: int, box: np.ndarray, colour: tuple[float, ...]) -> None:

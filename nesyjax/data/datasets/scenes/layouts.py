@@ -1,4 +1,4 @@
-"""Which objects each class has, and where they belong. Nothing here knows how scenes are drawn.
+"""The classes of generated scenes: which objects each has, and where they belong.
 
 A class has one object at the centre and the others in compass slots on a ring around it. An
 object's *kind* is `shape * colours + colour`.
@@ -8,14 +8,17 @@ import dataclasses
 import enum
 import itertools
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
-from nesyjax.errors import InputError, require_choice, require_count, require_non_negative
+from nesyjax.core.config import Config, NonNegative, at_least, one_of
+from nesyjax.data.datasets.scenes.domain import Domain
+from nesyjax.errors import InputError, require_count
 
 PRESETS = ("relational", "shared_objects", "independent", "hidden_cue")
+MAX_NOISE = 14.0  # more would move centres out of the image
 COMPASS_SLOTS = 8  # one for each direction that a scene graph tells apart
 MAX_OBJECTS = 4  # in a class of the `independent` preset
 TASKS_PER_GROUP = 5  # on `shared_objects`
@@ -39,12 +42,12 @@ class Purpose(enum.IntEnum):
 
 
 def generator(seed: int, purpose: Purpose, *path: int) -> np.random.Generator:
-    """A generator that is independent of those for any other seed, purpose or path."""
+    """Returns a generator that is independent of those for any other seed, purpose or path."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *path)))
 
 
 class SceneLayout(NamedTuple):
-    """One class.
+    """The objects of one class, and their places.
 
     Attributes:
         kinds: the centre object, then those on the ring.
@@ -57,28 +60,34 @@ class SceneLayout(NamedTuple):
     cue: bool | None = None
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Curriculum:
-    """The tasks of a scene domain that has `shapes` shapes and `colours` colours."""
+@dataclasses.dataclass(frozen=True)
+class World(Config):
+    """The settings that fix every task and scene.
 
-    preset: str
-    noise: float
-    seed: int
-    classes: int
-    shapes: int
-    colours: int
+    Attributes:
+        domain: how scenes look.
+        preset: `relational`, `shared_objects`, `independent` or `hidden_cue`.
+        noise: the most that an object moves along each axis, in Sketch pixels; at most 14.
+        seed: chooses the classes and their scenes.
+        classes: classes in each task.
+    """
+
+    domain: Domain
+    preset: Annotated[str, one_of(*PRESETS)] = "relational"
+    noise: NonNegative = 8.0
+    seed: Annotated[int, at_least(0)] = 0
+    classes: Annotated[int, at_least(2)] = 10
 
     def __post_init__(self) -> None:
-        require_choice("preset", self.preset, PRESETS)
-        require_non_negative("noise", self.noise)
-        require_count("seed", self.seed, minimum=0)
-        require_count("classes", self.classes, minimum=2)
-        require_count("shapes", self.shapes, minimum=2)
-        require_count("colours", self.colours, minimum=2)
+        super().__post_init__()
+        if self.noise > MAX_NOISE:
+            raise InputError(
+                f"noise must be at most {MAX_NOISE:g}, or objects leave the image; got {self.noise}"
+            )
         most = {
             "relational": len(_SLOT_PAIRS),
             "shared_objects": len(_SLOT_PAIRS) // TASKS_PER_GROUP,
-            "independent": _independent_capacity(self.kinds),
+            "independent": _independent_capacity(self.domain.kinds),
             "hidden_cue": 2 * len(_SLOT_PAIRS),
         }[self.preset]
         if self.classes > most:
@@ -87,59 +96,53 @@ class Curriculum:
             raise InputError(f"hidden_cue needs an even number of classes; got {self.classes}")
 
     @property
-    def kinds(self) -> int:
-        return self.shapes * self.colours
-
-    @property
     def max_tasks(self) -> int:
-        """How many distinct tasks there are."""
+        """The number of distinct tasks."""
         if self.preset == "independent":
-            return _independent_capacity(self.kinds) // self.classes
-        return math.comb(self.kinds, 3) * self.tasks_per_triple
+            return _independent_capacity(self.domain.kinds) // self.classes
+        return math.comb(self.domain.kinds, 3) * self.tasks_per_triple
 
     @property
     def tasks_per_triple(self) -> int:
         return TASKS_PER_GROUP if self.preset == "shared_objects" else 1
 
 
-def task_layouts(curriculum: Curriculum, task: int) -> tuple[SceneLayout, ...]:
-    """The classes of a task, in label order. The cost is the same for every task."""
+def task_layouts(world: World, task: int) -> tuple[SceneLayout, ...]:
+    """Returns the classes of a task, in label order. The cost is the same for every task."""
     require_count("task", task, minimum=0)
-    if task >= curriculum.max_tasks:
-        raise InputError(
-            f"{curriculum.preset} has tasks 0 to {curriculum.max_tasks - 1}; got {task}"
-        )
-    classes = curriculum.classes
-    if curriculum.preset == "independent":
-        table = _independent_table(curriculum)[task * classes : (task + 1) * classes]
-        return tuple(_decode(curriculum.kinds, *row) for row in table.tolist())
-    group, member = divmod(task, curriculum.tasks_per_triple)
-    layouts = _triple_layouts(curriculum, group)
-    if curriculum.preset == "hidden_cue":
+    if task >= world.max_tasks:
+        raise InputError(f"{world.preset} has tasks 0 to {world.max_tasks - 1}; got {task}")
+    classes = world.classes
+    if world.preset == "independent":
+        table = _independent_table(world)[task * classes : (task + 1) * classes]
+        return tuple(_decode(world.domain.kinds, *row) for row in table.tolist())
+    group, member = divmod(task, world.tasks_per_triple)
+    layouts = _triple_layouts(world, group)
+    if world.preset == "hidden_cue":
         pairs = itertools.product(layouts[: classes // 2], (True, False))
         return tuple(layout._replace(cue=cue) for layout, cue in pairs)
     return layouts[member * classes : (member + 1) * classes]
 
 
 def pretraining_layouts(kinds: int) -> tuple[SceneLayout, ...]:
-    """The `independent` classes kept for pretraining. No task of any seed or preset has one."""
+    """Returns the `independent` classes kept for pretraining. No task of any world has one."""
     return tuple(_decode(kinds, *row) for row in _pretraining_table(kinds).tolist())
 
 
-def _triple_layouts(curriculum: Curriculum, group: int) -> tuple[SceneLayout, ...]:
-    """Every layout of the group's three objects around one of them, shuffled."""
-    triples = list(itertools.combinations(range(curriculum.kinds), 3))
-    triple = triples[generator(curriculum.seed, Purpose.TRIPLES).permutation(len(triples))[group]]
+def _triple_layouts(world: World, group: int) -> tuple[SceneLayout, ...]:
+    """Returns every layout of the group's three objects around one of them, shuffled."""
+    triples = list(itertools.combinations(range(world.domain.kinds), 3))
+    triple = triples[generator(world.seed, Purpose.TRIPLES).permutation(len(triples))[group]]
     # Avoiding a pretraining class's centre leaves every triple and every slot pair usable.
     reserved = {
         layout.kinds[0]
-        for layout in pretraining_layouts(curriculum.kinds)
+        for layout in pretraining_layouts(world.domain.kinds)
         if tuple(sorted(layout.kinds)) == triple
     }
     centres = [kind for kind in triple if kind not in reserved]
     if not centres:
-        raise InputError(f"{curriculum.kinds} kinds of object are too few to avoid pretraining's")
-    rng = generator(curriculum.seed, Purpose.LAYOUTS, group)
+        raise InputError(f"{world.domain.kinds} kinds of object are too few to avoid pretraining's")
+    rng = generator(world.seed, Purpose.LAYOUTS, group)
     centre = centres[rng.integers(len(centres))]
     first, second = (kind for kind in triple if kind != centre)
     pairs = (_SLOT_PAIRS[index] for index in rng.permutation(len(_SLOT_PAIRS)))
@@ -160,7 +163,7 @@ def _code_count(kinds: int, objects: int) -> int:
 
 
 def _independent_capacity(kinds: int) -> int:
-    """There are enough codes for this many classes even if all draw the fewest objects."""
+    """Returns how many classes have distinct codes even if all draw the fewest objects."""
     return _code_count(kinds, _OBJECT_COUNTS[0]) - PRETRAINING_CLASSES
 
 
@@ -188,7 +191,7 @@ def _pretraining_table(kinds: int) -> Int[np.ndarray, "classes 2"]:
     return _draw_table(rng, kinds, PRETRAINING_CLASSES, np.zeros((0, 2), np.int64))
 
 
-def _independent_table(curriculum: Curriculum) -> Int[np.ndarray, "classes 2"]:
-    rng = generator(curriculum.seed, Purpose.INDEPENDENT)
-    kinds = curriculum.kinds
+def _independent_table(world: World) -> Int[np.ndarray, "classes 2"]:
+    rng = generator(world.seed, Purpose.INDEPENDENT)
+    kinds = world.domain.kinds
     return _draw_table(rng, kinds, _independent_capacity(kinds), _pretraining_table(kinds))

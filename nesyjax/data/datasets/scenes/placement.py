@@ -1,4 +1,4 @@
-"""Samples of a class: its objects, moved by noise, on a plane.
+"""Samples scenes of a class: its objects on a plane, moved by noise.
 
 The origin is the scene's centre, x points east and y south. One unit is a Sketch pixel.
 """
@@ -6,18 +6,19 @@ The origin is the scene's centre, x points east and y south. One unit is a Sketc
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
+from nesyjax.data.datasets.scenes.domain import Domain, Scenes
 from nesyjax.data.datasets.scenes.layouts import (
     COMPASS_SLOTS,
     MAX_OBJECTS,
-    Curriculum,
     Purpose,
     SceneLayout,
+    World,
     generator,
+    pretraining_layouts,
     task_layouts,
 )
 from nesyjax.errors import require_choice, require_count
@@ -29,41 +30,36 @@ MIN_DISTANCE = 9.0  # pixels between centres, so that no object hides another in
 _INTEGRATION_POINTS = 2**17  # quasi-random, for the chance that a draw passes `MIN_DISTANCE`
 
 
-class Placements(NamedTuple):
-    """Scenes before they get a look. Objects are in random order, and padding comes last.
-
-    Attributes:
-        cues: a fair coin for each object, except that a `hidden_cue` class sets its centre's.
-    """
-
-    labels: Int[np.ndarray, " scenes"]
-    present: Bool[np.ndarray, "scenes slots"]
-    kinds: Int[np.ndarray, "scenes slots"]
-    positions: Float[np.ndarray, "scenes slots 2"]
-    cues: Bool[np.ndarray, "scenes slots"]
-
-
 def anchors(slots: Sequence[int]) -> Float[np.ndarray, "objects 2"]:
-    """Where objects lie without noise: the centre, then the given compass slots."""
+    """Returns where objects lie without noise: the centre, then the given compass slots."""
     angles = 2 * np.pi * np.asarray(slots) / COMPASS_SLOTS
     ring = RING_RADIUS * np.stack([np.cos(angles), -np.sin(angles)], axis=-1)
     return np.concatenate([np.zeros((1, 2)), ring])
 
 
-def place_task(
-    curriculum: Curriculum, task: int, split: str, per_class: int
-) -> tuple[Placements, np.random.Generator]:
-    """A split of a task, and the generator from which to draw the look of its scenes."""
+def sample_scenes(world: World, task: int, split: str, per_class: int) -> Scenes:
+    """Draws `per_class` scenes of each class of a task, from "train", "validation" or "test"."""
     require_choice("split", split, SPLITS)
-    layouts = task_layouts(curriculum, task)
-    rng = generator(curriculum.seed, Purpose.SCENES, task, SPLITS.index(split))
-    return place(rng, layouts, curriculum.noise, per_class), rng
+    layouts = task_layouts(world, task)
+    rng = generator(world.seed, Purpose.SCENES, task, SPLITS.index(split))
+    return _sample(rng, world.domain, layouts, world.noise, per_class)
 
 
-def place(
-    rng: np.random.Generator, layouts: Sequence[SceneLayout], noise: float, per_class: int
-) -> Placements:
-    """`per_class` scenes of each layout. Labels cycle, so any prefix is balanced."""
+def sample_pretraining_scenes(
+    rng: np.random.Generator, domain: Domain, noise: float, per_class: int
+) -> Scenes:
+    """Draws scenes of the classes that are kept out of every task."""
+    return _sample(rng, domain, pretraining_layouts(domain.kinds), noise, per_class)
+
+
+def _sample(
+    rng: np.random.Generator,
+    domain: Domain,
+    layouts: Sequence[SceneLayout],
+    noise: float,
+    per_class: int,
+) -> Scenes:
+    """Draws `per_class` scenes of each layout. Labels cycle, so any prefix is balanced."""
     require_count("per_class", per_class)
     shape = (per_class * len(layouts), MAX_OBJECTS)
     labels = np.tile(np.arange(len(layouts), dtype=np.int32), per_class)
@@ -81,11 +77,14 @@ def place(
         kinds[where] = np.asarray(layout.kinds)[roles]
         positions[where] = np.take_along_axis(scattered, roles[..., None], axis=1)
         cues[where] = coins if layout.cue is None else np.where(roles == 0, layout.cue, coins)
-    return Placements(labels, present, kinds, positions, cues)
+    shapes, colours = np.divmod(kinds, len(domain.colours))
+    radii, rotations = rng.uniform(*domain.radii, shape), rng.uniform(0, 2 * np.pi, shape)
+    outlines = rng.uniform(*domain.outlines, shape) if domain.outlines else None
+    return Scenes(labels, present, shapes, colours, positions, radii, rotations, cues, outlines)
 
 
 def acceptance(slots: Sequence[int], noise: float) -> float:
-    """The probability that one draw of noise leaves all objects `MIN_DISTANCE` apart."""
+    """Returns the probability that one draw of noise leaves all objects `MIN_DISTANCE` apart."""
     # The noise has the symmetries of a square. Layouts that are turns or mirror images of each
     # other must get the very same number, or rounding would break their ties.
     canonical = min(
@@ -98,7 +97,7 @@ def acceptance(slots: Sequence[int], noise: float) -> float:
 
 @functools.lru_cache(maxsize=1024)
 def _integrate_acceptance(slots: tuple[int, ...], noise: float) -> float:
-    """By quasi-Monte Carlo, on multiples of the square roots of primes."""
+    """Estimates `acceptance` by quasi-Monte Carlo, on multiples of the square roots of primes."""
     centres = anchors(slots)
     steps = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19][: centres.size]).reshape(centres.shape)
     points = np.arange(_INTEGRATION_POINTS)[:, None, None] * steps

@@ -1,13 +1,18 @@
-"""Sketch: small flat scenes whose class is the arrangement of a few coloured shapes."""
+"""Sketch: small flat scenes whose class is the arrangement of a few coloured shapes.
 
-from typing import NamedTuple
+Shapes are antialiased regular polygons and circles on black. A shape's rotation is the angle of one
+corner, clockwise from east. Pixel (row, column) covers x in [column, column + 1] and y likewise.
+"""
+
+import math
+from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, UInt8
+from numpy.lib.stride_tricks import sliding_window_view
 
-from nesyjax.data.datasets.scenes.domain import Domain
-from nesyjax.data.datasets.scenes.drawing import Figures, bounding_boxes, draw
-from nesyjax.data.datasets.scenes.placement import Placements
+from nesyjax.core.inputs import take
+from nesyjax.data.datasets.scenes.domain import Domain, Scenes
 
 _SIDES = {"square": 4, "triangle": 3, "circle": 0, "pentagon": 5}  # 0 draws a circle
 _RGB = {
@@ -22,66 +27,70 @@ _RGB = {
 SHAPES = tuple(_SIDES)
 COLOURS = tuple(_RGB)
 IMAGE_SIZE = 64  # pixels a side
-
-_RADII = (5.0, 6.5)  # least and most circumradius, in pixels
-_OUTLINES = (1.0, 2.0)  # least and most width of a hollow shape's outline, in pixels
+_CHUNK = 256  # images whose patches fit in the processor's cache
 
 
-class Scenes(NamedTuple):
-    """All that is true of some scenes. Slots are in drawing order, with padding last.
-
-    Attributes:
-        labels: the class within the task.
-        shapes, colours: indices into `SHAPES` and `COLOURS`.
-        centres: (x, y) in pixels, from the top left corner.
-        radii: of the circle through the corners.
-        rotations: the angle of one corner, in radians clockwise from east.
-        outlines: the width of the line, which runs inside the shape's edge.
-    """
-
-    labels: Int[np.ndarray, " scenes"]
-    present: Bool[np.ndarray, "scenes slots"]
-    shapes: Int[np.ndarray, "scenes slots"]
-    colours: Int[np.ndarray, "scenes slots"]
-    centres: Float[np.ndarray, "scenes slots 2"]
-    radii: Float[np.ndarray, "scenes slots"]
-    rotations: Float[np.ndarray, "scenes slots"]
-    outlines: Float[np.ndarray, "scenes slots"]
-    filled: Bool[np.ndarray, "scenes slots"]
-
-    @property
-    def placements(self) -> Placements:
-        """The part of the scenes that can depend on the class."""
-        kinds = self.shapes * len(COLOURS) + self.colours
-        positions = self.centres - IMAGE_SIZE / 2
-        return Placements(self.labels, self.present, kinds, positions, self.filled)
+def _render(scenes: Scenes) -> UInt8[np.ndarray, "scenes side side 3"]:
+    images = np.zeros((len(scenes.present), IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8)
+    for start in range(0, len(images), _CHUNK):
+        chunk = slice(start, start + _CHUNK)
+        _paint(images[chunk], take(scenes, chunk))
+    return images
 
 
-def _style(rng: np.random.Generator, placements: Placements) -> Scenes:
-    shapes, colours = np.divmod(placements.kinds, len(COLOURS))
-    return Scenes(
-        labels=placements.labels,
-        present=placements.present,
-        shapes=shapes,
-        colours=colours,
-        centres=placements.positions + IMAGE_SIZE / 2,
-        radii=rng.uniform(*_RADII, shapes.shape),
-        rotations=rng.uniform(0, 2 * np.pi, shapes.shape),
-        outlines=rng.uniform(*_OUTLINES, shapes.shape),
-        filled=placements.cues,
-    )
+def _geometry(scenes: Scenes) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each shape's centre, and its tight (left, top, right, bottom)."""
+    centres = scenes.positions + IMAGE_SIZE / 2
+    sides = np.array(list(_SIDES.values()))[scenes.shapes, None]
+    step = 2 * np.pi / np.maximum(sides, 1)
+    directions = np.array([np.pi, -np.pi / 2, 0, np.pi / 2])
+    to_nearest_corner = (directions - scenes.rotations[..., None] + step / 2) % step - step / 2
+    reach = scenes.radii[..., None] * np.where(sides > 0, np.cos(to_nearest_corner), 1)
+    return centres, np.tile(centres, 2) + reach * np.array([-1, -1, 1, 1])
 
 
-def _figures(scenes: Scenes) -> Figures:
-    return Figures(
-        present=scenes.present,
-        sides=np.array(list(_SIDES.values()))[scenes.shapes],
-        centres=scenes.centres,
-        radii=scenes.radii,
-        rotations=scenes.rotations,
-        strokes=np.where(scenes.filled, np.inf, scenes.outlines),
-        colours=np.array(list(_RGB.values()), np.float32)[scenes.colours],
-    )
+def _paint(images: UInt8[np.ndarray, "scenes side side 3"], scenes: Any) -> None:
+    """Paints the shapes onto the images. Only a small patch around each shape is computed."""
+    half = min(math.ceil(scenes.radii.max()) + 1, IMAGE_SIZE // 2)
+    windows = (2 * half, 2 * half, 3)
+    patches = sliding_window_view(images, windows, (1, 2, 3), writeable=True)  # type: ignore[call-overload]
+    palette = np.array(list(_RGB.values()), np.float32)
+    looks = scenes.radii, scenes.rotations, np.where(scenes.cues, np.inf, scenes.outlines)
+    for slot in range(scenes.present.shape[1]):
+        for shape, sides in enumerate(_SIDES.values()):
+            rows = np.flatnonzero(scenes.present[:, slot] & (scenes.shapes[:, slot] == shape))
+            centres = scenes.positions[rows, slot] + IMAGE_SIZE / 2
+            corners = np.clip(np.rint(centres).astype(int) - half, 0, IMAGE_SIZE - 2 * half)
+            grid = ((corners - centres)[..., None] + np.arange(2 * half) + 0.5).astype(np.float32)
+            radii, turns, strokes = (x[rows, slot, None, None].astype(np.float32) for x in looks)
+            depths = _depths(sides, grid[:, 0, None, :], grid[:, 1, :, None], radii, turns)
+            opacity = (_coverage(depths) - _coverage(depths - strokes))[..., None]
+            where = (rows, corners[:, 1], corners[:, 0], 0)
+            below = patches[where]
+            colours = palette[scenes.colours[rows, slot], None, None]
+            patches[where] = np.rint(below + opacity * (colours - below))
+
+
+def _depths(
+    sides: int,
+    x: Float[np.ndarray, "figures 1 patch"],
+    y: Float[np.ndarray, "figures patch 1"],
+    radii: Float[np.ndarray, "figures 1 1"],
+    rotations: Float[np.ndarray, "figures 1 1"],
+) -> Float[np.ndarray, "edges figures patch patch"]:
+    """Returns how far inside each edge the pixel centres lie."""
+    if sides == 0:
+        return (radii - np.sqrt(x**2 + y**2))[None]
+    turns = (np.arange(sides, dtype=np.float32)[:, None, None, None] + 0.5) / sides
+    normals = rotations + 2 * math.pi * turns
+    return radii * math.cos(math.pi / sides) - x * np.cos(normals) - y * np.sin(normals)
+
+
+def _coverage(
+    depths: Float[np.ndarray, "edges figures patch patch"],
+) -> Float[np.ndarray, "figures patch patch"]:
+    # A product over edges, because the usual minimum makes corners too bright.
+    return np.clip(depths + 0.5, 0, 1).prod(axis=0)
 
 
 SKETCH = Domain(
@@ -89,7 +98,8 @@ SKETCH = Domain(
     shapes=SHAPES,
     colours=COLOURS,
     image_shape=(IMAGE_SIZE, IMAGE_SIZE, 3),
-    style=_style,
-    render=lambda scenes: draw(_figures(scenes), IMAGE_SIZE),
-    geometry=lambda scenes: (scenes.centres, bounding_boxes(_figures(scenes))),
+    radii=(5.0, 6.5),
+    outlines=(1.0, 2.0),
+    render=_render,
+    geometry=_geometry,
 )

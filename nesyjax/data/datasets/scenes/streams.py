@@ -4,21 +4,28 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from types import MappingProxyType
+from typing import Any
 
+import jax
 import numpy as np
+from jaxtyping import Float, UInt8
 
 from nesyjax.core.percepts import Percepts
 from nesyjax.core.records import Examples, Inputs, Kind, Progress, Scenario, Spec, Task
 from nesyjax.data.datasets.scenes.bayes_limit import bayes_correct
 from nesyjax.data.datasets.scenes.clevr import CLEVR
-from nesyjax.data.datasets.scenes.domain import Scenes, World, sample_scenes
-from nesyjax.data.datasets.scenes.pretrained import feature_count, pretrained_perception
+from nesyjax.data.datasets.scenes.domain import Domain, Scenes
+from nesyjax.data.datasets.scenes.layouts import World
+from nesyjax.data.datasets.scenes.placement import sample_scenes
+from nesyjax.data.datasets.scenes.pretrained import feature_count, pretrained_detector
 from nesyjax.data.datasets.scenes.sketch import SKETCH
-from nesyjax.data.datasets.scenes.views import percepts_of, pixels_of
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import InputError, require_choice, require_count
+from nesyjax.scenes.detectors.detector import Detector, cached_percepts, digest_arrays
+from nesyjax.storage.cache import cached_arrays, entry_name
 
 DOMAINS = MappingProxyType({domain.name: domain for domain in (SKETCH, CLEVR)})
+_REVISION = 1  # raise it when a change to the code alters the images or what is seen in them
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +49,7 @@ def sketch_stream(
     test_per_class: int = 50,
     progress: Progress | None = None,
 ) -> Stream:
-    """Tasks of ten Sketch classes each, as `Percepts`. Task t has labels 10t to 10t + 9.
+    """Returns tasks of ten Sketch classes each, as `Percepts`. Task t has labels 10t to 10t + 9.
 
     Perception is pretrained when the first task is loaded, unless it is in the cache.
 
@@ -87,7 +94,7 @@ def clevr_stream(
     test_per_class: int = 50,
     progress: Progress | None = None,
 ) -> Stream:
-    """Tasks of `classes` Clevr-style classes each, ray-cast and given as `Percepts`.
+    """Returns tasks of `classes` Clevr-style classes each, ray-cast and given as `Percepts`.
 
     Perception is pretrained when the first task is loaded. It, the images and the percepts are
     cached. The scenes borrow CLEVR's look, but are not that data set.
@@ -130,12 +137,13 @@ def perceived(
     features: bool = True,
     progress: Progress | None = None,
 ) -> View:
+    """Returns the view of scenes as `Percepts`, with the arguments of `sketch_stream`."""
     require_choice("perception", perception, ("detector", "oracle"))
     domain = world.domain
-    pretrained = functools.cache(lambda: pretrained_perception(domain, progress))
+    pretrained = functools.cache(lambda: pretrained_detector(domain, progress))
 
     def see(scenes: Scenes) -> Percepts:
-        seen = functools.cache(lambda: percepts_of(domain, pretrained(), scenes))
+        seen = functools.cache(lambda: perceive_scenes(domain, pretrained(), scenes))
         return Percepts(
             seen().features if features else np.zeros((len(scenes.labels), 1), np.float16),
             seen().objects if perception == "detector" else domain.true_objects(scenes),
@@ -145,11 +153,12 @@ def perceived(
 
 
 def as_pixels(world: World, shrink: int = 1) -> View:
+    """Returns the view of scenes as images, averaged over squares of `shrink` pixels a side."""
     require_count("shrink", shrink)
     height, width, channels = world.domain.image_shape
     if height % shrink or width % shrink:
         raise InputError(f"shrink must divide the image's {width} × {height} pixels; got {shrink}")
-    see = functools.partial(pixels_of, world.domain, shrink=shrink)
+    see = functools.partial(_shrink_images, world.domain, shrink=shrink)
     return View("image", (height // shrink, width // shrink, channels), see)
 
 
@@ -162,7 +171,7 @@ def scene_stream(
     *,
     keep: bool = False,
 ) -> Stream:
-    """The first tasks of a world. With `keep`, each is made once and then stays in memory."""
+    """Returns a world's first tasks. With `keep`, each is made once and then stays in memory."""
     require_count("tasks", tasks)
     require_count("train_per_class", train_per_class)
     require_count("test_per_class", test_per_class)
@@ -207,3 +216,36 @@ def scene_stream(
         generated=True,
         bayes_limit=bayes_limit,
     )
+
+
+def render_images(domain: Domain, scenes: Scenes) -> UInt8[np.ndarray, "scenes height width 3"]:
+    """Renders scenes, through the cache for a domain in which that is slow."""
+    if domain.backdrop is None:
+        return domain.render(scenes)
+    # Most pixels are the backdrop's, so the difference from it compresses well.
+    backdrop = domain.backdrop()
+    name = _entry(f"{domain.name}-images", scenes)
+    stored = cached_arrays(name, lambda: {"xor": domain.render(scenes) ^ backdrop}, compress=True)
+    return stored["xor"] ^ backdrop
+
+
+def perceive_scenes(domain: Domain, detector: Detector, scenes: Scenes) -> Percepts:
+    """Renders and perceives scenes, through the cache for a domain in which that is slow."""
+    if domain.backdrop is None:
+        return detector.perceive(domain.render(scenes))
+    name = _entry(f"{domain.name}-percepts", (scenes, detector.weights))
+    return cached_percepts(name, lambda: detector.perceive(render_images(domain, scenes)))
+
+
+def _shrink_images(domain: Domain, scenes: Scenes, shrink: int) -> Float[np.ndarray, "..."]:
+    images = render_images(domain, scenes)
+    total = np.zeros((), np.uint32)
+    for row, column in np.ndindex(shrink, shrink):
+        total = total + images[:, row::shrink, column::shrink]
+    most = 255 * shrink**2
+    return (np.arange(most + 1) / most).astype(np.float16)[total]
+
+
+def _entry(prefix: str, contents: Any) -> str:
+    digest = digest_arrays(jax.tree.leaves(contents))
+    return entry_name(prefix, revision=_REVISION, contents=digest)

@@ -1,14 +1,20 @@
-"""Picks the reader for a file or folder of annotated scenes, and checks what it gives."""
+"""Reads a file or folder of annotated scenes in any format, and finds their images."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+import collections
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 from nesyjax.data.readers.folders import files_under
 from nesyjax.data.readers.images import ENDINGS as IMAGE_ENDINGS
 from nesyjax.data.readers.json_files import read_json
-from nesyjax.data.readers.scenes.clevr import clevr_scenes
-from nesyjax.data.readers.scenes.coco import coco_categories, coco_scenes, detected_scenes
+from nesyjax.data.readers.scenes.json_formats import (
+    clevr_scenes,
+    coco_categories,
+    coco_scenes,
+    detected_scenes,
+)
 from nesyjax.data.readers.scenes.records import MAX_OBJECTS, Scene
 from nesyjax.data.readers.scenes.voc import voc_scene
 from nesyjax.data.readers.source import Tell
@@ -16,19 +22,16 @@ from nesyjax.data.readers.text import Text, ending_of
 from nesyjax.errors import InputError
 
 ENDINGS = (".json", ".xml")
-
-
-class Annotations(NamedTuple):
-    """Scenes, and the name of each category's id if they are COCO's."""
-
-    scenes: list[Scene]
-    categories: Mapping[str, str]
+_USUAL_FOLDERS = (".", "images", "data", "JPEGImages", "../JPEGImages", "../images")
 
 
 def read_annotations(
     path: Path, tell: Tell, crowds: bool = False, categories: Mapping[str, str] | None = None
-) -> Annotations:
-    """A file, or all under a folder. `categories` names the ids of detection results."""
+) -> tuple[list[Scene], dict[str, str]]:
+    """Reads a file, or all under a folder, into scenes and the names of COCO's category ids.
+
+    `categories` gives such names from elsewhere, since detection results hold only ids.
+    """
     if not path.exists():
         raise InputError(f"{path} does not exist")
     files = [path]
@@ -42,14 +45,14 @@ def read_annotations(
         if ending_of(file) == ".xml":
             scenes.append(voc_scene(file))
             continue
-        found = from_json(read_json(Text(file, None, tell)), str(file), tell, crowds, known)
-        scenes += [scene._replace(folder=file.parent) for scene in found.scenes]
-        known |= found.categories
-    return Annotations(checked_scenes(scenes, str(path), tell), known)
+        found, named = from_json(read_json(Text(file, None, tell)), str(file), tell, crowds, known)
+        scenes += [scene._replace(folder=file.parent) for scene in found]
+        known |= named
+    return filter_objects(scenes, str(path), tell), known
 
 
 def is_annotations(path: Path, kind: str | None) -> bool:
-    """A file of XML, or a folder of annotations with no images unless scenes are asked for."""
+    """Says whether it is XML, or a folder of annotations with no images or `kind` "percepts"."""
     if not path.is_dir():
         return path.suffix.lower() == ".xml"
     endings = set(map(ending_of, files_under(path))) if kind in (None, "percepts") else set()
@@ -57,7 +60,7 @@ def is_annotations(path: Path, kind: str | None) -> bool:
 
 
 def holds_scenes(value: Any) -> bool:
-    """Whether JSON's value has the form of one that `from_json` reads."""
+    """Says whether JSON's value has the form of one that `from_json` reads."""
     if isinstance(value, list | tuple) and value and isinstance(value[0], dict):
         return isinstance(value[0].get("objects"), list) or {"image_id", "bbox"} <= set(value[0])
     return isinstance(value, dict) and any(
@@ -67,22 +70,22 @@ def holds_scenes(value: Any) -> bool:
 
 def from_json(
     value: Any, name: str, tell: Tell, crowds: bool, categories: Mapping[str, str]
-) -> Annotations:
+) -> tuple[list[Scene], dict[str, str]]:
     if isinstance(value, dict) and isinstance(value.get("scenes"), list):
-        return Annotations(clevr_scenes(value["scenes"], name), {})
+        return clevr_scenes(value["scenes"], name), {}
     if isinstance(value, dict) and "objects" in value:
-        return Annotations(clevr_scenes([value], name), {})
+        return clevr_scenes([value], name), {}
     if isinstance(value, dict):
-        return Annotations(coco_scenes(value, name, tell, crowds), coco_categories(value, name))
+        return coco_scenes(value, name, tell, crowds), coco_categories(value, name)
     if not holds_scenes(value):
         raise InputError(f"{name} holds neither CLEVR's scenes nor COCO's annotations or results")
     if "objects" in value[0]:
-        return Annotations(clevr_scenes(list(value), name), {})
-    return Annotations(detected_scenes(list(value), name, categories), {})
+        return clevr_scenes(list(value), name), {}
+    return detected_scenes(list(value), name, categories), {}
 
 
-def checked_scenes(scenes: list[Scene], name: str, tell: Tell) -> list[Scene]:
-    """Without flat boxes, and with no more than a detector's surest objects."""
+def filter_objects(scenes: list[Scene], name: str, tell: Tell) -> list[Scene]:
+    """Drops boxes with no width or no height, and all but a scene's surest `MAX_OBJECTS`."""
     if not scenes:
         raise InputError(f"{name} holds no scenes")
     flat = []
@@ -96,14 +99,55 @@ def checked_scenes(scenes: list[Scene], name: str, tell: Tell) -> list[Scene]:
             if scene.objects[kept[MAX_OBJECTS]].score == 1:
                 raise InputError(f"{name}: {scene.name} is over the limit of {MAX_OBJECTS} objects")
             tell(f"{name}: only the {MAX_OBJECTS} surest detections of an image were read")
-        checked.append(with_objects(scene, kept[:MAX_OBJECTS]))
+        checked.append(scene.select(kept[:MAX_OBJECTS]))
     if flat:
         tell(f"{name}: skipped {len(flat):,} with no width or no height, as a box of {flat[0]}")
     return checked
 
 
-def with_objects(scene: Scene, kept: list[int]) -> Scene:
-    place = {old: new for new, old in enumerate(kept)}
-    relations = [(place.get(i), name, place.get(j)) for i, name, j in scene.relations]
-    whole: Any = tuple(triple for triple in relations if None not in triple)
-    return scene._replace(objects=[scene.objects[i] for i in kept], relations=whole)
+def find_images(
+    scenes: Sequence[Scene], images: Path | None, name: str, tell: Tell
+) -> list[tuple[Scene, Path]]:
+    """Pairs scenes with images, by path or else by unique base name. Others are left out."""
+    if images and not images.is_dir():
+        raise InputError(f"{images} is not a folder")
+
+    @functools.cache
+    def by_stem(folder: Path) -> dict[str, list[Path]]:
+        found = collections.defaultdict(list)
+        for file in files_under(folder) if folder.is_dir() else ():
+            if file.suffix.lower() in IMAGE_ENDINGS:
+                found[stem_of(file.name)].append(file)
+        return found
+
+    def find(scene: Scene) -> Path | None:
+        stated = PurePosixPath(scene.name.replace("\\", "/"))
+        folders = [images] if images else [scene.folder / each for each in _USUAL_FOLDERS]
+        if exact := next((f / stated for f in folders if (f / stated).is_file()), None):
+            return exact
+        for folder in folders:
+            alike = by_stem(folder).get(stem_of(scene.name), [])
+            alike = [file for file in alike if file.name == stated.name] or alike
+            if len(alike) > 1:
+                raise InputError(
+                    f"{name} lists {scene.name}, which may be {alike[0]} or {alike[1]}"
+                )
+            if alike:
+                return alike[0]
+        return None
+
+    paths = list(map(find, scenes))
+    if missing := [scene for scene, path in zip(scenes, paths, strict=True) if path is None]:
+        absent = f"{name} lists {missing[0].name}, which is not in {images or missing[0].folder}"
+        # Annotations often cover more than was downloaded; without a named folder, it is a slip.
+        if not images or len(missing) == len(scenes):
+            raise InputError(f"{absent}; --images names its folder")
+        tell(f"{absent}; left out the {len(missing):,} of {len(scenes):,} scenes with no image")
+    return [(scene, path) for scene, path in zip(scenes, paths, strict=True) if path]
+
+
+def stem_of(name: str) -> str:
+    """Returns an image's base name, without the zeros that COCO puts in front of an id."""
+    path = PurePosixPath(name.replace("\\", "/"))
+    stem = path.stem if path.suffix.lower() in IMAGE_ENDINGS else path.name
+    return (stem.lstrip("0") or "0") if stem.isdecimal() else stem

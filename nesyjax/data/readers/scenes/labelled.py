@@ -8,10 +8,8 @@ from typing import Any
 from nesyjax.data.readers.arrays import from_memory
 from nesyjax.data.readers.folders import top_folder
 from nesyjax.data.readers.headers import LABEL_NAMES
-from nesyjax.data.readers.scenes.files import checked_scenes, from_json, read_annotations
-from nesyjax.data.readers.scenes.objects import as_objects, vocabulary_of
-from nesyjax.data.readers.scenes.pictures import stem_of
-from nesyjax.data.readers.scenes.records import Scene
+from nesyjax.data.readers.scenes.files import filter_objects, from_json, read_annotations, stem_of
+from nesyjax.data.readers.scenes.records import Scene, as_objects, vocabulary_of
 from nesyjax.data.readers.source import Chunk, Options, Source, Tell
 from nesyjax.data.readers.tables import read_table
 from nesyjax.data.readers.text import Text
@@ -26,14 +24,14 @@ _UNLABELLED = (
 
 
 def scene_source(value: Any, path: Path | None, y: Any, options: Options, tell: Tell) -> Source:
-    """Of JSON's `value`, or if that is None, of the annotations at `path`."""
+    """Returns the examples in JSON's `value`, or if that is None, in the annotations at `path`."""
     name, label = str(path or "x"), options.label
     root = path if path and path.is_dir() else None
     if value is None and path:
         scenes, categories = read_annotations(path, tell, options.crowds, options.categories)
     else:
         scenes, categories = from_json(value, name, tell, options.crowds, options.categories)
-        scenes = checked_scenes(scenes, name, tell)
+        scenes = filter_objects(scenes, name, tell)
     if y is None and label and Path(label).is_file():
         scenes, y = _from_table(scenes, Path(label), tell)
     elif y is None:
@@ -49,7 +47,7 @@ def scene_source(value: Any, path: Path | None, y: Any, options: Options, tell: 
 
 
 def _from_fields(scenes: Sequence[Scene], label: str | None, name: str) -> list[Any] | None:
-    """A scene that lacks the field has an empty label."""
+    """Takes labels from a field of the scenes. A scene that lacks it has an empty label."""
     fields = {field.casefold(): field for scene in scenes for field in scene.fields}
     if label and label.casefold() not in fields:
         raise InputError(
@@ -64,7 +62,7 @@ def _from_fields(scenes: Sequence[Scene], label: str | None, name: str) -> list[
 def _from_folders(
     scenes: Sequence[Scene], root: Path | None, name: str, tell: Tell
 ) -> list[str] | None:
-    """The folders that hold the files, or else those that the images' names start with."""
+    """Takes labels from the folders of the files, or else from those in the images' names."""
     if root and all(scene.folder != root for scene in scenes):
         return [top_folder(scene.folder, root) for scene in scenes]
     folders = [PurePosixPath(scene.name.replace("\\", "/")).parent.name for scene in scenes]
@@ -75,7 +73,7 @@ def _from_folders(
 
 
 def _from_table(scenes: Sequence[Scene], path: Path, tell: Tell) -> tuple[list[Scene], list[str]]:
-    """It names each image by its file or its id, and says which scenes there are."""
+    """Takes labels from a table of images' names or ids, and drops the scenes that it lacks."""
     table = read_table(
         path, Text(path, None, tell), Options(columns=_NAME_COLUMNS, decimal="."), tell
     )

@@ -7,9 +7,9 @@ from nesyjax.data.readers.scenes.records import (
     CATEGORY,
     Annotation,
     Scene,
-    numbers,
-    score_of,
-    stated_size,
+    parse_numbers,
+    parse_score,
+    parse_size,
 )
 from nesyjax.errors import InputError
 
@@ -35,7 +35,7 @@ def voc_scene(path: Path) -> Scene:
     return Scene(
         name=fields.get("filename") or path.stem,
         objects=[_object(each, f"{path}, object {number}") for number, each in listed],
-        size=stated_size(root.findtext("size/height"), root.findtext("size/width"), str(path)),
+        size=parse_size(root.findtext("size/height"), root.findtext("size/width"), str(path)),
         fields=fields | {"id": path.stem},
         folder=path.parent,
     )
@@ -48,7 +48,9 @@ def _object(element: ElementTree.Element, place: str) -> Annotation:
     box = [element.findtext(f"bndbox/{corner}") for corner in _CORNERS]
     if element.find("bndbox") is None and element.find("point") is not None:
         box = 2 * [element.findtext("point/x"), element.findtext("point/y")]
-    left, top, right, bottom = numbers(box, 4, place, f"<bndbox> must have {', '.join(_CORNERS)}")
+    left, top, right, bottom = parse_numbers(
+        box, 4, place, f"<bndbox> must have {', '.join(_CORNERS)}"
+    )
     if right < left or bottom < top:
         raise InputError(f"{place}: its box has a negative width or height")
     for pair in map(_texts, element.findall("attributes/attribute")):  # as CVAT writes them
@@ -59,7 +61,7 @@ def _object(element: ElementTree.Element, place: str) -> Annotation:
         if name not in _NO_ATTRIBUTES and (name, value) != ("pose", "Unspecified")
     }
     named = {CATEGORY: element.findtext("name", "").strip()} | attributes
-    return Annotation((left, top, right, bottom), named, score_of(fields, place))
+    return Annotation((left, top, right, bottom), named, parse_score(fields, place))
 
 
 def _texts(element: ElementTree.Element) -> dict[str, str]:

@@ -1,34 +1,34 @@
 import itertools
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from nesyjax.data.datasets.scenes.bayes_limit import bayes_correct
-from nesyjax.data.datasets.scenes.domain import World, sample_scenes
-from nesyjax.data.datasets.scenes.layouts import PRESETS, Curriculum, task_layouts
-from nesyjax.data.datasets.scenes.placement import acceptance, place_task
+from nesyjax.data.datasets.scenes.layouts import PRESETS, World, task_layouts
+from nesyjax.data.datasets.scenes.placement import acceptance, sample_scenes
 from nesyjax.data.datasets.scenes.sketch import SKETCH
 from nesyjax.errors import InputError
+from tests.data.datasets.scenes.test_layouts import curriculum
 
 
-def homes(slots):
+def anchors(slots):
     return np.array([0, *(18 * np.exp(-1j * np.pi * slot / 4) for slot in slots)])
 
 
 def simulated_acceptance(slots, noise, draws=40_000):
     moves = np.random.default_rng(0).uniform(-noise, noise, (draws, len(slots) + 1, 2))
-    points = homes(slots) + moves @ np.array([1, 1j])
+    points = anchors(slots) + moves @ np.array([1, 1j])
     return np.all([abs(a - b) >= 9 for a, b in itertools.combinations(points.T, 2)], axis=0).mean()
 
 
-def matchings(layout, noise, scenes, scene):
+def matchings(layout, noise, scenes, scene, colours=7):
+    kinds = scenes.shapes[scene] * colours + scenes.colours[scene]
     slots = np.flatnonzero(scenes.present[scene])
     count = 0
     for order in map(list, itertools.permutations(slots)):
-        if tuple(scenes.kinds[scene, order]) != layout.kinds:
+        if tuple(kinds[order]) != layout.kinds:
             continue
-        moves = scenes.positions[scene, order] @ np.array([1, 1j]) - homes(layout.slots)
+        moves = scenes.positions[scene, order] @ np.array([1, 1j]) - anchors(layout.slots)
         inside = max(abs(moves.real).max(), abs(moves.imag).max()) <= noise
         count += inside and layout.cue in (None, scenes.cues[scene, order[0]])
     return count
@@ -50,19 +50,19 @@ def test_acceptance_matches_simulation(slots):
 )
 def test_matches_a_classifier_written_scene_by_scene(preset, classes, colours):
     # Four kinds make `independent` classes repeat objects and resemble each other.
-    curriculum = Curriculum(
-        preset=preset, noise=13.0, seed=0, classes=classes, shapes=2, colours=colours
-    )
-    scenes, _ = place_task(curriculum, 1, "validation", 4)
-    layouts = task_layouts(curriculum, 1) + task_layouts(curriculum, 0)
+    world = curriculum(preset, 2, colours, noise=13.0, classes=classes)
+    scenes = sample_scenes(world, 1, "validation", 4)
+    layouts = task_layouts(world, 1) + task_layouts(world, 0)
     rates = np.array([acceptance(layout.slots, 13.0) for layout in layouts])
     counts = np.array(
-        [[matchings(each, 13.0, scenes, n) for each in layouts] for n in range(4 * classes)]
+        [
+            [matchings(each, 13.0, scenes, n, colours) for each in layouts]
+            for n in range(4 * classes)
+        ]
     )
     winners = np.isclose(counts / rates, (counts / rates).max(axis=1, keepdims=True), rtol=1e-12)
     expected = winners[np.arange(len(counts)), scenes.labels] / winners.sum(axis=1)
-    domain, placed = SimpleNamespace(curriculum=curriculum), SimpleNamespace(placements=scenes)
-    np.testing.assert_allclose(bayes_correct(domain, placed, 1, [0, 1]), expected)
+    np.testing.assert_allclose(bayes_correct(world, scenes, 1, [0, 1]), expected)
     assert expected.mean() < 1
     assert (counts.max() > 1) == (preset == "independent")
 
@@ -71,9 +71,8 @@ def test_limit_equals_the_mean_of_the_best_posterior():
     # Holds only if the likelihood is the one that the generator really samples from.
     sketch = World(SKETCH, noise=12, classes=20)
     scenes = sample_scenes(sketch, 0, "validation", 40)
-    layouts = task_layouts(sketch.curriculum, 0)
-    placements = scenes.placements
-    densities = np.array([[matchings(c, 12, placements, n) for c in layouts] for n in range(800)])
+    layouts = task_layouts(sketch, 0)
+    densities = np.array([[matchings(c, 12, scenes, n) for c in layouts] for n in range(800)])
     densities = densities / [simulated_acceptance(layout.slots, 12) for layout in layouts]
     best = (densities.max(axis=1) / densities.sum(axis=1)).mean()
     assert bayes_correct(sketch, scenes, 0, [0]).mean() == pytest.approx(best, abs=0.035)

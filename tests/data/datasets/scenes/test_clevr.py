@@ -7,13 +7,21 @@ import pytest
 import nesyjax
 from nesyjax import InputError
 from nesyjax.core.inputs import take
-from nesyjax.data.datasets.scenes import raycasting, views
-from nesyjax.data.datasets.scenes.clevr import CLEVR
-from nesyjax.data.datasets.scenes.domain import World, sample_scenes
-from nesyjax.data.datasets.scenes.raycasting.camera import EYE, floor_at, rays_through
+from nesyjax.data.datasets.scenes import streams
+from nesyjax.data.datasets.scenes.clevr import CLEVR, as_solids
+from nesyjax.data.datasets.scenes.layouts import World
+from nesyjax.data.datasets.scenes.placement import sample_scenes
+from nesyjax.data.datasets.scenes.raycasting import pictures
+from nesyjax.data.datasets.scenes.raycasting.geometry import (
+    EYE,
+    Vector,
+    floor_at,
+    project,
+    rays_through,
+)
 from nesyjax.data.datasets.scenes.raycasting.solids import frames_of, meet
-from nesyjax.data.datasets.scenes.raycasting.vectors import Vector
 from nesyjax.data.datasets.scenes.streams import as_pixels
+from nesyjax.scenes.detectors.conv_detector import ConvDetector
 from tests.toys import assert_same
 
 
@@ -50,7 +58,7 @@ def test_rays_from_every_side_meet_solids_where_marching_does(shape):
     scenes = varied()
     rng = np.random.default_rng(shape)
     scenes.shapes[0, 0] = shape
-    solid = take(scenes.solids, (0, 0))
+    solid = take(as_solids(scenes), (0, 0))
     rays = Vector(*rng.normal(size=(3, 600))).unit()
     aims = np.array([solid.x, solid.y, 4])[:, None] + rng.uniform(-5, 5, (3, 600))
     origin = Vector(*aims).moved(rays, -20)
@@ -67,7 +75,7 @@ def test_rays_from_every_side_meet_solids_where_marching_does(shape):
 def test_each_pixel_shows_the_nearest_solid_and_boxes_are_tight():
     scenes = take(varied(classes=2), [0])
     scenes.present[0] = [1, 1, 1, 0]
-    scenes.metal[0] = False
+    scenes.cues[0] = False
     scenes.shapes[0] = [0, 3, 2, 0]
     scenes.positions[0, :3] = [[0, 0], [3, 8.6], [-3, -8.6]]
     scenes.colours[0, :3] = [1, 3, 2]
@@ -92,10 +100,10 @@ def test_shadows_fall_away_from_the_key_lamp_and_leave_the_far_floor_alone():
     scenes.present[0] = [1, 0, 0, 0]
     scenes.positions[0, 0] = 0
     scenes.shapes[0, 0] = 3
-    light = CLEVR.render(scenes)[0].sum(axis=-1) / raycasting.empty_floor().sum(axis=-1)
+    light = CLEVR.render(scenes)[0].sum(axis=-1) / pictures.empty_floor().sum(axis=-1)
 
     def at(east, north):
-        x, y = raycasting.project(Vector(east, north, 0.0)).astype(int)
+        x, y = project(Vector(east, north, 0.0)).astype(int)
         return light[y, x]
 
     assert at(6.5, 4) < 0.85 < 0.95 < at(-6.5, -4)
@@ -105,7 +113,7 @@ def test_shadows_fall_away_from_the_key_lamp_and_leave_the_far_floor_alone():
 
 def test_the_camera_has_perspective_and_inverts_its_own_projection():
     points = Vector(np.array([-10.0, 10, -10, 10]), np.array([20.0, 20, -20, -20]), np.zeros(4))
-    seen = raycasting.project(points)
+    seen = project(points)
     assert seen[3, 0] - seen[2, 0] > 1.2 * (seen[1, 0] - seen[0, 0]) > 0
     np.testing.assert_allclose(floor_at(*seen.T), points, atol=1e-9)
 
@@ -128,7 +136,7 @@ def test_a_picture_depends_on_its_own_scene_alone():
     scenes = varied()
     images = CLEVR.render(scenes)
     np.testing.assert_array_equal(CLEVR.render(take(scenes, [7, 2])), images[[7, 2]])
-    assert (CLEVR.render(scenes._replace(metal=~scenes.metal)) != images).any(axis=(1, 2, 3)).all()
+    assert (CLEVR.render(scenes._replace(cues=~scenes.cues)) != images).any(axis=(1, 2, 3)).all()
     with pytest.raises(InputError, match="too large for the renderer"):
         CLEVR.render(scenes._replace(radii=3 * scenes.radii))
 
@@ -142,9 +150,9 @@ def test_a_stream_is_drawn_and_perceived_once(untrained, monkeypatch, tmp_path):
     assert first.train.y.tolist() == [3, 4, 5, 3, 4, 5]
     scenes = sample_scenes(World(CLEVR, classes=3), 1, "train", 2)
     drawn = CLEVR.render(scenes)
-    monkeypatch.setattr(raycasting, "photograph", None)
-    monkeypatch.setattr(views, "perceive", None)
+    monkeypatch.setattr(pictures, "photograph", None)
+    monkeypatch.setattr(ConvDetector, "detect", None)
     assert_same(stream()[1], first)
-    np.testing.assert_array_equal(views.images_of(CLEVR, scenes), drawn)
+    np.testing.assert_array_equal(streams.render_images(CLEVR, scenes), drawn)
     halved = jax.image.resize(drawn / 255, (6, 60, 80, 3), "linear", antialias=False)
     np.testing.assert_allclose(as_pixels(World(CLEVR), 2).see(scenes), halved, atol=1e-3)

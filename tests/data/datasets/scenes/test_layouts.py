@@ -1,18 +1,16 @@
+import dataclasses
+
 import pytest
 
 from nesyjax.data.datasets.scenes import layouts
-from nesyjax.data.datasets.scenes.layouts import (
-    PRESETS,
-    Curriculum,
-    pretraining_layouts,
-    task_layouts,
-)
+from nesyjax.data.datasets.scenes.layouts import PRESETS, World, pretraining_layouts, task_layouts
+from nesyjax.data.datasets.scenes.sketch import SKETCH
 from nesyjax.errors import InputError
 
 
-def curriculum(preset, **changes):
-    settings = {"noise": 8.0, "seed": 0, "classes": 10, "shapes": 4, "colours": 7}
-    return Curriculum(preset=preset, **{**settings, **changes})
+def curriculum(preset, shapes=4, colours=7, **settings):
+    few = {"shapes": SKETCH.shapes[:shapes], "colours": SKETCH.colours[:colours]}
+    return World(dataclasses.replace(SKETCH, **few), preset, **settings)
 
 
 def objects_of(task):
@@ -54,7 +52,7 @@ def test_no_class_repeats_or_belongs_to_pretraining(preset, classes):
     # With few kinds and every task used, chance collisions would be certain.
     small = curriculum(preset, classes=classes, shapes=2, colours=4)
     seen = [layout for task in range(small.max_tasks) for layout in task_layouts(small, task)]
-    seen += pretraining_layouts(small.kinds)
+    seen += pretraining_layouts(small.domain.kinds)
     assert len(set(seen)) == len(seen)
 
 

@@ -3,21 +3,21 @@ import numpy as np
 import pytest
 
 from nesyjax.data.datasets.scenes import pretrained
-from nesyjax.data.datasets.scenes.domain import World, sample_scenes
-from nesyjax.data.datasets.scenes.perception_quality import exact_graph_rate
-from nesyjax.data.datasets.scenes.pretrained import feature_count, pretrained_perception
+from nesyjax.data.datasets.scenes.layouts import World
+from nesyjax.data.datasets.scenes.placement import sample_scenes
+from nesyjax.data.datasets.scenes.pretrained import feature_count, pretrained_detector
 from nesyjax.data.datasets.scenes.sketch import SKETCH
 from nesyjax.data.datasets.scenes.streams import DOMAINS
-from nesyjax.scenes.detectors import perceive
+from nesyjax.scenes.detectors.scores import exact_graph_rate
 
 
 @pytest.mark.parametrize(("name", "colours"), [("sketch", 7), ("clevr", 8)])
 def test_pretrains_once_and_then_reads_the_cache(untrained, monkeypatch, name, colours):
     domain = DOMAINS[name]
-    cold, warm = pretrained_perception(domain), pretrained_perception(domain)
+    cold, warm = pretrained_detector(domain), pretrained_detector(domain)
     assert untrained == [(50, *domain.image_shape)]
-    jax.tree.map(np.testing.assert_array_equal, cold, warm)
-    percepts = perceive(warm, domain.render(sample_scenes(World(domain), 0, "validation", 1)))
+    jax.tree.map(np.testing.assert_array_equal, cold.weights, warm.weights)
+    percepts = warm.perceive(domain.render(sample_scenes(World(domain), 0, "validation", 1)))
     assert percepts.features.shape == (10, feature_count(domain))
     assert [values.shape for values in percepts.objects.attributes] == [
         (10, 6, 4),
@@ -26,7 +26,7 @@ def test_pretrains_once_and_then_reads_the_cache(untrained, monkeypatch, name, c
 
     other = pretrained.RECIPES[name]._replace(scenes=((7.0, 1),))
     monkeypatch.setattr(pretrained, "RECIPES", {name: other})
-    pretrained_perception(domain)
+    pretrained_detector(domain)
     assert len(untrained) == 2
 
 

@@ -3,9 +3,10 @@ import pytest
 from PIL import Image, ImageDraw
 from scipy.spatial.distance import pdist
 
-from nesyjax.data.datasets.scenes.domain import World, sample_scenes
-from nesyjax.data.datasets.scenes.layouts import PRESETS
-from nesyjax.data.datasets.scenes.sketch import COLOURS, SHAPES, SKETCH, Scenes
+from nesyjax.core.inputs import take
+from nesyjax.data.datasets.scenes.layouts import PRESETS, World
+from nesyjax.data.datasets.scenes.placement import sample_scenes
+from nesyjax.data.datasets.scenes.sketch import COLOURS, SHAPES, SKETCH
 from nesyjax.errors import InputError
 
 SIDES = {"square": 4, "triangle": 3, "circle": 360, "pentagon": 5}
@@ -24,7 +25,7 @@ def corners(scenes, at, inset=0.0):
     sides = SIDES[SHAPES[scenes.shapes[at]]]
     angles = scenes.rotations[at] + 2 * np.pi * np.arange(sides) / sides
     radius = scenes.radii[at] - inset / np.cos(np.pi / sides)
-    return scenes.centres[at] + radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    return 32 + scenes.positions[at] + radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)
 
 
 def pillow_render(scenes, scene, zoom=16):
@@ -33,7 +34,7 @@ def pillow_render(scenes, scene, zoom=16):
         at = (scene, slot)
         mask = Image.new("1", image.size)
         ImageDraw.Draw(mask).polygon((corners(scenes, at) * zoom).ravel().tolist(), fill=1)
-        if not scenes.filled[at]:
+        if not scenes.cues[at]:
             hole = corners(scenes, at, scenes.outlines[at])
             ImageDraw.Draw(mask).polygon((hole * zoom).ravel().tolist(), fill=0)
         image.paste(RGB[COLOURS[scenes.colours[at]]], mask=mask)
@@ -59,7 +60,7 @@ def test_ink_has_the_closed_form_area_and_centre(shape, filled):
         present=scenes.present & (np.arange(4) == 0),
         shapes=ones * SHAPES.index(shape),
         colours=ones * COLOURS.index("white"),
-        filled=ones == filled,
+        cues=ones == filled,
     )
     ink = SKETCH.render(scenes)[..., 0] / 255
     sides = SIDES[shape]
@@ -70,7 +71,7 @@ def test_ink_has_the_closed_form_area_and_centre(shape, filled):
     assert errors.mean() < 0.01
     assert errors.max() < 0.04
     moments = np.stack([ink.sum(axis=1), ink.sum(axis=2)], axis=1) @ (np.arange(64) + 0.5)
-    shifts = np.abs(moments / ink.sum(axis=(1, 2))[:, None] - scenes.centres[:, 0])
+    shifts = np.abs(moments / ink.sum(axis=(1, 2))[:, None] - 32 - scenes.positions[:, 0])
     assert shifts.mean() < 0.03
     assert shifts.max() < 0.2  # thin lines along the pixel grid's diagonal are the worst
 
@@ -78,7 +79,7 @@ def test_ink_has_the_closed_form_area_and_centre(shape, filled):
 def test_an_image_does_not_depend_on_its_batch():
     scenes = sample_scenes(World(SKETCH, "independent"), 0, "train", 30)
     for part in (slice(280, 281), slice(0, 0)):
-        alone = Scenes(*(field[part] for field in scenes))
+        alone = take(scenes, part)
         np.testing.assert_array_equal(SKETCH.render(alone), SKETCH.render(scenes)[part])
 
 
@@ -96,7 +97,7 @@ def test_true_objects_describe_the_scene():
 
 def test_without_noise_objects_sit_at_the_centre_and_on_the_compass():
     scenes = sample_scenes(World(SKETCH, noise=0), 0, "train", 1)
-    points = (scenes.centres[:, :3] - 32) @ np.array([1, 1j])
+    points = scenes.positions[:, :3] @ np.array([1, 1j])
     np.testing.assert_allclose(np.sort(abs(points)), [[0, 18, 18]] * 10)
     np.testing.assert_allclose(np.sin(4 * np.angle(points)), 0, atol=1e-9)
 
@@ -104,8 +105,8 @@ def test_without_noise_objects_sit_at_the_centre_and_on_the_compass():
 def test_noise_fills_its_box_and_keeps_objects_apart():
     def by_kind(noise):
         scenes = sample_scenes(World(SKETCH, noise=noise), 0, "train", 100)
-        order = scenes.placements.kinds[:, :3].argsort(axis=1)
-        return np.take_along_axis(scenes.centres, order[..., None], axis=1)
+        order = (7 * scenes.shapes + scenes.colours)[:, :3].argsort(axis=1)
+        return np.take_along_axis(scenes.positions, order[..., None], axis=1)
 
     moved = by_kind(8)
     assert 7.9 < np.abs(moved - by_kind(0)).max() <= 8
@@ -114,21 +115,21 @@ def test_noise_fills_its_box_and_keeps_objects_apart():
 
 def test_style_and_slot_order_say_nothing_about_the_class():
     scenes = sample_scenes(World(SKETCH, noise=0), 0, "train", 400)
-    at_centre = (scenes.centres[:, :3] == 32).all(axis=-1)
+    at_centre = (scenes.positions[:, :3] == 0).all(axis=-1)
     for label in range(10):
         rows = scenes.labels == label
         assert rows.sum() == 400
         np.testing.assert_allclose(at_centre[rows].mean(axis=0), 1 / 3, atol=0.09)
-        assert scenes.filled[rows, :3][at_centre[rows]].mean() == pytest.approx(0.5, abs=0.09)
+        assert scenes.cues[rows, :3][at_centre[rows]].mean() == pytest.approx(0.5, abs=0.09)
     np.testing.assert_allclose([scenes.radii.min(), scenes.radii.max()], [5, 6.5], atol=0.01)
     np.testing.assert_allclose([scenes.outlines.min(), scenes.outlines.max()], [1, 2], atol=0.01)
 
 
 def test_hidden_cue_is_the_fill_of_the_centre_object():
     scenes = sample_scenes(World(SKETCH, "hidden_cue", noise=0), 0, "train", 50)
-    at_centre = (scenes.centres[:, :3] == 32).all(axis=-1)
-    np.testing.assert_array_equal(scenes.filled[:, :3][at_centre], scenes.labels % 2 == 0)
-    assert scenes.filled[:, :3][~at_centre].mean() == pytest.approx(0.5, abs=0.06)
+    at_centre = (scenes.positions[:, :3] == 0).all(axis=-1)
+    np.testing.assert_array_equal(scenes.cues[:, :3][at_centre], scenes.labels % 2 == 0)
+    assert scenes.cues[:, :3][~at_centre].mean() == pytest.approx(0.5, abs=0.06)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -138,7 +139,7 @@ def test_scenes_repeat_and_splits_differ(preset):
     np.testing.assert_equal(
         tuple(first), tuple(sample_scenes(World(SKETCH, preset), 7, "train", 5))
     )
-    centres = np.concatenate([scenes.centres[scenes.present] for scenes in (first, *others)])
+    centres = np.concatenate([scenes.positions[scenes.present] for scenes in (first, *others)])
     assert len(np.unique(centres)) == centres.size
 
 

@@ -1,4 +1,4 @@
-"""Three lamps, and how they light rubber, metal and the floor. Light is linear until `shown`."""
+"""Three lamps, and how they light rubber, metal and the floor. All light is linear."""
 
 import math
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from nesyjax.data.datasets.scenes.raycasting.geometry import Vector, root, towards
 from nesyjax.data.datasets.scenes.raycasting.solids import Frame, meet, normal_at
-from nesyjax.data.datasets.scenes.raycasting.vectors import Vector, root, towards
 
 
 class Lamp(NamedTuple):
@@ -44,13 +44,13 @@ class Body(NamedTuple):
 
 
 def floor_light(point: Vector) -> list[Any]:
-    """The red, green and blue of the bare floor, which is brightest near the key lamp."""
+    """Returns the red, green and blue of the bare floor, which is brightest near the key lamp."""
     pool = 0.72 + 0.6 / (1 + ((point.x + 18) ** 2 + (point.y + 22) ** 2) / 45**2)
     return [colour * _FLOOR_LIGHT * pool for colour in _FLOOR_COLOUR]
 
 
 def shadow_on_floor(frame: Frame, point: Vector) -> Array:
-    """The share of the floor's light that a solid takes by standing in the lamps' way."""
+    """Returns the share of the floor's light that a solid blocks."""
     lost = jnp.zeros(())
     for lamp in LAMPS:
         for sample in range(_SAMPLES):
@@ -63,7 +63,7 @@ def shadow_on_floor(frame: Frame, point: Vector) -> Array:
 
 
 def sky_on_floor(frame: Frame, point: Vector) -> Array:
-    """The share of scattered light that is left so near to a solid's foot."""
+    """Returns the share of ambient light that is left near a solid's foot (ambient occlusion)."""
     p = frame.point(point)
     square = jnp.maximum(jnp.abs(p.x), jnp.abs(p.y)) - frame.half_width
     gap = jnp.maximum(square, jnp.sqrt(p.x**2 + p.y**2) - 1 + 0.5 * (frame.a > 0))
@@ -71,7 +71,7 @@ def sky_on_floor(frame: Frame, point: Vector) -> Array:
 
 
 def surface_light(body: Body, others: Sequence[Body], point: Vector, ray: Vector) -> list[Array]:
-    """The red, green and blue that a solid sends back along rays that meet it at `point`."""
+    """Returns the red, green and blue that a solid reflects along rays that meet it at `point`."""
     normal = normal_at(body.frame, point)
     mirrored = ray.moved(normal, -2 * ray.dot(normal))
     lit = jnp.ones(())
@@ -102,6 +102,6 @@ def surface_light(body: Body, others: Sequence[Body], point: Vector, ray: Vector
     ]
 
 
-def shown(light: Any) -> Any:
-    """From linear light to the 0 to 1 of an image, at a gamma of 2."""
+def gamma_encode(light: Any) -> Any:
+    """Maps linear light to the 0 to 1 of an image, at a gamma of 2."""
     return root(light.clip(0, 1))

@@ -1,10 +1,11 @@
-"""Whole pictures. Rays are cast only in a patch around each solid, since the floor never changes.
+"""Renders pictures. Rays are cast only in a patch around each solid, as the floor never changes.
 
 Each patch sees the other solids too, for their shadows and reflections.
 """
 
 import functools
 import operator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,8 @@ from jaxtyping import Array, Float, Int, UInt8
 
 from nesyjax.core.batching import map_chunks
 from nesyjax.core.inputs import take
-from nesyjax.data.datasets.scenes.raycasting.camera import (
+from nesyjax.data.datasets.scenes.raycasting import lighting
+from nesyjax.data.datasets.scenes.raycasting.geometry import (
     EYE,
     HEIGHT,
     WIDTH,
@@ -21,14 +23,7 @@ from nesyjax.data.datasets.scenes.raycasting.camera import (
     project,
     rays_through,
 )
-from nesyjax.data.datasets.scenes.raycasting.lighting import (
-    Body,
-    floor_light,
-    shadow_on_floor,
-    shown,
-    sky_on_floor,
-    surface_light,
-)
+from nesyjax.data.datasets.scenes.raycasting.lighting import Body, gamma_encode
 from nesyjax.data.datasets.scenes.raycasting.solids import (
     Solids,
     frames_of,
@@ -46,12 +41,12 @@ _IMAGES_AT_ONCE = 256  # bounds memory
 
 
 def empty_floor() -> UInt8[np.ndarray, "height width 3"]:
-    light = floor_light(floor_at(np.arange(WIDTH) + 0.5, np.arange(HEIGHT)[:, None] + 0.5))
-    return np.rint(255 * shown(np.stack(light, axis=-1))).astype(np.uint8)
+    light = lighting.floor_light(floor_at(np.arange(WIDTH) + 0.5, np.arange(HEIGHT)[:, None] + 0.5))
+    return np.rint(255 * gamma_encode(np.stack(light, axis=-1))).astype(np.uint8)
 
 
 def photograph(solids: Solids) -> UInt8[np.ndarray, "images height width 3"]:
-    """The pictures of `[images, slots]` solids, with four rays for each of their pixels."""
+    """Returns the pictures of `[images, slots]` solids, with four rays for each of their pixels."""
     images = np.empty((len(solids.present), HEIGHT, WIDTH, 3), np.uint8)
     for start in range(0, len(images), _IMAGES_AT_ONCE):
         chunk = slice(start, start + _IMAGES_AT_ONCE)
@@ -75,14 +70,14 @@ def _photograph_chunk(solids: Solids) -> UInt8[np.ndarray, "images height width 
         shade = map_chunks(_shadows, (take(own_first, np.s_[:, 0]), around), _PATCHES_AT_ONCE)
         colour, behind = map_chunks(_solids, (own_first, near), _PATCHES_AT_ONCE)
         for index, corner, left in zip(image, around, shade, strict=True):
-            _lay(canvas[index], corner, left, 0)
+            _composite(canvas[index], corner, left, 0)
         for index, corner, left, added in zip(image, near, behind, colour, strict=True):
-            _lay(canvas[index], corner, left, added)
+            _composite(canvas[index], corner, left, added)
     return canvas[:, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
 
 
 def _corners(solids: Solids) -> tuple[Int[np.ndarray, "solids 2"], Int[np.ndarray, "solids 2"]]:
-    """The top left pixel of each solid's patch, and of its shadows' patch."""
+    """Returns the top left pixel of each solid's patch, and of its shadows' patch."""
     outline = project(outline_points(solids))
     low, high = outline.min(axis=1), outline.max(axis=1)
     near = np.rint((low + high - _SOLID_PATCH) / 2)
@@ -93,7 +88,7 @@ def _corners(solids: Solids) -> tuple[Int[np.ndarray, "solids 2"], Int[np.ndarra
     return near.astype(np.int32), around.astype(np.int32)
 
 
-def _lay(canvas: np.ndarray, corner: np.ndarray, left: np.ndarray, added: np.ndarray | int) -> None:
+def _composite(canvas: np.ndarray, corner: np.ndarray, left: np.ndarray, added: Any) -> None:
     """Keeps `left` / 256 of what is below a patch, and adds `added` / 256."""
     x, y = corner + _MARGIN
     below = canvas[y : y + left.shape[0], x : x + left.shape[1]]
@@ -105,13 +100,13 @@ def _channels(colours: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def _grid(corner: Array, patch: np.ndarray, step: float) -> tuple[Array, Array]:
-    """The x and y of points `step` pixels apart that cover a patch, flattened."""
+    """Returns the x and y of points `step` pixels apart that cover a patch, flattened."""
     x, y = np.meshgrid(*(np.arange(step / 2, size, step, dtype=np.float32) for size in patch))
     return corner[0] + x.ravel(), corner[1] + y.ravel()
 
 
 def _solids(patches: tuple[Body, Array]) -> tuple[Array, Array]:
-    """What each solid adds to its patch, and leaves of what is behind it, in 256ths."""
+    """Returns each solid's colour and transparency in its patch, in 256ths."""
     # Two programs: in one, XLA would shade inside the strided sums, without vector instructions.
     return _pixels(*_samples(patches))
 
@@ -125,9 +120,11 @@ def _samples(patch: tuple[Body, Array]) -> tuple[list[Array], Array]:
     # Starting near the solid keeps the precision of float32 for where it matters.
     start = EYE.moved(rays, (own.frame.y - 3 * own.frame.radius - EYE.y) / rays.y)
     hit, distance = meet(own.frame, start, rays)
-    light = surface_light(own, others, start.moved(rays, jnp.where(hit, distance, 0)), rays)
+    light = lighting.surface_light(
+        own, others, start.moved(rays, jnp.where(hit, distance, 0)), rays
+    )
 
-    return [jnp.where(hit, shown(each), 0) for each in light], hit
+    return [jnp.where(hit, gamma_encode(each), 0) for each in light], hit
 
 
 @jax.jit
@@ -144,18 +141,20 @@ def _pixels(channels: list[Array], hit: Array) -> tuple[Array, Array]:
 @jax.jit
 @jax.vmap
 def _shadows(patch: tuple[Body, Array]) -> Array:
-    """What a solid's shadows leave of the floor around it, in 256ths."""
+    """Returns the share of the floor's brightness that a solid's shadows leave, in 256ths."""
     (frame, *_), corner = patch
     width, height = _SHADOW_PATCH
-    lost = shadow_on_floor(frame, floor_at(*_grid(corner, _SHADOW_PATCH, 2)))
+    lost = lighting.shadow_on_floor(frame, floor_at(*_grid(corner, _SHADOW_PATCH, 2)))
     lost = lost.reshape(height // 2, width // 2)
     blurred = jnp.einsum("ij,jk,lk->il", _spread(height), lost, _spread(width), precision="highest")
-    sky = sky_on_floor(frame, floor_at(*_grid(corner, _SHADOW_PATCH, 1))).reshape(height, width)
-    return _in_256ths(shown((1 - blurred) * sky))
+    sky = lighting.sky_on_floor(frame, floor_at(*_grid(corner, _SHADOW_PATCH, 1))).reshape(
+        height, width
+    )
+    return _in_256ths(gamma_encode((1 - blurred) * sky))
 
 
 def _spread(size: int) -> Float[np.ndarray, "size half"]:
-    """Blurs values that are two pixels apart onto every pixel."""
+    """Returns the matrix that blurs values that are two pixels apart onto every pixel."""
     weights = np.exp(-((np.arange(size)[:, None] - np.arange(0.5, size, 2)) ** 2) / 3)
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 

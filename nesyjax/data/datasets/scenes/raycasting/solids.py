@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from nesyjax.data.datasets.scenes.raycasting.camera import EYE
-from nesyjax.data.datasets.scenes.raycasting.vectors import Vector
+from nesyjax.data.datasets.scenes.raycasting.geometry import EYE, Vector
 
 _FORMS = {  # a, b, c, the box's half width, its height
     "cone": (-0.25, 1.0, -1.0, 1.0, 2.0),
@@ -47,7 +46,7 @@ class Solids(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """A solid as the formulas need it."""
+    """A solid's own coordinate frame, with the coefficients of its quadric and its box."""
 
     x: Any
     y: Any
@@ -77,7 +76,7 @@ def frames_of(solids: Solids) -> Frame:
 def meet(
     frame: Frame, origin: Vector, direction: Vector
 ) -> tuple[Bool[Array, "..."], Float[Array, "..."]]:
-    """Whether each ray meets the solid ahead of its origin, and at what distance it enters."""
+    """Returns whether each ray meets the solid ahead of its origin, and how far along it enters."""
     o, d = frame.point(origin), frame.direction(direction)
     square = d.x**2 + d.y**2 + frame.a * d.z**2
     half = o.x * d.x + o.y * d.y + (frame.a * o.z + frame.b / 2) * d.z
@@ -95,7 +94,7 @@ def meet(
 
 
 def normal_at(frame: Frame, point: Vector) -> Vector:
-    """The outward unit normal at points of the surface: a blend of those of the faces nearby."""
+    """Returns the outward unit normal at points of the surface, blended from the faces nearby."""
     p = frame.point(point)
     slope = Vector(p.x, p.y, frame.a * p.z + frame.b / 2)
     inverse = 1 / jnp.sqrt(slope.dot(slope) + 1e-12)
@@ -108,12 +107,12 @@ def normal_at(frame: Frame, point: Vector) -> Vector:
 
 
 def middles(solids: Solids) -> Vector:
-    """The point at half of each solid's height."""
+    """Returns the point at half of each solid's height."""
     return Vector(solids.x, solids.y, solids.radii * _TABLE[solids.shapes, -1] / 2)
 
 
 def outline_points(solids: Solids) -> Vector:
-    """Points of each solid, along a new last axis, that span its picture."""
+    """Returns points of each solid, along a new last axis, that span its picture."""
     shape, x, y, radius, rotation = (field[..., None] for field in solids[1:6])
     cone, sphere, cube = (shape == SHAPES.index(name) for name in ("cone", "sphere", "cube"))
     index = np.arange(_OUTLINE_POINTS)

@@ -1,0 +1,176 @@
+"""Reads scenes in JSON: CLEVR's, COCO's annotations, and COCO's detection results."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+from nesyjax.data.readers.scenes.records import (
+    CATEGORY,
+    Annotation,
+    Scene,
+    parse_attributes,
+    parse_bbox,
+    parse_numbers,
+    parse_score,
+    parse_size,
+    plain_fields,
+)
+from nesyjax.data.readers.source import Tell
+from nesyjax.errors import InputError
+
+_CLEVR_NON_ATTRIBUTES = (
+    "x",
+    "y",
+    "score",
+    "confidence",
+    "rotation",
+    "z",
+    "width",
+    "height",
+    "area",
+)
+_POSITIONS = ("pixel_coords", "position", "center", "centre")
+_CVAT = ("occluded", "rotation", "track_id", "keyframe")  # what it adds to every box
+_OWN_FIELDS = ("area", "iscrowd", "ignore", "score", "confidence", "segmentation", "supercategory")
+_COCO_NON_ATTRIBUTES = (*_CVAT, *_OWN_FIELDS, "file_name", "category_name", CATEGORY)
+
+
+def clevr_scenes(entries: list[Any], name: str) -> list[Scene]:
+    return [
+        _clevr_scene(entry, index, f"{name}, scenes[{index}]")
+        for index, entry in enumerate(entries)
+    ]
+
+
+def _clevr_scene(entry: Any, index: int, place: str) -> Scene:
+    listed = entry.get("objects") if isinstance(entry, dict) else None
+    if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
+        raise InputError(f'{place} has no list of "objects"')
+    objects = [_clevr_object(each, f"{place}, objects[{at}]") for at, each in enumerate(listed)]
+    return Scene(
+        name=str(entry.get("image_filename") or entry.get("file_name") or index),
+        objects=objects,
+        size=parse_size(entry.get("height"), entry.get("width"), place),
+        relations=_clevr_relations(entry, len(objects), place),
+        fields=plain_fields(entry),
+    )
+
+
+def _clevr_object(entry: dict[str, Any], place: str) -> Annotation:
+    """Reads an object. All with no position lie at one point, so that no spatial test holds."""
+    if "bbox" in entry:
+        box = parse_bbox(entry["bbox"], place)
+    else:
+        stated = (entry[name] for name in _POSITIONS if not isinstance(entry.get(name, ""), str))
+        point = next(stated, [entry.get("x", 0), entry.get("y", 0)])
+        point = point[:2] if isinstance(point, list | tuple) else point  # the third is the depth
+        box = 2 * parse_numbers(point, 2, place, "its position must be [x, y]")
+    return Annotation(
+        box,
+        parse_attributes(entry, _CLEVR_NON_ATTRIBUTES, place, str | int),
+        parse_score(entry, place),
+    )
+
+
+def _clevr_relations(
+    entry: dict[str, Any], count: int, place: str
+) -> tuple[tuple[int, str, int], ...]:
+    """Reads triples. CLEVR's `relationships["left"][j]` lists the objects left of object j."""
+    try:
+        triples = [
+            (subject, name, target)
+            for name, lists in (entry.get("relationships") or {}).items()
+            for target, subjects in enumerate(lists)
+            for subject in subjects
+        ]
+        triples += [(i, name, j) for i, name, j in entry.get("relations") or ()]
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(
+            f'{place}: "relationships" must give each name a list of objects for each object, '
+            'and "relations" must hold triples such as [0, "holds", 2]'
+        ) from None
+    for subject, name, target in triples:
+        if not all(
+            isinstance(each, Integral) and 0 <= int(each) < count for each in (subject, target)
+        ):
+            raise InputError(
+                f"{place}: {name!r} relates {subject!r} to {target!r}, but its {count} objects "
+                "are numbered from 0"
+            )
+    return tuple((subject, str(name), target) for subject, name, target in triples)
+
+
+def coco_categories(coco: Any, name: str) -> dict[str, str]:
+    """Returns the name of each category's id."""
+    listed = _entries(coco, "categories", name, "id", "name")
+    return {str(each["id"]): str(each["name"]) for each in listed}
+
+
+def coco_scenes(coco: Any, name: str, tell: Tell, crowds: bool) -> list[Scene]:
+    categories = coco_categories(coco, name)
+    listed = _entries(coco, "images", name, "id", "file_name")
+    scenes = {
+        str(each["id"]): _empty_scene(each, f"{name}, {each['file_name']}") for each in listed
+    }
+    if len(scenes) < len(listed):
+        raise InputError(f"{name}: two of its images have the same id")
+    annotations = _entries(coco, "annotations", name, "image_id", "category_id")
+    skipped = 0
+    for index, entry in enumerate(annotations):
+        place = f"{name}, annotations[{index}]"
+        for field, known in (("image_id", scenes), ("category_id", categories)):
+            if str(entry[field]) not in known:
+                raise InputError(f"{place}: its {field}, {entry[field]!r}, is not listed")
+        if not crowds and str(entry.get("iscrowd") or 0).casefold() not in ("0", "false"):
+            skipped += 1
+        else:
+            scenes[str(entry["image_id"])].objects.append(_coco_object(entry, categories, place))
+    if skipped == len(annotations):
+        raise InputError(f"{name} has no objects, only crowds; --crowds keeps them")
+    if skipped:
+        tell(f"{name}: skipped {skipped:,} marked as crowds; --crowds keeps them")
+    return list(scenes.values())
+
+
+def detected_scenes(results: list[Any], name: str, categories: Mapping[str, str]) -> list[Scene]:
+    """Reads COCO's detection results. They list no images, so one with no detection is absent."""
+    scenes: dict[str, Scene] = {}
+    for index, entry in enumerate(
+        _entries({"results": results}, "results", name, "image_id", "category_id")
+    ):
+        image = str(entry["image_id"])
+        blank = Scene(str(entry.get("file_name") or image), [], fields={"id": image})
+        found = _coco_object(entry, categories, f"{name}, results[{index}]")
+        scenes.setdefault(image, blank).objects.append(found)
+    return list(scenes.values())
+
+
+def _entries(coco: Any, part: str, name: str, *fields: str) -> list[dict[str, Any]]:
+    entries = coco.get(part) if isinstance(coco, dict) else None
+    if not isinstance(entries, list) or not entries:
+        raise InputError(f'{name} has no list of "{part}", as COCO files do')
+    for index, entry in enumerate(entries):
+        for field in fields:
+            if not isinstance(entry, dict) or not isinstance(entry.get(field), str | int):
+                raise InputError(f'{name}, {part}[{index}] has no "{field}"')
+    return entries
+
+
+def _empty_scene(image: dict[str, Any], place: str) -> Scene:
+    size = parse_size(image.get("height"), image.get("width"), place)
+    return Scene(str(image["file_name"]), [], size, fields=plain_fields(image))
+
+
+def _coco_object(entry: dict[str, Any], categories: Mapping[str, str], place: str) -> Annotation:
+    if isinstance(given := entry.get("attributes"), dict) and CATEGORY in given:
+        raise InputError(f'{place}: no attribute may be called "{CATEGORY}"')
+    point = entry.get("point") or entry.get("keypoints")
+    if point and not entry.get("bbox"):
+        point = point[:2] if isinstance(point, list) and len(point) == 3 else point
+        box = 2 * parse_numbers(point, 2, place, "with no bbox, it must have one point [x, y]")
+    else:
+        box = parse_bbox(entry.get("bbox"), place)
+    number = str(entry["category_id"])
+    category = categories.get(number) or str(entry.get("category_name") or number)
+    attributes = {CATEGORY: category} | parse_attributes(entry, _COCO_NON_ATTRIBUTES, place)
+    return Annotation(box, attributes, parse_score(entry, place))
