@@ -9,7 +9,7 @@ from experiments._launch.benchmark import Benchmark
 from experiments._launch.findings import Findings
 from experiments._launch.launcher import Flags, launch
 from experiments._launch.learners import Defaults
-from nesyjax.data.datasets.two_patterns import FOLDS, two_patterns, ucr_files
+from nesyjax.data.datasets.two_patterns import FOLDS, find_ucr_files, two_patterns
 from nesyjax.evaluation.reports.markup import literal
 
 SETTINGS: Defaults = {
@@ -31,7 +31,7 @@ def ucr_flag(options: Flags) -> None:
 
 
 def cross_validated(options: Flags) -> bool:
-    return options.data_dir is not None and ucr_files(options.data_dir)[1] is None
+    return options.data_dir is not None and find_ucr_files(options.data_dir)[1] is None
 
 
 def with_source(options: Flags, findings: Findings) -> Findings:

@@ -13,7 +13,7 @@ from nesyjax.errors import InputError
 from nesyjax.features.pretrained.encoder import Encoder
 from nesyjax.features.pretrained.features import cached_features
 from nesyjax.model.classes import class_numbers, with_new_labels
-from nesyjax.model.resampling import resampled_image, usual_image_shape
+from nesyjax.model.resampling import choose_image_shape, resample_image
 
 PIXELS_SIDE = 64  # as a `Model` without an encoder has it
 _SHAPE_SAMPLE = 256  # images that decide the shape of all
@@ -68,7 +68,7 @@ class View:
             return (self.encoder.width,)
         images = self.corpus.train.x
         rows = np.unique(np.linspace(0, len(images) - 1, _SHAPE_SAMPLE, dtype=int))
-        shape = usual_image_shape((image.shape for image in images[rows]), PIXELS_SIDE)
+        shape = choose_image_shape((image.shape for image in images[rows]), PIXELS_SIDE)
         return (self.side, self.side, shape[2]) if self.side else shape
 
     @functools.cached_property
@@ -97,7 +97,7 @@ class View:
             return x
         pixels = np.empty((len(x), *self.shape), np.uint8)
         for row, image in enumerate(progress(x, f"{part} images")):
-            pixels[row] = np.rint(resampled_image(image, self.shape, self.corpus.name))
+            pixels[row] = np.rint(resample_image(image, self.shape, self.corpus.name))
         return pixels
 
 

@@ -31,7 +31,7 @@ from nesyjax.core.progress import progress
 from nesyjax.core.records import Examples, Spec
 from nesyjax.errors import InputError, require_choice, require_count
 from nesyjax.model.classes import class_numbers
-from nesyjax.model.encoding import encoded, fit_encoding
+from nesyjax.model.encoding import encode_source, fit_encoding
 from nesyjax.model.model import Model
 from nesyjax.storage.checkpoint import compute_once, file_name
 
@@ -204,6 +204,6 @@ def _encode_all(data: DataSet, kind: str) -> list[Examples]:
     encoding = fit_encoding(data.train.source(), data.train.label, kind, largest_side=0)
     parts = []
     for rows in (data.train, data.test):
-        x = np.concatenate([c.x for c in encoded(encoding, rows.source(), rows.label, True)])
+        x = np.concatenate([c.x for c in encode_source(encoding, rows.source(), rows.label, True)])
         parts.append(Examples(x.reshape(len(x), -1), class_numbers(data.labels, rows.labels)))
     return parts

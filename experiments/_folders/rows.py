@@ -13,13 +13,13 @@ import numpy as np
 from experiments._folders.files import Files
 from nesyjax.core.labels import Label
 from nesyjax.core.records import Examples
-from nesyjax.data.readers.any_data import source_of
+from nesyjax.data.readers.any_data import open_source
 from nesyjax.data.readers.numbers import as_text
 from nesyjax.data.readers.source import Chunk, Source, Tell
 from nesyjax.data.streams.splits import VALIDATION_FRACTION, hold_out
 from nesyjax.errors import InputError
-from nesyjax.model.classes import class_numbers, labelled, require_classes, with_new_labels
-from nesyjax.model.columns import layout_of
+from nesyjax.model.classes import class_numbers, keep_labelled, require_classes, with_new_labels
+from nesyjax.model.columns import find_layout
 
 
 class Row(NamedTuple):
@@ -125,7 +125,7 @@ class Recipe:
         return [zlib.crc32(path.read_bytes()) for path in self.files if path]
 
     def _read(self, path: Path) -> Rows:
-        source = source_of(path, None, self.tell, label=self.label, kind=self.kind)
+        source = open_source(path, None, self.tell, label=self.label, kind=self.kind)
         return read_rows(source, self.label)
 
 
@@ -133,10 +133,10 @@ def read_rows(source: Source, label: str | None) -> Rows:
     column = None
     if source.form == "table":
         label = label or (None if source.header else "1")  # or predicting would have to guess
-        column = layout_of(source, label, False, None, needed=True).label
+        column = find_layout(source, label, False, None, needed=True).label
         label = label or str((column or 0) + 1)
     rows: list[Row] = []
-    for x, labels, places, _ in labelled(source, column, as_text=False).chunks():
+    for x, labels, places, _ in keep_labelled(source, column, as_text=False).chunks():
         examples = x if column is None else zip(*(each.tolist() for each in x), strict=True)
         rows += map(Row, examples, labels or (), places)
     if not rows:

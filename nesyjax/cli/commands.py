@@ -14,7 +14,7 @@ from nesyjax.errors import InputError, require_count
 from nesyjax.evaluation.reports.markup import Table, to_markdown
 from nesyjax.evaluation.trial import count_bytes
 from nesyjax.methods.cbln.mixture import Mixture
-from nesyjax.model.columns import listed
+from nesyjax.model.columns import join_titles
 from nesyjax.model.learnt import with_half_life
 from nesyjax.model.model import Model
 from nesyjax.model.storage import load_perception, load_to_inspect, save
@@ -98,7 +98,7 @@ def inspect(options: Namespace) -> None:
     print(f"{learner.name} knows {len(model.labels)} classes. Input: {facts['kind']}, size {size}.")
     print(f"It has learnt {facts['bytes']:,} bytes, in a file of {facts['file_bytes']:,}.")
     for role, titles in model.columns.items():
-        print(printable(f"{role.capitalize()}: {listed(titles)}."))
+        print(printable(f"{role.capitalize()}: {join_titles(titles)}."))
     if facts["half_life"]:
         print(f"An example counts half after {facts['half_life']:,g} later ones.")
     if encoder:
@@ -119,7 +119,7 @@ def _tell_of_columns(model: Model, options: Namespace) -> None:
         tell(f"{options.data}: the label is column {columns['label'][0]}")
     for role in () if later else ("read as numbers", "read as series", "read as text"):
         if role in columns:
-            tell(f"{options.data}: {role}: {listed(columns[role])}")
+            tell(f"{options.data}: {role}: {join_titles(columns[role])}")
 
 
 def _asked(options: Namespace) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""How the command starts and ends."""
+"""The entry point of the `nesyjax` command, which turns errors into one line and a status."""
 
 import contextlib
 import io
@@ -10,37 +10,37 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nesyjax.cli.output import printable
-from nesyjax.core.process import import_for_good, let_blas_threads_sleep
+from nesyjax.core.process import import_and_freeze, let_blas_threads_sleep
 from nesyjax.errors import InputError
 
 _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 2 for a mistake in flags or data."""
+    """Runs the command, and returns its exit status: 2 for a mistake in flags or data."""
     own_process = arguments is None
     if own_process:
         let_blas_threads_sleep()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
-    with _ending_at_an_interrupt():
+    with _exit_on_interrupt():
         from nesyjax.cli.flags import make_parser
 
         options = make_parser().parse_args(arguments)
         try:
             if own_process:
-                import_for_good("nesyjax.model.model")  # which every command needs
+                import_and_freeze("nesyjax.model.model")  # which every command needs
             options.run(options)
             sys.stdout.flush()
         except BrokenPipeError:  # such as from `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except (InputError, OSError, MemoryError) as error:
-            print(f"error: {printable(_cause(error))}", file=sys.stderr)
+            print(f"error: {printable(_describe_error(error))}", file=sys.stderr)
             return 2
     return 0
 
 
-def _cause(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename or 'the output'}: {error.strerror}"
     message = next(iter(error.args), "")
@@ -48,8 +48,8 @@ def _cause(error: Exception) -> str:
 
 
 @contextlib.contextmanager
-def _ending_at_an_interrupt() -> Iterator[None]:
-    """Imports and garbage collection can swallow a `KeyboardInterrupt`, and the work would go on.
+def _exit_on_interrupt() -> Iterator[None]:
+    """Exits at once on Ctrl-C, since imports and garbage collection can swallow the exception.
 
     Files are replaced atomically, so ending at once loses nothing.
     """

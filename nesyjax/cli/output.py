@@ -1,4 +1,4 @@
-"""Writes users' text so that it stays text."""
+"""Writes users' text so that no terminal or Markdown viewer interprets it."""
 
 import re
 import sys
@@ -9,21 +9,10 @@ def tell(line: str) -> None:
 
 
 def printable(text: object) -> str:
-    """On one line, and with nothing that a terminal would obey."""
+    """Returns the text on one line, with every character that a terminal would obey escaped."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def in_markdown(text: object) -> str:
-    """For `to_markdown`, which escapes bars itself."""
+    """Escapes the text for a table's cell, except for bars, which `to_markdown` escapes."""
     return re.sub(r"([\\`*\[\]<>&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(text))
-
-
-def is_formula(cell: str) -> bool:
-    starts = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(tuple("=+-@＝＋－＠"))
-    if not starts:
-        return False
-    from nesyjax.data.readers.numbers import (
-        looks_numeric,  # `main` imports this before all that is slow
-    )
-
-    return not (looks_numeric(cell) and cell[-1].isdigit())

@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nesyjax.cli.output import is_formula, tell
+from nesyjax.cli.output import tell
 from nesyjax.core.answers import Answers
 from nesyjax.core.records import Probabilities
+from nesyjax.data.readers.numbers import looks_numeric
 from nesyjax.data.readers.source import Chunk
 from nesyjax.model.model import Model
 
@@ -22,7 +23,7 @@ _STEPS = 10_000  # of a confidence, which has four decimals
 def print_predictions(
     model: Model, options: Namespace, parts: Iterable[tuple[Chunk, Answers, Probabilities]]
 ) -> None:
-    """Each distinct cell is written once, and Arrow joins the rows."""
+    """Prints a CSV row for each example. Each distinct cell is formatted only once, for speed."""
     ranks = range(2, min(options.top, len(model.labels)) + 1)
     formulas: list[str] = []
     kind = model._require_learnt().encoding.kind
@@ -68,3 +69,9 @@ def print_predictions(
         shutil.copyfileobj(rows, sys.stdout)
     if formulas and not options.spreadsheet:
         tell(f"warning: a spreadsheet would run {formulas[0]!r} as a formula; see --spreadsheet")
+
+
+def is_formula(cell: str) -> bool:
+    """Returns whether a spreadsheet would run this cell. A signed number is no formula."""
+    starts = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(tuple("=+-@＝＋－＠"))
+    return starts and not (looks_numeric(cell) and cell[-1].isdigit())

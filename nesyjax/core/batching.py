@@ -14,12 +14,12 @@ _ALIGNMENT = 64  # bytes; XLA copies an array that starts at any other multiple
 
 
 def host_rng(key: PRNGKeyArray) -> np.random.Generator:
-    """A NumPy generator that depends on the key alone, for shuffling on the host."""
+    """Returns a NumPy generator that depends on the key alone, for shuffling on the host."""
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
 def capacity_for(needed: int, reserved: int) -> int:
-    """Doubles `reserved` until it holds `needed`."""
+    """Returns the capacity for `needed` items: `reserved`, doubled until it is enough."""
     capacity = max(reserved, 1)
     while capacity < needed:
         capacity *= 2
@@ -51,7 +51,7 @@ def gather_rows(tree: Any, rows: np.ndarray) -> Any:
 
 
 def chunks_of(rows: Any, size: int = CHUNK) -> Iterator[Any]:
-    """Chunks of exactly `size` rows of a pytree. The last is padded with zeros."""
+    """Yields chunks of exactly `size` rows of a pytree. The last is padded with zeros."""
 
     def chunk(start: int) -> Any:
         return jax.tree.map(lambda array: resize(array[start : start + size], size), rows)

@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 
 def usable_devices() -> Sequence[Any]:
-    """All local devices, or the one that `jax.default_device` has set."""
+    """Returns all local devices, or only the one that `jax.default_device` has set."""
     chosen = jax.default_device.value
     if chosen is None or isinstance(chosen, str):
         return jax.local_devices(backend=chosen)

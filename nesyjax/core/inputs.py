@@ -13,6 +13,8 @@ from nesyjax.errors import InputError
 _UNIT_SIZE = 16  # learners expect inputs up to about this size, so rounding them harms nothing
 _JITTER = 1e-14  # relative; a column that varies by less is constant but for float64's rounding
 _FEWEST_LEVELS = 256  # of float32 across a column's range, as many as a pixel has
+_WHOLE_LIMIT = 2**24  # beyond it, float32 cannot hold every whole number
+_SAMPLED_ROWS = 16  # enough to rule out almost every column without reading the rest
 
 
 def features_of(x: Inputs) -> np.ndarray:
@@ -94,18 +96,28 @@ def require_key(key: Any) -> None:
 def require_float32_resolution(x: Any, name: str) -> None:
     """Refuses a column that varies too little about a large offset to survive in float32."""
     array = np.asarray(x)
-    if array.dtype.itemsize < 4 or array.dtype == np.float32:
+    if array.dtype.itemsize < 4 or array.dtype == np.float32 or not array.size:
         return
     columns = array.reshape(len(array), -1)
-    low, high = columns.min(axis=0).astype(float), columns.max(axis=0).astype(float)
-    size, spread = np.maximum(-low, high), high - low
-    suspect = (size > _UNIT_SIZE) & (spread > _JITTER * size)
-    suspect &= spread < _FEWEST_LEVELS * np.spacing(size.astype(np.float32))
-    for column in np.flatnonzero(suspect):
-        values = columns[:, column].astype(float)
+    columns = columns if array.dtype.kind in "iuf" else columns.astype(float)
+    sample = np.sort(columns[:: len(columns) // _SAMPLED_ROWS + 1].astype(float), axis=0)
+    centre = sample[len(sample) // 2]
+    size = np.abs(centre)
+    narrow = _FEWEST_LEVELS * np.spacing(size.astype(np.float32)).astype(float)
+    huge = size > _WHOLE_LIMIT
+    suspects = np.flatnonzero(huge | ((size > _UNIT_SIZE) & (np.ptp(sample, axis=0) < narrow)))
+    part = columns[:, suspects]
+    for column in suspects[huge[suspects] | (part.astype(np.float32) != part).any(axis=0)]:
+        values = columns[:, column]
+        if huge[column]:  # a 0 or -1 for a missing timestamp must not hide how close the rest are
+            values = values[np.abs(values - centre[column]) < size[column] / 2]
+        low, high = values.min().item(), values.max().item()
+        jitter = _JITTER * size[column] if columns.dtype.kind == "f" else 0
+        if not jitter < high - low < narrow[column]:
+            continue
         if len(np.unique(values.astype(np.float32))) < len(np.unique(values)):
             raise InputError(
-                f"column {column} of {name} runs from {low[column]:.15g} to {high[column]:.15g}, "
+                f"column {column} of {name} runs from {low} to {high}, "
                 "and float32 would lose its differences; subtract an offset from it, or learn it "
                 "with nesyjax.Model, which does"
             )

@@ -31,9 +31,10 @@ def as_labels(y: Any, name: str = "y") -> np.ndarray:
 def require_classes(y: np.ndarray, name: str) -> None:
     """Refuses fractional numbers that seldom repeat, as the targets of a regression do."""
     distinct = set(y.tolist()) if y.dtype.kind in "fO" else set()
-    fractional = any(isinstance(label, float) and not label.is_integer() for label in distinct)
-    too_many = len(distinct) > min(max(len(y) / _FEWEST_REPEATS, 2), _MOST_FRACTIONAL_CLASSES)
-    if fractional and too_many:
+    fractions = {label % 1 for label in distinct if isinstance(label, float)} - {0}
+    # Half-points, as in star ratings, are classes even where each has only one example.
+    most = _MOST_FRACTIONAL_CLASSES if fractions == {0.5} else max(len(y) / _FEWEST_REPEATS, 2)
+    if fractions and len(distinct) > min(most, _MOST_FRACTIONAL_CLASSES):
         raise InputError(
             f"the {len(y)} labels of {name} are {len(distinct)} different numbers with fractions, "
             "which look like measurements and not classes; bin them, or give them as text"

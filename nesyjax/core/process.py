@@ -1,4 +1,4 @@
-"""Settings of a whole process, for programs. The library itself changes none."""
+"""Process-wide settings for programs to make. Importing the library changes none of them."""
 
 import gc
 import importlib
@@ -9,15 +9,15 @@ _SPIN = 20  # as a power of two, in cycles: long enough to span the calls of one
 
 
 def let_blas_threads_sleep() -> None:
-    """Otherwise they spin for a tenth of a second after each call, on cores that XLA needs.
+    """Stops OpenBLAS's threads from spinning for 0.1 s after each call, on cores that XLA needs.
 
     OpenBLAS reads this when NumPy or SciPy loads it.
     """
     os.environ.setdefault(BLAS_TIMEOUT, str(_SPIN))
 
 
-def import_for_good(module: str) -> None:
-    """What imports make lives until the end, so the garbage collector need never visit it."""
+def import_and_freeze(module: str) -> None:
+    """Imports a module, and exempts all that the import creates from garbage collection."""
     gc.disable()
     try:
         importlib.import_module(module)

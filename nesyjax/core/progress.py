@@ -1,4 +1,4 @@
-"""Progress bars on standard error. In a log file they move only now and then."""
+"""Progress bars on standard error, which update rarely if that is a log file."""
 
 import sys
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ def progress(items: Iterable[Any], description: str) -> Iterable[Any]:
 
 
 def progress_bar(description: str, total: int | None, unit: str, shown: bool = True) -> tqdm:
-    """With `miniters=1` it still moves when slow parts follow cached ones."""
+    """Returns a bar to update by hand. It still moves when slow parts follow cached ones."""
     options: Any = {"mininterval": _refresh(), "miniters": 1, "disable": not shown}
     return tqdm(desc=description, total=total, unit=unit, **options)
 

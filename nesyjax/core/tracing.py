@@ -17,12 +17,12 @@ NEEDS_VALUES = (
 
 
 def is_traced(*trees: Any) -> bool:
-    """Whether `jit`, `vmap`, `scan` or `grad` is tracing any of these arrays."""
+    """Returns whether `jit`, `vmap`, `scan` or `grad` is tracing any of these arrays."""
     # Users' inputs may be lists of millions of numbers, so lists are not opened.
     leaves = jax.tree.leaves(trees, is_leaf=lambda node: isinstance(node, list))
     return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
 
 
 def array_namespace(*trees: Any) -> ModuleType:
-    """`jax.numpy` for traced arrays, and otherwise NumPy, which compiles nothing for new shapes."""
+    """Returns `jax.numpy` for traced arrays, or else NumPy, which needs no compiling."""
     return jnp if is_traced(*trees) else np

@@ -15,7 +15,7 @@ from nesyjax.data.readers.scenes.files import find_images, read_annotations
 from nesyjax.data.readers.scenes.records import CATEGORY, Scene, as_objects, vocabulary_of
 from nesyjax.data.readers.source import Tell
 from nesyjax.errors import InputError
-from nesyjax.model.resampling import resampled_image
+from nesyjax.model.resampling import resample_image
 
 _SURE = 0.5  # the score from which another detector's result is taken for an object
 _FRACTIONS = 1.5  # pixels; boxes that all end before this are shares of the image's sides
@@ -70,7 +70,7 @@ class ResizedImages(Sequence[np.ndarray]):
 
     def __getitem__(self, index: Any) -> Any:
         path = self.paths[index]
-        return np.rint(resampled_image(read_image(path), self.shape, str(path))).astype(np.uint8)
+        return np.rint(resample_image(read_image(path), self.shape, str(path))).astype(np.uint8)
 
 
 def read_annotated(

@@ -1,4 +1,4 @@
-"""From the cells of a table's input columns to numbers."""
+"""Converts the cells of a table's input columns to numbers."""
 
 import re
 import zlib
@@ -7,10 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nesyjax.data.readers.numbers import as_text, is_missing, looks_numeric, missing_in, numbers_in
+from nesyjax.data.readers.numbers import (
+    as_text,
+    find_missing,
+    is_missing,
+    looks_numeric,
+    parse_numbers,
+)
 from nesyjax.data.readers.source import Chunk, Source
 from nesyjax.errors import InputError
-from nesyjax.model.columns import ColumnLayout, folded
+from nesyjax.model.columns import ColumnLayout, fold_case
 
 SPARE_CATEGORIES = 8
 TRUTHS = {"true": "1", "false": "0"}
@@ -43,7 +49,7 @@ class Column(NamedTuple):
 
     @property
     def width(self) -> int:
-        """How many inputs it becomes."""
+        """The number of inputs that the column becomes."""
         if self.categories is not None and not self.reserved:
             return len(self.categories) + SPARE_CATEGORIES
         return self.reserved or int(self.fill is not None)
@@ -54,18 +60,20 @@ def input_columns(chunk: Chunk, layout: ColumnLayout) -> list[Any]:
     return [chunk.x[index] for index in (every if layout.inputs is None else layout.inputs)]
 
 
-def numbers_of(source: Source, chunk: Chunk, title: str, cells: Any, dates: str = "") -> np.ndarray:
+def parse_column(
+    source: Source, chunk: Chunk, title: str, cells: Any, dates: str = ""
+) -> np.ndarray:
     if dates:
         import pandas as pd
 
         times = pd.to_datetime(as_text(cells).to_pylist(), format=dates, errors="coerce", utc=True)
         values = np.asarray((times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1))
-        wrong = np.isnan(values) & ~missing_in(cells)
+        wrong = np.isnan(values) & ~find_missing(cells)
     else:
-        values, wrong = numbers_in(cells, source.decimal)
+        values, wrong = parse_numbers(cells, source.decimal)
     if wrong.any() and not dates:
         truths = [TRUTHS.get(cell.lower(), cell) for cell in as_text(cells).to_pylist()]
-        values, wrong = numbers_in(truths, source.decimal)
+        values, wrong = parse_numbers(truths, source.decimal)
     if (wrong := wrong | (np.abs(values) > _LARGEST)).any():
         row = int(wrong.argmax())
         raise not_a_number(source, title, chunk.places[row], str(cells[row]), dates)
@@ -80,10 +88,10 @@ def encode_columns(
     for position, cells in enumerate(input_columns(chunk, layout)):
         column, start = columns[position], starts[position]
         if column.categories is not None:
-            found = _category_numbers(cells, column.categories)
+            found = _index_categories(cells, column.categories)
             x[start + found[found >= 0], found >= 0] = 1
         elif column.fill is not None:
-            values = numbers_of(source, chunk, layout.title(position), cells, column.dates)
+            values = parse_column(source, chunk, layout.title(position), cells, column.dates)
             x[start] = np.where(np.isnan(values), column.fill, values)
             if column.reserved:
                 x[start] = ((x[start] - column.fill) / column.unit).clip(-_LARGEST, _LARGEST)
@@ -99,15 +107,14 @@ def not_a_number(source: Source, title: str, place: Any, cell: str, dates: str =
     return InputError(f"{source.at(place)}, {title}: {cell[:40]!r} is not a {wanted}; {hint}")
 
 
-def _category_numbers(cells: Any, categories: list[str]) -> np.ndarray:
-    """Values that the first task lacked share a few spare inputs, by a hash."""
-    known = {each: i for i, c in enumerate(categories) for each in (folded(c), c)}
+def _index_categories(cells: Any, categories: list[str]) -> np.ndarray:
+    """Returns each cell's input. Values that the first task lacked share spare ones by a hash."""
+    known = {each: i for i, c in enumerate(categories) for each in (fold_case(c), c)}
 
     def number(cell: str) -> int:
-        spare = len(categories) + zlib.crc32(folded(cell).encode()) % SPARE_CATEGORIES
-        return (
-            -1 if is_missing(cell) else known.get(cell.casefold(), known.get(folded(cell), spare))
-        )
+        spare = len(categories) + zlib.crc32(fold_case(cell).encode()) % SPARE_CATEGORIES
+        found = known.get(cell.casefold(), known.get(fold_case(cell), spare))
+        return -1 if is_missing(cell) else found
 
     coded = as_text(cells).dictionary_encode()
     return np.array(list(map(number, coded.dictionary.to_pylist())), int)[np.asarray(coded.indices)]

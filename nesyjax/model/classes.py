@@ -1,4 +1,4 @@
-"""Users' labels as they wrote them, and the numbers that a learner knows them by."""
+"""Maps users' labels, as they wrote them, to the indices that a learner knows them by."""
 
 import dataclasses
 import decimal
@@ -21,8 +21,8 @@ _MISSING_LABELS = frozenset(("", *"? NA N/A n/a #N/A <NA> NaN nan NULL null inf"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,00?)([eE][-+]?\d{1,3})?", re.ASCII)
 
 
-def identity(label: Label, as_text: bool = False) -> Hashable:
-    """Labels are one class if they are equal as numbers or as truth values, or look the same."""
+def label_key(label: Label, as_text: bool = False) -> Hashable:
+    """Returns a key shared by labels that are equal as numbers or truth values, or look alike."""
     text = unicodedata.normalize("NFC", str(label))
     if as_text:
         return text
@@ -31,8 +31,8 @@ def identity(label: Label, as_text: bool = False) -> Hashable:
     return text.lower() if text.lower() in ("true", "false") else text
 
 
-def labelled(source: Source, column: int | None, as_text: bool) -> Source:
-    """Its examples that have a label, with their labels. A table's may be in a `column`."""
+def keep_labelled(source: Source, column: int | None, as_text: bool) -> Source:
+    """Returns the source's examples that have a label. A table's labels may be in a `column`."""
     # A folder's name is always meant.
     missing = ("",) if as_text or source.form == "image" else _MISSING_LABELS
 
@@ -48,7 +48,7 @@ def labelled(source: Source, column: int | None, as_text: bool) -> Source:
             spellings.update(itertools.compress(labels, ~has))
             skipped, kept = skipped + int((~has).sum()), kept + int(has.sum())
             if has.any():
-                yield _rows(source, chunk._replace(labels=labels), has)
+                yield _select_rows(source, chunk._replace(labels=labels), has)
         words = sorted(map(str, spellings - {""}))
         hint = f"; if {words[0]} is a class, pass --text-labels" if words else ""
         if skipped and not kept:
@@ -61,7 +61,7 @@ def labelled(source: Source, column: int | None, as_text: bool) -> Source:
 
 def require_classes(counts: Mapping[Label, int], name: str, as_text: bool = False) -> None:
     """Refuses labels that are measurements or names of rows. `counts` has each one's examples."""
-    keys: set[Any] = {identity(label, as_text) for label in counts}
+    keys: set[Any] = {label_key(label, as_text) for label in counts}
     fractions = sum(not isinstance(key, str) and key != key.to_integral() for key in keys)
     examples = sum(counts.values())
     most = examples * (0.9 if fractions < 10 else 0)
@@ -80,34 +80,34 @@ def with_new_labels(
     """Adds each new class in its first spelling: numbers in rising order, and then text."""
     spellings: dict[Any, Label] = {}
     for label in dict.fromkeys(labels):
-        spellings.setdefault(identity(label, as_text), label)
-    new = set(spellings) - {identity(label, as_text) for label in known}
+        spellings.setdefault(label_key(label, as_text), label)
+    new = set(spellings) - {label_key(label, as_text) for label in known}
     return (*known, *(spellings[key] for key in sorted(new, key=lambda k: (isinstance(k, str), k))))
 
 
 def class_numbers(
     known: Sequence[Label], labels: Sequence[Label], as_text: bool = False
 ) -> np.ndarray:
-    """Each label's place in `known`, or -1. Earlier releases kept some spellings apart."""
-    place = {identity(label, as_text): index for index, label in enumerate(known)}
+    """Returns each label's index in `known`, or -1. An exact spelling wins over an equal value."""
+    place = {label_key(label, as_text): index for index, label in enumerate(known)}
     spelt = {str(label): index for index, label in enumerate(known)}
     found = {
-        label: spelt.get(str(label), place.get(identity(label, as_text), -1))
+        label: spelt.get(str(label), place.get(label_key(label, as_text), -1))
         for label in set(labels)
     }
     return np.array([found[label] for label in labels])
 
 
-def tell_of_labels(
+def report_doubtful_labels(
     source: Source, counts: Mapping[Label, int], known: Sequence[Label], as_text: bool
 ) -> None:
-    """Of those that may be slips. `known` are the model's classes, with this task's."""
+    """Gives notice of labels that may be typos. `known` has the model's classes and this task's."""
     lone = [label for label in counts if counts[label] == 1]
     if lone and sum(counts.values()) > 10 * len(counts):
         source.tell(f"{source.name}: only one example has the label {lone[0]!r}")
     by_number: dict[Any, Label] = {}
     for label in counts:
-        key = identity(label, as_text)
+        key = label_key(label, as_text)
         if not isinstance(key, str) and (first := by_number.setdefault(key, label)) != label:
             source.tell(
                 f"{source.name}: the labels {first!r} and {label!r} are one number, and so one "
@@ -129,7 +129,7 @@ def _as_label(value: Any) -> Label:
     return "" if value is None or str(value) in ("<NA>", "NaT") else str(value)
 
 
-def _rows(source: Source, chunk: Chunk, chosen: np.ndarray) -> Chunk:
+def _select_rows(source: Source, chunk: Chunk, chosen: np.ndarray) -> Chunk:
     if chosen.all():
         return chunk
     rows: Any = np.flatnonzero(chosen)

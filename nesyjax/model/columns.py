@@ -1,4 +1,4 @@
-"""Which column of a table is the label, and which are inputs."""
+"""Decides which column of a table is the label, and which are inputs."""
 
 import collections
 import re
@@ -37,7 +37,7 @@ class ColumnLayout(NamedTuple):
         return f"column {position + 1 + (self.label is not None and position >= self.label)}"
 
 
-def layout_of(
+def find_layout(
     source: Source,
     label: str | None,
     apart: bool,
@@ -65,19 +65,21 @@ def layout_of(
         if "" in header[named:]:
             raise InputError(f"{source.name}: column {header.index('', named) + 1} has no name")
         at = (
-            _copy_of_labels(source, label, first) if apart else _label(source, label, first, needed)
+            _find_label_copy(source, label, first)
+            if apart
+            else _find_label(source, label, first, needed)
         )
     elif apart or (not needed and source.width == expected):
         at = None
     elif label is not None:
-        at = index_of(source, label)
+        at = find_column(source, label)
     elif first and first.label is not None:
         at = sum(index < first.label for index in first.inputs or ())
     if not source.width:
         return ColumnLayout(at, None)
     inputs = [index for index in range(named, source.width) if index != at]
     if header and first and first.names:
-        inputs = _in_first_order(source, inputs, first.names, optional)
+        inputs = _match_first_task(source, inputs, first.names, optional)
     elif expected is not None and len(inputs) != expected:
         raise InputError(
             f"{source.name} has {len(inputs)} columns beside the label; the model takes {expected}"
@@ -89,68 +91,71 @@ def layout_of(
     return ColumnLayout(at, inputs, [header[i] for i in inputs], None if at is None else header[at])
 
 
-def index_of(source: Source, name: str) -> int:
-    """Of the column with that name, or with that number from 1."""
+def find_column(source: Source, name: str) -> int:
+    """Returns the index of the column with that name, or with that number from 1."""
     header = source.header or ()
-    for names, wanted in ((header, name), (list(map(folded, header)), folded(name))):
+    for names, wanted in ((header, name), (list(map(fold_case, header)), fold_case(name))):
         if wanted in names:
             return names.index(wanted)
     if re.fullmatch(r"-?[0-9]{1,9}", name) and 0 < abs(int(name)) <= max(source.width, 1):
         return int(name) - 1 if int(name) > 0 else source.width + int(name)
-    choices = listed(list(map(repr, header))) or "no header"
+    choices = join_titles(list(map(repr, header))) or "no header"
     raise InputError(
         f"{source.name} has no column {name!r}. It has {choices}; columns also count from 1, or "
         "back from -1"
     )
 
 
-def positions_of(source: Source, layout: ColumnLayout, names: Collection[str]) -> set[int]:
-    """Among the inputs. Several names may come as one, between commas."""
+def find_positions(source: Source, layout: ColumnLayout, names: Collection[str]) -> set[int]:
+    """Returns these columns' positions among the inputs. One name may list several with commas."""
     split = [
         part.strip()
         for n in names
         for part in ([n] if n in (source.header or ()) else n.split(","))
     ]
-    indices = {index_of(source, name) for name in split}
+    indices = {find_column(source, name) for name in split}
     if layout.label in indices:
         raise InputError(f"{source.name}: --drop and --keep are for other columns than the label")
     return {position for position, index in enumerate(layout.inputs or ()) if index in indices}
 
 
-def names_rows(name: str) -> bool:
+def is_id_name(name: str) -> bool:
     return bool(_ID_NAME.fullmatch(name))
 
 
-def listed(titles: Sequence[str]) -> str:
+def join_titles(titles: Sequence[str]) -> str:
     more = f" and {len(titles) - _LISTED:,} more" if len(titles) > _LISTED else ""
     return ", ".join(titles[:_LISTED]) + more
 
 
-def _copy_of_labels(source: Source, label: str | None, first: ColumnLayout | None) -> int | None:
-    """A column that would give away the labels that came apart from the table."""
+def _find_label_copy(source: Source, label: str | None, first: ColumnLayout | None) -> int | None:
+    """Finds a column that would leak the labels that were given apart from the table."""
     chunk, inputs = next(source.chunks()), [*((first and first.names) or ()), *source.options.keep]
-    names = {*LABEL_NAMES, first and folded(first.label_name or "")} - {"y", ""}
+    names = {*LABEL_NAMES, first and fold_case(first.label_name or "")} - {"y", ""}
     labels = list(map(str, chunk.labels or ()))
     varied = len(set(labels)) > 1
     for index, name in enumerate(source.header or ()):
         equal = varied and list(map(str, chunk.x[index].tolist())) == labels
-        if name not in inputs and (name == label or folded(name) in names or equal):
+        if name not in inputs and (name == label or fold_case(name) in names or equal):
             source.tell(f"{source.name}: left out column {name!r}, as it holds labels")
             return index
     return None
 
 
-def _label(
+def _find_label(
     source: Source, label: str | None, first: ColumnLayout | None, needed: bool
 ) -> int | None:
     if label is not None:
-        return index_of(source, label)
+        return find_column(source, label)
     header = source.header or ()
-    names = list(map(folded, header))
-    if first and folded(first.label_name or "\n") in names:
-        return names.index(folded(first.label_name or ""))
+    names = list(map(fold_case, header))
+    if first and fold_case(first.label_name or "\n") in names:
+        return names.index(fold_case(first.label_name or ""))
     inputs = set(
-        map(folded, [*((first and first.names) or ()), *source.options.drop, *source.options.keep])
+        map(
+            fold_case,
+            [*((first and first.names) or ()), *source.options.drop, *source.options.keep],
+        )
     )
     found = [i for i, name in enumerate(names) if name in LABEL_NAMES and name not in inputs]
     found = [i for i in found if names[i] != "y"] or found  # beside a label, y is a coordinate
@@ -165,33 +170,29 @@ def _label(
     if not found and needed and source.usual_label is None:
         raise InputError(
             f"{source.name} has no column called {', '.join(LABEL_NAMES)}; name the label by "
-            f"--label. Its first row was taken for a header: {listed(list(map(repr, header)))}"
+            f"--label. Its first row was taken for a header: {join_titles(list(map(repr, header)))}"
         )
     return found[0] if found else source.usual_label if needed else None
 
 
-def _in_first_order(
+def _match_first_task(
     source: Source, inputs: list[int], names: list[str], optional: Collection[str]
 ) -> list[int]:
     header = source.header or ()
-    place = {folded(header[i]): i for i in inputs} | {header[i]: i for i in inputs}
+    place = {fold_case(header[i]): i for i in inputs} | {header[i]: i for i in inputs}
     # Any column can stand for one that is never read.
-    found = [place.get(n, place.get(folded(n), 0 if n in optional else -1)) for n in names]
+    found = [place.get(n, place.get(fold_case(n), 0 if n in optional else -1)) for n in names]
     if -1 in found:
         raise InputError(f"{source.name} lacks the model's column {names[found.index(-1)]!r}")
-    dropped = positions_of(
-        source, ColumnLayout(None, list(range(source.width))), source.options.drop
-    )
-    if read := [
-        name
-        for name, at in zip(names, found, strict=True)
-        if at in dropped and name not in optional
-    ]:
+    every = ColumnLayout(None, list(range(source.width)))
+    dropped = find_positions(source, every, source.options.drop)
+    placed = zip(names, found, strict=True)
+    if read := [name for name, at in placed if at in dropped and name not in optional]:
         raise InputError(
             f"the model reads the column {read[0]!r}; only its first task could --drop it"
         )
     if extra := [
-        i for i in set(inputs) - {*found, *dropped} if folded(header[i]) not in INDEX_NAMES
+        i for i in set(inputs) - {*found, *dropped} if fold_case(header[i]) not in INDEX_NAMES
     ]:
         raise InputError(
             f"{source.name} has the column {header[min(extra)]!r}, which the model's first task "
@@ -200,5 +201,5 @@ def _in_first_order(
     return found
 
 
-def folded(name: str) -> str:
+def fold_case(name: str) -> str:
     return unicodedata.normalize("NFC", name.casefold())

@@ -18,8 +18,8 @@ from nesyjax.evaluation.compare import check_seeds
 from nesyjax.features.pretrained.encoder import Encoder, load_encoder
 from nesyjax.features.pretrained.maps import stride_of
 from nesyjax.model.annotated import Annotated, ResizedImages, read_annotated
-from nesyjax.model.messages import naming_arguments, telling_of_arguments
-from nesyjax.model.resampling import usual_image_shape
+from nesyjax.model.options import naming_arguments, reword_notices
+from nesyjax.model.resampling import choose_image_shape
 from nesyjax.nets.backbone import STRIDE
 from nesyjax.scenes.detectors.conv_detector import DetectorConfig, train_conv_detector
 from nesyjax.scenes.detectors.detector import Detector
@@ -90,7 +90,7 @@ def train_perception(
         require_count("side", side, minimum=16)
     require_flag("crowds", crowds)
     (seed,) = check_seeds([seed])
-    tell = telling_of_arguments(tell)
+    tell = reword_notices(tell)
     folder = None if images is None else Path(images).expanduser()
     annotated = read_annotated(Path(annotations).expanduser(), folder, crowds, tell)
     if test is None:
@@ -147,7 +147,7 @@ def score_detector(detector: Detector, annotated: Annotated) -> dict[str, float]
 def _size_conv(annotated: Annotated, side: int | None) -> DetectorConfig:
     shares = annotated.shares
     side = side or int(np.clip(_OBJECT_SIDE / np.median(shares), 32, MAX_SIDE))
-    height, width, channels = usual_image_shape(map(tuple, annotated.shapes.tolist()), side)
+    height, width, channels = choose_image_shape(map(tuple, annotated.shapes.tolist()), side)
     largest = np.quantile(shares, 0.9) * max(height, width)
     pool = math.ceil(math.sqrt(height * width / STRIDE**2 / _FEATURE_CELLS))
     return DetectorConfig(
@@ -165,7 +165,7 @@ def _size_head(annotated: Annotated, encoder: Encoder, side: int | None) -> Head
     patches = np.clip(_SMALL_PATCHES / np.quantile(annotated.shares, _SMALL), *_USUAL_PATCHES)
     if side and side > MAX_PATCHES * stride:
         raise InputError(f"--side must be at most {MAX_PATCHES * stride} for {encoder.name}")
-    sides = np.array(usual_image_shape(map(tuple, annotated.shapes.tolist()), 2**16)[:2])
+    sides = np.array(choose_image_shape(map(tuple, annotated.shapes.tolist()), 2**16)[:2])
     grid = np.rint(sides / sides.max() * (side // stride if side else patches)).clip(2)
     return HeadConfig(
         image_shape=(stride * int(grid[0]), stride * int(grid[1]), 3),

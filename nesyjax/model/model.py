@@ -25,14 +25,13 @@ from nesyjax.evaluation.trial import scoring_key
 from nesyjax.features.pretrained.encoder import Encoder, load_encoder
 from nesyjax.methods.catalog import METHODS
 from nesyjax.methods.rules.rule_book import rule_texts, set_rule
-from nesyjax.model.blocks import blocks_of
 from nesyjax.model.classes import (
     class_numbers,
+    report_doubtful_labels,
     require_classes,
-    tell_of_labels,
     with_new_labels,
 )
-from nesyjax.model.encoding import column_roles, filled_encoding
+from nesyjax.model.encoding import column_roles, update_encoding
 from nesyjax.model.explanation import Explanation, explain, require_explainable
 from nesyjax.model.learnt import (
     Learnt,
@@ -46,9 +45,8 @@ from nesyjax.model.learnt import (
     usual_method,
     with_examples,
 )
-from nesyjax.model.messages import naming_arguments
-from nesyjax.model.options import ReadOptions
-from nesyjax.model.reading import Reading, one_scene
+from nesyjax.model.options import ReadOptions, naming_arguments
+from nesyjax.model.reading import Reading, join_chunks, select_scene
 from nesyjax.scenes.detectors.detector import Detector
 
 
@@ -155,15 +153,15 @@ class Model:
         source = self._source(data, y, options)
         if learnt:
             learnt = learnt._replace(
-                encoding=filled_encoding(learnt.encoding, source, source.options.label)
+                encoding=update_encoding(learnt.encoding, source, source.options.label)
             )
         encoding = learnt.encoding if learnt else self._reading.first_encoding(source)
         method = self._method
         scenes = self.perception is not None or encoding.kind == "percepts"
-        chunks = self._reading.chunks(encoding, source, labelled=True, name_wild_rows=True)
+        chunks = self._reading.chunks(encoding, source, labelled=True, name_outliers=True)
         counts: collections.Counter[Label] = collections.Counter()
         bounded = only_adds_up(method) if method else not scenes
-        for x, labels in blocks_of(chunks, bounded):
+        for x, labels in join_chunks(chunks, bounded):
             counts.update(labels)
             require_classes(counts, source.name, encoding.text_labels)
             known = with_new_labels(learnt.labels if learnt else (), labels, encoding.text_labels)
@@ -171,7 +169,7 @@ class Model:
                 method or usual_method(x), self.seed, encoding, x, len(known)
             )
             learnt = with_examples(learnt, self.seed, name, x, labels, known)
-        tell_of_labels(source, counts, known, encoding.text_labels)
+        report_doubtful_labels(source, counts, known, encoding.text_labels)
         return dataclasses.replace(self, learnt=learnt)
 
     def forget(self, label: Label) -> "Model":
@@ -206,7 +204,7 @@ class Model:
             raise InputError(f"{learnt.learner.name} cannot unlearn examples; analytic can")
         source = self._source(data, y, options)
         chunks = self._reading.chunks(learnt.encoding, source, labelled=True)
-        for x, labels in blocks_of(chunks, bounded=True):
+        for x, labels in join_chunks(chunks, bounded=True):
             examples = Examples(scaled(learnt, x), known_numbers(learnt, labels, "unlearn"))
             learnt = renumbered(learnt, unlearn(learnt.state, examples))
         return dataclasses.replace(self, learnt=learnt)
@@ -245,7 +243,7 @@ class Model:
         require_explainable(learnt.learner)
         if self.perception and (isinstance(scene, Image) or np.ndim(scene) in (2, 3)):
             scene = [scene]
-        source = one_scene(self._source(scene, None, options), name)
+        source = select_scene(self._source(scene, None, options), name)
         asked = task if task is not None or learnt.learner.task_scores else self.tasks[-1]
         chunk, answers, shares = next(self._answers(source, task=asked))
         novel = answers.novel is not None and bool(answers.novel[0])

@@ -1,9 +1,19 @@
-"""What a user may say about how to read some data."""
+"""The options for reading data, and messages that name them as flags or as arguments."""
 
-from collections.abc import Sequence
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict
 
-from nesyjax.errors import require_choice, require_flag
+from nesyjax.data.readers.source import Tell
+from nesyjax.errors import InputError, require_choice, require_flag
+
+_FLAG = re.compile(
+    r"(?<= )--(label|decimal|encoding|encoder|kind|sheet|drop|keep|images|name|"
+    r"text-labels|crowds|side)"
+    r"(?:=([.,](?=[ ,]|$)|[\w/.-]*\w))?(?![\w-])"
+)
+_SWITCHES = ("text-labels", "crowds")
 
 
 class ReadOptions(TypedDict, total=False):
@@ -31,7 +41,7 @@ class ReadOptions(TypedDict, total=False):
     crowds: bool
 
 
-def checked_options(given: ReadOptions) -> dict[str, Any]:
+def check_options(given: ReadOptions) -> dict[str, Any]:
     if unknown := sorted(set(given) - set(ReadOptions.__annotations__)):
         raise TypeError(f"got an unexpected keyword argument {unknown[0]!r}")
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -44,3 +54,35 @@ def checked_options(given: ReadOptions) -> dict[str, Any]:
             options[name] = str(value)
     require_choice("decimal", options.get("decimal", "."), (".", ","))
     return options
+
+
+class Worded(str):
+    """A message whose flags are reworded as Python's arguments. The command prints `with_flags`."""
+
+    with_flags: str
+
+    def __new__(cls, message: str) -> "Worded":
+        message = getattr(message, "with_flags", message)
+        self = super().__new__(cls, _FLAG.sub(_format_argument, message))
+        self.with_flags = message
+        return self
+
+
+def reword_notices(tell: Tell) -> Tell:
+    return lambda line: tell(Worded(line))
+
+
+@contextlib.contextmanager
+def naming_arguments() -> Iterator[None]:
+    """Rewords the flags in any `InputError` as Python's arguments. It is also a decorator."""
+    try:
+        yield
+    except InputError as error:
+        error.args = (Worded(error.args[0]),)
+        raise
+
+
+def _format_argument(flag: re.Match[str]) -> str:
+    name, value = flag.groups()
+    value = "True" if name in _SWITCHES else f'"{value}"' if value else ""
+    return f"{name.replace('-', '_')}={value}"

@@ -1,4 +1,4 @@
-"""The notice of rows that lie far from all the others, such as one of -999 for "not measured"."""
+"""Gives notice of outliers: rows far from all the others, such as -999 for "not measured"."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,10 +14,10 @@ _MOST_SUSPECTS = 100  # bounds memory; the farthest are kept
 _NAMED = 5  # places; more would not fit a line
 
 
-def telling_of_wild_rows(source: Source, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Passes on the encoded chunks of a task. After the last, it tells of any wild rows.
+def report_outliers(source: Source, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Passes on the encoded chunks of a task, and after the last gives notice of any outliers.
 
-    Each chunk names suspects. Those are wild that are far from the rest of all the chunks too.
+    Each chunk names suspects. They are outliers if they are far from all the other chunks too.
     """
     if source.form not in ("table", "series"):
         yield from chunks
@@ -28,7 +28,7 @@ def telling_of_wild_rows(source: Source, chunks: Iterable[Chunk]) -> Iterator[Ch
     dropped = False
 
     def gap(suspect: tuple[Any, np.ndarray, np.ndarray]) -> float:
-        """In ranges of the other rows, for the column where it is widest."""
+        """Returns the distance beyond the other rows, in their ranges, in the farthest column."""
         beyond = np.maximum(low - suspect[1], suspect[2] - high)
         return float((beyond / np.where(high > low, high - low, np.inf)).max())
 
@@ -49,10 +49,10 @@ def telling_of_wild_rows(source: Source, chunks: Iterable[Chunk]) -> Iterator[Ch
         if len(suspects) > _MOST_SUSPECTS:
             suspects, dropped = sorted(suspects, key=gap, reverse=True)[:_MOST_SUSPECTS], True
     if places := [suspect[0] for suspect in suspects if gap(suspect) > WILD_GAP]:
-        source.tell(_notice(source, places, dropped and len(places) == _MOST_SUSPECTS))
+        source.tell(_describe_outliers(source, places, dropped and len(places) == _MOST_SUSPECTS))
 
 
-def _notice(source: Source, places: list[Any], at_least: bool) -> str:
+def _describe_outliers(source: Source, places: list[Any], at_least: bool) -> str:
     notice = f"{source.at(places[0])} has values far from those of the other rows"
     if others := places[1:_NAMED]:
         named = (each if isinstance(each, str) else f"{source.place} {each}" for each in others)

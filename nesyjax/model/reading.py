@@ -1,25 +1,26 @@
-"""From a user's data to a learner's inputs, through any encoder or detector."""
+"""Turns a user's data into a learner's inputs, through any encoder or detector."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from nesyjax.core.inputs import as_inputs, features_of, take
+from nesyjax.core.labels import Label
 from nesyjax.core.percepts import Percepts
 from nesyjax.core.progress import progress_bar
 from nesyjax.core.records import Inputs
-from nesyjax.data.readers.any_data import source_of
+from nesyjax.data.readers.any_data import open_source
 from nesyjax.data.readers.scenes.files import stem_of
 from nesyjax.data.readers.source import Chunk, Source, Tell
 from nesyjax.errors import InputError
 from nesyjax.features.pretrained.encoder import Encoder
-from nesyjax.model.embedding import embedded, encoding_for
-from nesyjax.model.encoding import Encoding, encoded, fit_encoding
-from nesyjax.model.messages import telling_of_arguments
-from nesyjax.model.options import ReadOptions, checked_options
-from nesyjax.model.outliers import telling_of_wild_rows
+from nesyjax.model.embedding import embed_source, fit_encoder_input
+from nesyjax.model.encoding import Encoding, encode_source, fit_encoding
+from nesyjax.model.options import ReadOptions, check_options, reword_notices
+from nesyjax.model.outliers import report_outliers
 from nesyjax.scenes.detectors.detector import Detector
 
 _FEATURE_BATCH = 64  # examples in one call of a user's encoder, which bounds its memory
@@ -29,11 +30,14 @@ _PHOTOGRAPH_HINT = (
     "hint: photographs are learnt far better through a pretrained encoder; start a model with "
     "--encoder=facebook/dinov2-small"
 )
+# Each block ends with a solve, which should take far less time than adding the block up.
+_BLOCK_ROWS = 2**17
+_BLOCK_BYTES = 2**27
 
 
 @dataclasses.dataclass(frozen=True)
 class Reading:
-    """Its fields are those of a `Model`."""
+    """The settings of a `Model` that decide how it reads data."""
 
     encoder: Encoder | None
     features: Callable[[np.ndarray], Any] | None
@@ -43,9 +47,9 @@ class Reading:
     tell: Tell
 
     def source(self, encoding: Encoding | None, data: Any, y: Any, given: ReadOptions) -> Source:
-        """Read in the light of the first task's `encoding`, if there was one."""
+        """Opens the data, in the light of the first task's `encoding` if there was one."""
         kind = self.encoder.takes if self.encoder else "image" if self.perception else self.kind
-        options = checked_options(given) | {"kind": kind}
+        options = check_options(given) | {"kind": kind}
         if encoding:
             if options.get("text_labels") and not encoding.text_labels:
                 raise InputError("--text-labels must come with a model's first task")
@@ -53,7 +57,7 @@ class Reading:
             options["categories"] = encoding.categories
             if (layout := encoding.layout) and layout.inputs is not None:
                 options["columns"] = [*(layout.names or ()), layout.label_name or "label"]
-        return source_of(data, y, telling_of_arguments(self.tell), **options)
+        return open_source(data, y, reword_notices(self.tell), **options)
 
     def first_encoding(self, source: Source) -> Encoding:
         encoding = self._encoding(source, source.options.label)
@@ -63,7 +67,7 @@ class Reading:
         if self.perception:
             return Encoding(kind="image", shape=self.perception.image_shape)
         if self.encoder:
-            return encoding_for(self.encoder, source, label)
+            return fit_encoder_input(self.encoder, source, label)
         side = self.image_side or (_ENCODER_SIDE if self.features else _PIXELS_SIDE)
         encoding = fit_encoding(source, label, self.kind, side)
         if encoding.kind == "image" and not self.features:
@@ -73,29 +77,24 @@ class Reading:
         return encoding
 
     def chunks(
-        self,
-        encoding: Encoding,
-        source: Source,
-        *,
-        labelled: bool,
-        name_wild_rows: bool = False,
+        self, encoding: Encoding, source: Source, *, labelled: bool, name_outliers: bool = False
     ) -> Iterator[Chunk]:
-        """Of a learner's inputs, before scaling."""
+        """Yields chunks of a learner's inputs, before scaling."""
         label = source.options.label
         if self.encoder:
-            chunks = embedded(self.encoder, encoding, source, label, labelled)
+            chunks = embed_source(self.encoder, encoding, source, label, labelled)
         else:
-            chunks = encoded(encoding, source, label, labelled)
-            chunks = telling_of_wild_rows(source, chunks) if name_wild_rows else chunks
+            chunks = encode_source(encoding, source, label, labelled)
+            chunks = report_outliers(source, chunks) if name_outliers else chunks
         slow = self.perception is not None and self.perception.encoder is not None
         with progress_bar(
             "perceiving", source.count, "image", shown=slow and source.count != 1
         ) as bar:
             for chunk in chunks:
-                yield chunk._replace(x=self._seen(chunk.x))
+                yield chunk._replace(x=self._extract_features(chunk.x))
                 bar.update(len(chunk.places))
 
-    def _seen(self, x: Any) -> Inputs:
+    def _extract_features(self, x: Any) -> Inputs:
         if self.perception:
             return self.perception.see(x)
         if self.features is None or isinstance(x, Percepts):
@@ -110,8 +109,8 @@ class Reading:
         return np.concatenate(parts)
 
 
-def one_scene(source: Source, name: str | None) -> Source:
-    """Its only example, or the one whose image has that name."""
+def select_scene(source: Source, name: str | None) -> Source:
+    """Returns a source of its only example, or of the one whose image has that name."""
     if name is None:
         if source.count != 1:
             hint = "; pick one by --name" if source.form == "percepts" else ""
@@ -126,3 +125,25 @@ def one_scene(source: Source, name: str | None) -> Source:
     if len(found) != 1:
         raise InputError(f"{source.name} has {len(found) or 'no'} scenes called {name!r}")
     return dataclasses.replace(source, chunks=lambda: iter(found), count=1)
+
+
+def join_chunks(chunks: Iterable[Chunk], bounded: bool) -> Iterator[tuple[Any, list[Label]]]:
+    """Yields blocks of inputs with their labels: of limited size if `bounded`, or else just one."""
+    parts: list[Any] = []
+    labels: list[Label] = []
+    size = 0
+    for chunk in chunks:
+        if bounded and (len(labels) >= _BLOCK_ROWS or size >= _BLOCK_BYTES):
+            yield _concatenate_parts(parts), labels
+            labels, size = [], 0
+        parts.append(chunk.x)
+        labels += chunk.labels or ()
+        size += sum(array.nbytes for array in jax.tree.leaves(chunk.x))
+    yield _concatenate_parts(parts), labels
+
+
+def _concatenate_parts(parts: list[Any]) -> Any:
+    """Concatenates `parts` and empties the list, so that they are not held twice."""
+    joined = jax.tree.map(lambda *each: np.concatenate(each), *parts)
+    parts.clear()
+    return joined

@@ -11,16 +11,16 @@ from nesyjax.errors import InputError
 _GREY = np.array([0.299, 0.587, 0.114], np.float32)  # the luma weights of ITU-R BT.601
 
 
-def trimmed(series: np.ndarray) -> np.ndarray:
-    """Without the missing values that pad its end."""
+def trim_series(series: np.ndarray) -> np.ndarray:
+    """Returns a series without the missing values that pad its end."""
     known = np.flatnonzero(~np.isnan(series).all(axis=1))
     return series[: known[-1] + 1 if len(known) else 0]
 
 
-def resampled_series(series: np.ndarray, shape: tuple[int, ...], place: str) -> np.ndarray:
-    """Stretched to a length, with straight lines through gaps."""
+def resample_series(series: np.ndarray, shape: tuple[int, ...], place: str) -> np.ndarray:
+    """Stretches a series to a length, interpolating linearly through gaps."""
     length, channels = shape
-    series = trimmed(np.asarray(series, float))
+    series = trim_series(np.asarray(series, float))
     if series.shape[1] != channels:
         raise InputError(f"{place} has {series.shape[1]} channels; the model takes {channels}")
     if np.isinf(series).any() or not len(series) or np.isnan(series).all(axis=0).any():
@@ -33,8 +33,10 @@ def resampled_series(series: np.ndarray, shape: tuple[int, ...], place: str) -> 
     return np.stack([np.interp(times, np.flatnonzero(at), own[at]) for own, at in lines], axis=1)
 
 
-def usual_image_shape(shapes: Iterable[tuple[int, ...]], largest_side: int) -> tuple[int, int, int]:
-    """The commonest size, made small enough, with the most channels."""
+def choose_image_shape(
+    shapes: Iterable[tuple[int, ...]], largest_side: int
+) -> tuple[int, int, int]:
+    """Returns the commonest size, scaled down to fit `largest_side`, with the most channels."""
     counts = collections.Counter(shapes)
     height, width, _ = max(counts, key=lambda shape: (counts[shape], shape))
     scale = min(largest_side / max(height, width), 1)
@@ -42,8 +44,8 @@ def usual_image_shape(shapes: Iterable[tuple[int, ...]], largest_side: int) -> t
     return max(round(scale * height), 1), max(round(scale * width), 1), channels
 
 
-def resampled_image(image: np.ndarray, shape: tuple[int, ...], place: str) -> np.ndarray:
-    """Stretched to a size, in float32 and in its own units. Grey and colour are converted."""
+def resample_image(image: np.ndarray, shape: tuple[int, ...], place: str) -> np.ndarray:
+    """Stretches an image to a shape, in float32 and its own units, converting grey and colour."""
     height, width, channels = shape
     if image.shape[2] != channels and {image.shape[2], channels} != {1, 3}:
         raise InputError(f"{place} has {image.shape[2]} channels; the model takes {channels}")

@@ -21,8 +21,8 @@ from nesyjax.model.cells import Column
 from nesyjax.model.columns import ColumnLayout
 from nesyjax.model.encoding import Encoding
 from nesyjax.model.learnt import Learnt, scaled
-from nesyjax.model.messages import naming_arguments
 from nesyjax.model.model import Model
+from nesyjax.model.options import naming_arguments
 from nesyjax.scenes.detectors.conv_detector import ConvDetector
 from nesyjax.scenes.detectors.detector import Detector
 from nesyjax.scenes.detectors.encoder_detector import EncoderDetector

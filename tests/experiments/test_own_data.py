@@ -7,7 +7,7 @@ from experiments._launch.launcher import launch
 from experiments._studies import own_data as own_data_cases
 from experiments.own_data import OWN_DATA
 from nesyjax import split_mnist, two_patterns
-from nesyjax.model.encoding import encoded
+from nesyjax.model.encoding import encode_source
 from nesyjax.model.model import Model
 
 
@@ -25,7 +25,7 @@ def test_files_give_a_model_what_the_stream_holds(kind):
     x, y = stream[0].train
     model = Model()
     source = model._source(write(Path("data"), stream[0].train), None, {})
-    (chunk,) = encoded(model._reading.first_encoding(source), source, None, needed=True)
+    (chunk,) = encode_source(model._reading.first_encoding(source), source, None, needed=True)
     order = y.argsort(kind="stable") if kind == "image" else slice(None)
     assert list(map(int, chunk.labels)) == y[order].tolist()
     assert chunk.x.ravel() == pytest.approx(x[order].ravel(), abs=1e-5)

@@ -20,14 +20,14 @@ _NAMES = ("data_full.json", "data_full.json.gz", "data/data_full.json")
 
 
 def find_clinc(path: Path) -> Path | None:
-    """The path itself if it is a JSON file, or the makers' file in that folder."""
+    """Returns the path itself if it is a JSON file, or else CLINC150's file in that folder."""
     if path.is_file():
         return path if path.name.lower().endswith((".json", ".json.gz")) else None
     return next((path / name for name in _NAMES if (path / name).is_file()), None)
 
 
 def read_clinc(path: Path) -> dict[str, Examples]:
-    """Texts and labels by the makers' names for the splits, such as "train" and "oos_test"."""
+    """Returns the texts and labels of each split by its name, such as "train" or "oos_test"."""
     try:
         contents = path.read_bytes()
         splits = json.loads(gzip.decompress(contents) if path.suffix == ".gz" else contents)
@@ -35,10 +35,10 @@ def read_clinc(path: Path) -> dict[str, Examples]:
         raise InputError(f"{path} cannot be read as JSON: {error}") from None
     if not isinstance(splits, dict) or not (splits.get("train") and splits.get("test")):
         raise InputError(f"{path} must have lists called train and test, as CLINC150's file has")
-    return {name: _examples(pairs, f"{path}: {name}") for name, pairs in splits.items() if pairs}
+    return {name: _parse_split(pairs, f"{path}: {name}") for name, pairs in splits.items() if pairs}
 
 
-def _examples(pairs: object, name: str) -> Examples:
+def _parse_split(pairs: object, name: str) -> Examples:
     if not isinstance(pairs, list) or not all(
         isinstance(pair, list) and list(map(type, pair)) == [str, str] for pair in pairs
     ):

@@ -1,4 +1,4 @@
-"""Streams of MNIST, or of any data set in its files' format."""
+"""Split MNIST and Permuted MNIST, from MNIST or any data set in its file format."""
 
 import dataclasses
 import re
@@ -18,7 +18,7 @@ Folder = str | Path | None
 
 
 def load_mnist(data_dir: Folder = None) -> Task:
-    """Training and test images `[examples, height, width, 1]`, from 0 to 1, and their labels.
+    """Returns the training and test images `[examples, height, width, 1]`, in [0, 1], and labels.
 
     Args:
         data_dir: a folder of MNIST's four IDX files, gzipped or not. By default, the bundled copy.
@@ -33,7 +33,7 @@ def load_mnist(data_dir: Folder = None) -> Task:
         LeCun, Bottou, Bengio and Haffner, "Gradient-based learning applied to document
         recognition", 1998. https://doi.org/10.1109/5.726791
     """
-    folder = _bundled() if data_dir is None else Path(data_dir).expanduser()
+    folder = _find_bundled() if data_dir is None else Path(data_dir).expanduser()
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
     train, test = _read_split(folder, "train"), _read_split(folder, "t10k")
@@ -49,13 +49,13 @@ def load_mnist(data_dir: Folder = None) -> Task:
 def split_mnist(
     tasks: int = 5, *, data_dir: Folder = None, seed: int = 0, shuffle_classes: bool = False
 ) -> Stream:
-    """The digits, shared among the tasks: 5/5, 4/3/3, 3/3/2/2, five pairs, and so on.
+    """Returns Split MNIST, whose tasks divide the digits: 5/5, 4/3/3, 3/3/2/2, five pairs, etc.
 
     Args:
-        tasks: from 1 to the number of classes.
+        tasks: the number of tasks, from 1 to the number of classes.
         data_dir: as in `load_mnist`.
-        seed: for the validation split and the order of the classes.
-        shuffle_classes: deal the digits out at random, as the standard protocol does.
+        seed: the seed of the validation split and the order of the classes.
+        shuffle_classes: assign the digits to tasks at random, as the standard protocol does.
 
     Example:
         >>> import nesyjax
@@ -84,14 +84,15 @@ def permuted_mnist(
     padding: int = 0,
     train_examples: int | None = None,
 ) -> Stream:
-    """All digits in every task, with the pixels in another order in each task but the first.
+    """Returns Permuted MNIST: all digits in each task, with its own pixel order after the first.
 
-    Tasks share their labels, except in the `class` scenario, where each brings ten new ones.
+    It is the usual domain-incremental benchmark. Tasks share their labels, except in the
+    class-incremental scenario, where each brings ten new ones.
 
     Args:
-        tasks: how many.
+        tasks: the number of tasks.
         data_dir: as in `load_mnist`.
-        seed: for the permutations, the choice of examples and the validation split.
+        seed: the seed of the permutations, the choice of examples and the validation split.
         padding: black pixels to add on each side before permuting; the standard protocol has 2.
         train_examples: how many random training images each task has; by default all.
 
@@ -118,27 +119,30 @@ def permuted_mnist(
         pixels = train.x[0].size
         order = rng.permutation(pixels) if task else np.arange(pixels)
 
-        def permuted(x: np.ndarray, y: np.ndarray) -> Examples:
+        def permute(x: np.ndarray, y: np.ndarray) -> Examples:
             return Examples(x.reshape(len(x), -1).take(order, axis=1).reshape(x.shape), y)
 
         chosen = train
         if train_examples is not None:
             chosen = take(train, rng.permutation(len(train.y))[:train_examples])
-        return Task(permuted(*chosen), permuted(*test))
+        return Task(permute(*chosen), permute(*test))
 
     classes = (sorted_labels(np.concatenate([train.y, test.y])),) * tasks
     stream = build_stream(infer_spec(train.x, classes), classes, load, seed)
     return dataclasses.replace(stream, new_labels_per_task=True)
 
 
-def _bundled() -> Path:
+def _find_bundled() -> Path:
     package = Path(__file__).resolve().parents[2]
     installed = package / "third_party" / "mnist"
     return installed if installed.is_dir() else package.parent / "third_party" / "mnist"
 
 
 def _read_split(folder: Path, split: str) -> Examples:
-    image_path, label_path = _find(folder, split, "images", 3), _find(folder, split, "labels", 1)
+    image_path, label_path = (
+        _find_file(folder, split, "images", 3),
+        _find_file(folder, split, "labels", 1),
+    )
     images, labels = read_idx(image_path), read_idx(label_path)
     if images.ndim != 3 or not images.size:
         raise InputError(f"{image_path} must hold images; its shape is {images.shape}")
@@ -150,7 +154,7 @@ def _read_split(folder: Path, split: str) -> Examples:
     return Examples(images[..., None], labels if labels.dtype.kind == "f" else labels.astype(int))
 
 
-def _find(folder: Path, split: str, content: str, axes: int) -> Path:
+def _find_file(folder: Path, split: str, content: str, axes: int) -> Path:
     # Mirrors and archive tools write a dot for the hyphen before "idx".
     names = [f"{split}-{content}{mark}idx{axes}-ubyte{end}" for end in ("", ".gz") for mark in "-."]
     for name in names:

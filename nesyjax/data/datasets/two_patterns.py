@@ -21,14 +21,14 @@ _HEIGHT = 5.0  # of a pattern, in units of the noise, measured on the same rows
 
 
 def two_patterns(tasks: int = 2, *, data_dir: str | Path | None = None, seed: int = 0) -> Stream:
-    """The four classes as one task, or as {1, 2} and then {3, 4}.
+    """Returns the Two Patterns series, with the classes {1, 2} and then {3, 4} by default.
 
     Args:
-        tasks: how many to share the classes among.
+        tasks: the number of tasks to share the classes among.
         data_dir: a folder of the UCR archive. Without its TEST file, the training rows are
             cross-validated: any five seeds from a multiple of five test each row once. Without a
             folder, 1,000 training and 4,000 test series are generated.
-        seed: for generating, for the fold, and for the validation split.
+        seed: the seed of the generated series, the fold and the validation split.
 
     Example:
         >>> import nesyjax
@@ -46,13 +46,13 @@ def two_patterns(tasks: int = 2, *, data_dir: str | Path | None = None, seed: in
         train = generate_two_patterns(rng, _TRAIN_SERIES)
         test = generate_two_patterns(rng, _TEST_SERIES)
     else:
-        train_path, test_path = ucr_files(data_dir)
+        train_path, test_path = find_ucr_files(data_dir)
         train = read_ucr(train_path)
-        train, test = (train, read_ucr(test_path)) if test_path else _fold(train, seed)
+        train, test = (train, read_ucr(test_path)) if test_path else _split_fold(train, seed)
     return stream_from_arrays(*train, *test, tasks=tasks, seed=seed, kind="series")
 
 
-def ucr_files(data_dir: str | Path) -> tuple[Path, Path | None]:
+def find_ucr_files(data_dir: str | Path) -> tuple[Path, Path | None]:
     folder = Path(data_dir).expanduser()
     if (train := find_ucr(folder, "TRAIN")) is None:
         raise InputError(f"{folder} has no training file, such as TwoPatterns_TRAIN.tsv")
@@ -60,7 +60,7 @@ def ucr_files(data_dir: str | Path) -> tuple[Path, Path | None]:
 
 
 def generate_two_patterns(rng: np.random.Generator, count: int) -> Examples:
-    """z-normalised series. Labels: 1 down-down, 2 up-down, 3 down-up, 4 up-up.
+    """Generates z-normalised series of the classes 1 down-down, 2 up-down, 3 down-up and 4 up-up.
 
     The first pattern starts anywhere that leaves room for both, and the second anywhere after it.
     """
@@ -77,8 +77,8 @@ def generate_two_patterns(rng: np.random.Generator, count: int) -> Examples:
     return Examples(x.astype(np.float32), (1 + rises[0] + 2 * rises[1])[:, 0])
 
 
-def _fold(examples: Examples, seed: int) -> Task:
-    """Stratified: rows are shuffled, sorted by class, and dealt to the folds in turn."""
+def _split_fold(examples: Examples, seed: int) -> Task:
+    """Splits off one stratified fold: rows are shuffled, sorted by class and assigned in turn."""
     shuffle, fold = divmod(seed, FOLDS)
     order = np.random.default_rng(shuffle).permutation(len(examples.y))
     classes = label_indices(examples.y, sorted_labels(examples.y))

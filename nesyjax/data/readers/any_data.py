@@ -12,18 +12,24 @@ from nesyjax.data.readers.arff import read_arff
 from nesyjax.data.readers.arrays import from_memory, is_idx, read_array, read_npz
 from nesyjax.data.readers.frames import read_parquet, read_records, read_workbook
 from nesyjax.data.readers.images import ENDINGS, read_images
-from nesyjax.data.readers.json_files import json_lines, read_json
 from nesyjax.data.readers.scenes.files import holds_scenes, is_annotations
 from nesyjax.data.readers.scenes.labelled import scene_source
 from nesyjax.data.readers.source import Chunk, Options, Reread, Source, Tell
 from nesyjax.data.readers.tables import read_table
-from nesyjax.data.readers.text import Text, ending_of, numbered_lines, unreadable
-from nesyjax.data.readers.ts import read_ts
+from nesyjax.data.readers.text import (
+    Text,
+    ending_of,
+    format_error,
+    number_lines,
+    read_json,
+    read_json_lines,
+)
+from nesyjax.data.readers.ucr import read_ts
 from nesyjax.errors import InputError
 
 
-def source_of(data: Any, y: Any, tell: Tell, **options: Any) -> Source:
-    """`data` is a path, a `Source`, or in memory with its labels in `y`. See `Options` too."""
+def open_source(data: Any, y: Any, tell: Tell, **options: Any) -> Source:
+    """Opens a path, a `Source`, or data in memory with its labels in `y`, under these `Options`."""
     once = functools.cache(lambda line: tell(line))
     given = Options(**options)
     return dataclasses.replace(_read(data, y, given, once), tell=once, options=given)
@@ -75,9 +81,9 @@ def _read_file(path: Path, y: Any, options: Options, tell: Tell) -> Source:
     if options.kind == "text" and ending == ".txt" and "\t" not in first.partition("\n")[0].strip():
         return _read_lines(text)
     if re.match(r"\s*<(\?xml|!doctype|html|table)", first, re.IGNORECASE):
-        raise unreadable(path, "HTML or XML")
+        raise format_error(path, "HTML or XML")
     if ending in (".jsonl", ".ndjson") or re.match(r'\s*\{\s*".*\}\s*\n\s*\{', first):
-        return _read_json(text, Reread(lambda: json_lines(text)), y, options, tell)
+        return _read_json(text, Reread(lambda: read_json_lines(text)), y, options, tell)
     if re.match(r'\s*(\[\s*)?\{\s*"', first):
         return _read_json(text, [read_json(text)], y, options, tell)
     return read_table(path, text, options, tell)
@@ -92,10 +98,10 @@ def _read_json(text: Text, parts: Iterable[Any], y: Any, options: Options, tell:
 
 
 def _read_lines(text: Text) -> Source:
-    """One text on each line that is not blank."""
+    """Reads one text from each line that is not blank."""
 
     def chunks() -> Iterator[Chunk]:
-        for lines in numbered_lines(text):
+        for lines in number_lines(text):
             places, texts = zip(*lines, strict=True)
             yield Chunk(texts, None, places)
 

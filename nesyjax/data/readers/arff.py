@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from nesyjax.data.readers.source import Options, Reread, Source, Tell
 from nesyjax.data.readers.tables import read_table
 from nesyjax.data.readers.text import Text
-from nesyjax.data.readers.ts import read_ts
+from nesyjax.data.readers.ucr import read_ts
 from nesyjax.errors import InputError
 
 _ATTRIBUTE = re.compile(r"""(?im)^[ \t]*@attribute\s+(['"]?)(.+?)\1(?:\s+|(?=\{))(\S+)""")
@@ -16,7 +16,7 @@ _HEAD_BLOCKS = 8  # enough for the most columns
 
 
 def read_arff(text: Text, options: Options, tell: Tell) -> Source:
-    """The label is the last attribute by default. A relational one holds a series' channels."""
+    """Reads ARFF, labelled by its last attribute by default. A relational one holds channels."""
     parts = re.split(
         r"(?im)^[ \t]*@data\b", "".join(itertools.islice(text, _HEAD_BLOCKS)), maxsplit=1
     )
@@ -29,11 +29,8 @@ def read_arff(text: Text, options: Options, tell: Tell) -> Source:
         for block in text:
             block = re.sub(r"(?m)^[ \t]*[%@].*", "", block)
             if relational:  # as `.ts` has it
-                block = (
-                    re.sub(r"""\\n|['"] ?,(?=[^,\n]*\n)""", ":", block)
-                    .replace("'", "")
-                    .replace('"', "")
-                )
+                block = re.sub(r"""\\n|['"] ?,(?=[^,\n]*\n)""", ":", block)
+                block = block.replace("'", "").replace('"', "")
             yield re.sub(", +'", ",'", block)
 
     if relational:

@@ -1,4 +1,4 @@
-"""Arrays in memory and in `.npy`, `.npz` and IDX files, and data frames."""
+"""Reads data in memory, and arrays in `.npy`, `.npz` and IDX files."""
 
 import dataclasses
 import re
@@ -26,12 +26,12 @@ _MOST_CHANNELS = 12  # `[n, a, b]` is series if b is at most this, and well belo
 
 
 def from_memory(x: Any, y: Any, kind: str | None, tell: Tell, name: str = "x") -> Source:
-    """An array or lists, a data frame, a list of series, images or texts, or scenes."""
-    header, form, x = _understood(x, kind, name)
+    """Reads an array or lists, a data frame, a list of series, images or texts, or scenes."""
+    header, form, x = _infer_form(x, kind, name)
     if form in ("series", "image"):
         _check_axes(x[0].shape, form, kind, tell, name)
     count = count_of(x) if form == "percepts" else len(x[0] if form == "table" else x)
-    labels = None if y is None else _labels(y, name)
+    labels = None if y is None else _check_labels(y, name)
     if not count:
         raise InputError(f"{name} has no examples")
     if labels is not None and len(labels) != count:
@@ -58,15 +58,15 @@ def from_memory(x: Any, y: Any, kind: str | None, tell: Tell, name: str = "x") -
     )
 
 
-def _labels(y: Any, name: str) -> np.ndarray:
-    """A missing one is empty text, as in a file."""
+def _check_labels(y: Any, name: str) -> np.ndarray:
+    """Returns checked labels. A missing one becomes empty text, as in a file."""
     if hasattr(y, "isna") and np.any(missing := np.asarray(y.isna())):
         y = np.where(missing, "", np.asarray(y, object))
     return as_labels(y, f"the labels of {name}")
 
 
 def read_npz(path: Path, label: str | None, kind: str | None, tell: Tell) -> Source:
-    """It holds the labels under `label` or one of the usual names, and the inputs as x or alone."""
+    """Reads an archive with its inputs as x or alone, and labels under `label` or a usual name."""
     require_bounded_archive(path)
     with _load(path) as stored:
         usual = [n for n in stored if n.lower().removesuffix("s") in (*LABEL_NAMES, "classe")]
@@ -86,19 +86,19 @@ def read_npz(path: Path, label: str | None, kind: str | None, tell: Tell) -> Sou
         y = None
         if not _is_column(label, x):
             raise InputError(f"{path} has no array {label!r}; it has {', '.join(inputs + labels)}")
-    source = from_memory(x, _decoded(y), kind, tell, str(path))
+    source = from_memory(x, _decode_labels(y), kind, tell, str(path))
     return dataclasses.replace(source, unlabelled="it has no array called y; name one by --label")
 
 
 def read_array(path: Path, label: str | None, kind: str | None, tell: Tell) -> Source:
-    """A `.npy` or IDX file. Its labels are in the file `label`, or in one named as MNIST's are."""
+    """Reads `.npy` or IDX, with its labels in the file `label` or in one named as MNIST's are."""
     beside = path.with_name(re.sub(r"idx\d", "idx1", path.name.replace("images", "labels")))
-    x = _whole(path)
+    x = _read_whole(path)
     labels = Path(label) if label else beside
     if label and not labels.is_file() and not _is_column(label, x):
         raise InputError(f"{label}, the file of labels for {path}, does not exist")
-    y = _whole(labels) if labels != path and labels.is_file() else None
-    source = from_memory(x, _decoded(y), kind, tell, str(path))
+    y = _read_whole(labels) if labels != path and labels.is_file() else None
+    source = from_memory(x, _decode_labels(y), kind, tell, str(path))
     return dataclasses.replace(source, unlabelled="name a file of its labels by --label")
 
 
@@ -114,7 +114,7 @@ def _is_column(label: str, x: np.ndarray) -> bool:
 def _check_axes(
     shape: tuple[int, ...], form: Form, kind: str | None, tell: Tell, name: str
 ) -> None:
-    """`[n, a, b]` may be grey images, or series with their channels first or last."""
+    """Warns of or refuses `[n, a, b]` where it could be grey images or series of either layout."""
     first, second = shape[:2]
     advice = "series must be [n, length, channels]"
     flat = first <= _MOST_CHANNELS and second > max(2 * first, _MOST_CHANNELS)
@@ -127,7 +127,7 @@ def _check_axes(
             tell(f"{name}: read as images of {second} × {first} pixels; --kind=series would not")
 
 
-def _whole(path: Path) -> np.ndarray:
+def _read_whole(path: Path) -> np.ndarray:
     return _load(path) if path.suffix.lower() == ".npy" else read_idx(path)
 
 
@@ -138,11 +138,11 @@ def _load(path: Path) -> Any:
         raise InputError(f"{path} is damaged, or holds Python objects: {error}") from None
 
 
-def _decoded(y: np.ndarray | None) -> np.ndarray | None:
+def _decode_labels(y: np.ndarray | None) -> np.ndarray | None:
     return np.strings.decode(y, errors="replace") if y is not None and y.dtype.kind == "S" else y
 
 
-def _understood(x: Any, kind: str | None, name: str) -> tuple[tuple[str, ...] | None, Form, Any]:
+def _infer_form(x: Any, kind: str | None, name: str) -> tuple[tuple[str, ...] | None, Form, Any]:
     if isinstance(x, Objects):
         x = Percepts(np.zeros((len(x.presence), 1), np.float32), x)
     if isinstance(x, Percepts):
@@ -159,7 +159,7 @@ def _understood(x: Any, kind: str | None, name: str) -> tuple[tuple[str, ...] | 
     try:
         array = np.ma.filled(x * 1.0, np.nan) if np.ma.isMaskedArray(x) else np.asarray(x)
     except ValueError:  # examples of different sizes
-        return None, *_one_by_one([_numeric(each, name) for each in x], kind, name)
+        return None, *_infer_example_form([_as_numeric(each, name) for each in x], kind, name)
     if array.dtype.names:
         return array.dtype.names, "table", [array[each] for each in array.dtype.names]
     if array.ndim == 2 and array.shape[1]:
@@ -168,11 +168,13 @@ def _understood(x: Any, kind: str | None, name: str) -> tuple[tuple[str, ...] | 
         raise InputError(f"{name} must hold rows, series or images; its shape is {array.shape}")
     if kind == "image" and array.ndim == 3 and array.shape[2] in (1, 3, 4):
         raise InputError(f"{name} looks like one image of {array.shape}; put it in a list")
-    form, first = _one_by_one([_numeric(array[0], name)], kind, name)
+    form, first = _infer_example_form([_as_numeric(array[0], name)], kind, name)
     return None, form, array.reshape(len(array), *first[0].shape)
 
 
-def _one_by_one(examples: list[np.ndarray], kind: str | None, name: str) -> tuple[Form, Any]:
+def _infer_example_form(
+    examples: list[np.ndarray], kind: str | None, name: str
+) -> tuple[Form, Any]:
     shape = examples[0].shape
     if any(each.ndim != len(shape) for each in examples) or not 1 <= len(shape) <= 3:
         raise InputError(f"{name} must hold rows, series or images, all with the same axes")
@@ -186,7 +188,7 @@ def _one_by_one(examples: list[np.ndarray], kind: str | None, name: str) -> tupl
     return "image", [np.atleast_3d(each) for each in examples]
 
 
-def _numeric(example: Any, name: str) -> np.ndarray:
+def _as_numeric(example: Any, name: str) -> np.ndarray:
     try:
         if (array := np.asarray(example)).dtype.kind in "biuf":
             return array

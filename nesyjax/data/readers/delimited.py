@@ -19,7 +19,7 @@ _SNIFFED = 2**13  # characters
 
 
 class Rows(NamedTuple):
-    """Cell j of row i is `cells[starts[i] + j * strides[i]]`. The last of `cells` is empty."""
+    """Parsed rows. Cell j of row i is `cells[starts[i] + j * strides[i]]`; the last is empty."""
 
     cells: pa.Array
     starts: np.ndarray
@@ -34,19 +34,17 @@ class Rows(NamedTuple):
 
     def columns(self, width: int) -> list[pa.Array]:
         index = np.arange(width)[:, None]
-        places = np.where(
-            index < self.counts, self.starts + index * self.strides, len(self.cells) - 1
-        )
+        places = self.starts + index * self.strides
+        places = np.where(index < self.counts, places, len(self.cells) - 1)
         flat = self.cells.take(places.ravel())
         return [flat.slice(j * len(self.lines), len(self.lines)) for j in range(width)]
 
     def row(self, i: int) -> list[str]:
-        return self.cells.take(
-            self.starts[i] + self.strides[i] * np.arange(self.counts[i])
-        ).to_pylist()
+        places = self.starts[i] + self.strides[i] * np.arange(self.counts[i])
+        return self.cells.take(places).to_pylist()
 
 
-def separator_of(block: str, prose: bool = False) -> str:
+def detect_separator(block: str, prose: bool = False) -> str:
     if stated := re.match(r'"?sep=([ -~\t])"?\n', block):
         return stated[1]
     start = block[: max(block.find("\n", _SNIFFED, 2 * _SNIFFED), 0) or 2 * _SNIFFED]
@@ -55,10 +53,10 @@ def separator_of(block: str, prose: bool = False) -> str:
     return (dialect and dialect.delimiter) or ","
 
 
-def rows_in(
+def parse_rows(
     name: str, blocks: Iterable[str], separator: str, width: int, quote: str = '"'
 ) -> Iterator[Rows]:
-    """Rows may have any number of cells, and those with `width` are read fastest."""
+    """Yields rows of any number of cells, block by block. Those with `width` are read fastest."""
     line, text = 1, ""
     for block in itertools.chain(blocks, [None]):
         if text and (block is None or len(text) > MAX_LINE):
@@ -66,22 +64,24 @@ def rows_in(
         if block is not None:
             # The empty line is a row of its own, unless a quote goes on into the next block.
             text += block
-            rows = _parsed(name, _unpadded(text, separator) + "\n", separator, width, quote)
-            rows = _without_empty_lines(rows, text) if width > 1 else rows
+            rows = _parse_block(
+                name, _strip_padding(text, separator) + "\n", separator, width, quote
+            )
+            rows = _mark_empty_lines(rows, text) if width > 1 else rows
             yield rows._replace(lines=rows.lines + line).where(slice(-1))
             line += (done := int(rows.lines[-1]))
             text = text.split("\n", done)[-1] if done < text.count("\n") else ""
 
 
-def _without_empty_lines(rows: Rows, text: str) -> Rows:
-    """Arrow reads a line with nothing on it as a whole row of empty cells."""
+def _mark_empty_lines(rows: Rows, text: str) -> Rows:
+    """Gives an empty line one cell, where Arrow reads it as a whole row of empty cells."""
     if len(empty := np.flatnonzero(rows.filled[:-1] == 0)):
         lines = text.split("\n")
         rows.counts[[row for row in empty if not lines[rows.lines[row]]]] = 1
     return rows
 
 
-def _unpadded(text: str, separator: str) -> str:
+def _strip_padding(text: str, separator: str) -> str:
     if separator == " ":
         return re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", text))
     return (
@@ -89,8 +89,8 @@ def _unpadded(text: str, separator: str) -> str:
     )
 
 
-def _parsed(name: str, text: str, separator: str, width: int, quote: str) -> Rows:
-    """Arrow takes one width at a time, so the rows of each other width are parsed again."""
+def _parse_block(name: str, text: str, separator: str, width: int, quote: str) -> Rows:
+    """Parses a block. Arrow takes one width at a time, so each other width is parsed again."""
     others: dict[int, dict[int, str]] = {}
 
     def set_aside(row: csv.InvalidRow) -> str:
@@ -126,10 +126,8 @@ def _parsed(name: str, text: str, separator: str, width: int, quote: str) -> Row
     cells: list[pa.Array] = []
     for n, part in parts.items():
         own = counts == n
-        starts[own], strides[own] = (
-            sum(len(each) for each in cells) + np.arange(own.sum()),
-            own.sum(),
-        )
+        starts[own] = sum(len(each) for each in cells) + np.arange(own.sum())
+        strides[own] = own.sum()
         if quote in text:
             breaks[own] = np.reshape(pc.count_substring(part, "\n"), (n, -1)).sum(axis=0)
         cells.append(pc.utf8_trim_whitespace(part))

@@ -11,7 +11,7 @@ _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 
 
 def files_under(folder: Path) -> list[Path]:
-    """In the order of their names."""
+    """Returns all visible files under a folder, in the natural order of their names."""
 
     def refuse(error: OSError) -> None:
         raise error
@@ -24,11 +24,11 @@ def files_under(folder: Path) -> list[Path]:
         visited.add(real)
         folders[:] = filter(_is_visible, folders)
         files += [Path(parent, name) for name in filter(_is_visible, names)]
-    return sorted(files, key=lambda file: ([_naturally(part) for part in file.parts], file))
+    return sorted(files, key=lambda file: ([_natural_key(part) for part in file.parts], file))
 
 
 def top_folder(path: Path, root: Path) -> str:
-    """The name of the folder in `root` that holds `path`, as a label."""
+    """Returns the name of the folder in `root` that holds `path`, as a label."""
     name = os.fsencode(path.relative_to(root).parts[0]).decode(errors="replace")
     return unicodedata.normalize("NFC", name)
 
@@ -37,6 +37,6 @@ def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _SYSTEM_FILES
 
 
-def _naturally(name: str) -> list[str | int]:
-    """So that 2.png comes before 10.png."""
+def _natural_key(name: str) -> list[str | int]:
+    """Returns a sort key under which 2.png comes before 10.png."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]

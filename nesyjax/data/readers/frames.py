@@ -1,4 +1,4 @@
-"""Tables whose cells have types: data frames, Parquet, JSON records and Excel."""
+"""Reads tables whose cells have types: data frames, Parquet, JSON records and Excel."""
 
 import csv
 import io
@@ -19,7 +19,7 @@ _CELLS_AT_ONCE = 2**18
 
 
 def frame_columns(frame: Any) -> dict[str, np.ndarray]:
-    """Of pandas, Polars or Arrow."""
+    """Returns the columns of a pandas, Polars or Arrow frame by name."""
     names = list(getattr(frame, "column_names", None) or frame.columns)
     if len(set(names)) < len(names):
         raise InputError(f"two columns are called {max(names, key=names.count)!r}")
@@ -41,16 +41,14 @@ def read_parquet(path: Path) -> Source:
 
 
 def read_records(path: Path, records: Iterable[Any]) -> Source:
-    """Each part of `records` is a list of rows, or columns, as JSON has them."""
+    """Reads JSON as a table. Each part of `records` holds a list of rows, or columns."""
     import pandas as pd
 
     def frames() -> Iterator[Any]:
         for part in records:
             frame = pd.DataFrame(part, dtype=object)
-            if (
-                not all(isinstance(name, str) for name in frame)
-                or frame.map(pd.api.types.is_list_like).all().all()
-            ):
+            named = all(isinstance(name, str) for name in frame)
+            if not named or frame.map(pd.api.types.is_list_like).all().all():
                 raise ValueError("it must hold objects with a value for each column")
             yield frame.infer_objects()
 
@@ -58,7 +56,7 @@ def read_records(path: Path, records: Iterable[Any]) -> Source:
 
 
 def read_workbook(path: Path, options: Options, tell: Tell) -> Source:
-    """One sheet, as the CSV that Excel would save, so that titles and headers are found alike."""
+    """Reads one sheet as the CSV that Excel would save, so that its header is found alike."""
     import pandas as pd
 
     def blocks() -> Iterator[str]:
@@ -93,17 +91,12 @@ def read_workbook(path: Path, options: Options, tell: Tell) -> Source:
         require_bounded_archive(
             path, "is a spreadsheet or a zip archive, but is damaged", unpacked_limit(path)
         )
-    return read_table(
-        path,
-        list(_or_damaged(path, "an Excel workbook with that sheet", blocks)),
-        options,
-        tell,
-        ",",
-    )
+    text = list(_report_damage(path, "an Excel workbook with that sheet", blocks))
+    return read_table(path, text, options, tell, ",")
 
 
 def _from_frames(path: Path, what: str, frames: Callable[[], Iterator[Any]]) -> Source:
-    parts = Reread(lambda: _or_damaged(path, what, lambda: map(frame_columns, frames())))
+    parts = Reread(lambda: _report_damage(path, what, lambda: map(frame_columns, frames())))
     if not (header := tuple(next(iter(parts), ()))):
         raise InputError(f"{path} is empty")
 
@@ -120,7 +113,7 @@ def _from_frames(path: Path, what: str, frames: Callable[[], Iterator[Any]]) -> 
     return Source(name=str(path), form="table", chunks=chunks, header=header, width=len(header))
 
 
-def _or_damaged(path: Path, what: str, read: Callable[[], Iterable[Any]]) -> Iterator[Any]:
+def _report_damage(path: Path, what: str, read: Callable[[], Iterable[Any]]) -> Iterator[Any]:
     try:
         yield from read()
     except InputError:

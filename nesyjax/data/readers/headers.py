@@ -14,7 +14,7 @@ Cells = Sequence[str]
 def find_header(
     rows: Sequence[Cells], width: int, known: Collection[str]
 ) -> tuple[int, list[str] | None]:
-    """The index of the first row that is no title, and its cells if they are the header.
+    """Returns the index of the first row that is no title, and its cells if they are the header.
 
     Args:
         rows: the first of a file.
@@ -23,7 +23,7 @@ def find_header(
     """
     names = {*LABEL_NAMES, *map(str.casefold, known)}
     width = max(_filled_width(cells) for cells in rows if len(cells) == width)
-    start = _named_row(rows, width, names)
+    start = _find_named_row(rows, width, names)
     if start is None:
         start = next((i for i, cells in enumerate(rows) if not _is_title(cells, width)), 0)
         if not _is_header(rows[start], rows[start + 1 :][:_LOOKED_AT], width):
@@ -42,8 +42,8 @@ def find_header(
     return start, header
 
 
-def _named_row(rows: Sequence[Cells], width: int, names: set[str]) -> int | None:
-    """A row of about the right width with a known name, and with no example above it."""
+def _find_named_row(rows: Sequence[Cells], width: int, names: set[str]) -> int | None:
+    """Finds a row of about the right width with a known name, and with no example above it."""
     for index, cells in enumerate(rows[:_MOST_TITLES]):
         filled, below = [cell for cell in cells if cell], rows[index + 1 :][:_LOOKED_AT]
         named = any(

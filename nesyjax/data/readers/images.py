@@ -22,12 +22,12 @@ _BYTES_AT_ONCE = 2**27  # bounds a chunk's memory where images are large
 
 
 def read_image(path: Path) -> UInt8[np.ndarray, "height width channels"]:
-    """As `upright_pixels` gives it, but always in 8 bits."""
-    return in_bytes(_read_pixels(path))
+    """Reads an image as `upright_pixels` gives it, but always in 8 bits."""
+    return to_uint8(_read_pixels(path))
 
 
-def in_bytes(pixels: np.ndarray) -> np.ndarray:
-    """For an image on its own. Floats run to about 1, or else to 255."""
+def to_uint8(pixels: np.ndarray) -> np.ndarray:
+    """Converts one image to 8 bits. In floats, white is 1 if they stay near it, or else 255."""
     if pixels.dtype == np.uint8:
         return pixels
     white = 65535 if pixels.dtype == np.uint16 else 1 if pixels.max() <= FLOAT_WHITE else 255
@@ -55,8 +55,8 @@ def _read_pixels(path: Path, tell: Tell = lambda line: None) -> np.ndarray:
 
 
 def read_images(path: Path, tell: Tell) -> Source:
-    """One file, or all under a folder in the order of their names. Top folders are labels."""
-    files = _images_under(path, tell) if path.is_dir() else [path]
+    """Reads one image, or all under a folder in order of name, labelled by their top folders."""
+    files = _list_images(path, tell) if path.is_dir() else [path]
     loose = [file for file in files if file == path or file.parent == path]
     if not loose and not any(file.parent.parent == path for file in files):
         top = files[0].relative_to(path).parts[0]
@@ -67,17 +67,13 @@ def read_images(path: Path, tell: Tell) -> Source:
         return Chunk(images, labels, [str(file) for file in files])
 
     def chunks() -> Iterator[Chunk]:
-        first = 0
-        images = []
-        size = 0
+        first, size, images = 0, 0, []
         for count, file in enumerate(files, 1):
             images.append(_read_pixels(file, tell))
             size += images[-1].nbytes
             if len(images) == _IMAGES_AT_ONCE or size > _BYTES_AT_ONCE or count == len(files):
                 yield chunk(files[first:count], images)
-                first = count
-                images = []
-                size = 0
+                first, size, images = count, 0, []
 
     unlabelled = f"{loose[0]} is in no class's folder" if loose else ""
     return Source(
@@ -85,16 +81,16 @@ def read_images(path: Path, tell: Tell) -> Source:
     )
 
 
-def labelled_files(folder: Path, tell: Tell) -> dict[Path, str]:
-    """Each image under a folder, with its top folder's name. None is opened."""
-    files = _images_under(folder, tell)
+def list_labelled_images(folder: Path, tell: Tell) -> dict[Path, str]:
+    """Returns each image under a folder with its top folder's name, without opening any."""
+    files = _list_images(folder, tell)
     if loose := [file for file in files if file.parent == folder]:
         raise InputError(f"{loose[0]} is in no class's folder")
     return {file: top_folder(file, folder) for file in files}
 
 
 def upright_pixels(image: Image.Image) -> np.ndarray:
-    """Turned by its EXIF tag, in 8 or 16 bits or floats, with 1 channel or 3, and laid on white."""
+    """Returns 1 or 3 channels of 8 or 16 bits or floats, turned by the EXIF tag, laid on white."""
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # converting would clip these at 255
         values = np.nan_to_num(np.asarray(image, float))
@@ -107,7 +103,7 @@ def upright_pixels(image: Image.Image) -> np.ndarray:
     return pixels[..., :1] if (pixels == pixels[..., :1]).all() else pixels
 
 
-def _images_under(folder: Path, tell: Tell) -> list[Path]:
+def _list_images(folder: Path, tell: Tell) -> list[Path]:
     files = files_under(folder)
     images = [file for file in files if file.suffix.lower() in ENDINGS and file.is_file()]
     others = sorted(set(files) - set(images))

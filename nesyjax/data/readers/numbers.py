@@ -1,4 +1,4 @@
-"""Numbers, dates and missing values, as people write them in cells."""
+"""Recognises numbers, dates and missing values, as people write them in cells."""
 
 import re
 from typing import Any
@@ -25,29 +25,29 @@ def is_missing(cell: str) -> bool:
 
 
 def looks_numeric(cell: str) -> bool:
-    return any(re.fullmatch(_number(mark), cell, re.ASCII) for mark in ".,")
+    return any(re.fullmatch(_number_pattern(mark), cell, re.ASCII) for mark in ".,")
 
 
 def as_text(cells: Any) -> pa.Array:
-    """A column as Arrow's strings. A file's columns are so already."""
+    """Returns a column as Arrow's strings, which a file's columns are already."""
     if isinstance(cells, pa.Array):
         return cells
     texts = ("" if text in ("<NA>", "NaT") else text.strip() for text in map(str, cells))
     return pa.array([text.encode(errors="replace") for text in texts], pa.string())
 
 
-def missing_in(cells: Any) -> np.ndarray:
+def find_missing(cells: Any) -> np.ndarray:
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf":
         return np.isnan(cells)
     return np.asarray(pc.is_in(pc.utf8_lower(as_text(cells)), as_text(MISSING_CELLS)))
 
 
-def matching(cells: pa.Array, pattern: str) -> np.ndarray:
+def match_cells(cells: pa.Array, pattern: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(cells, pattern))
 
 
-def numbers_in(cells: Any, decimal: str) -> tuple[np.ndarray, np.ndarray]:
-    """A column's values, with NaN for missing ones, and which cells are text. See `Source`."""
+def parse_numbers(cells: Any, decimal: str) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a column's values, NaN where missing, and which cells are text. See `Source`."""
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf":
         return cells.astype(float), np.zeros(len(cells), bool)
     cells = as_text(cells)
@@ -56,17 +56,16 @@ def numbers_in(cells: Any, decimal: str) -> tuple[np.ndarray, np.ndarray]:
             return np.asarray(cells.cast(pa.float64())), np.zeros(len(cells), bool)
         except pa.ArrowInvalid:
             pass
-    valid = matching(cells, f"^{_number(decimal)}$")
+    valid = match_cells(cells, f"^{_number_pattern(decimal)}$")
     if decimal == "?":
-        valid &= ~matching(cells, r"^[-+−]?[1-9]\d{0,2}\.\d{3}$")
+        valid &= ~match_cells(cells, r"^[-+−]?[1-9]\d{0,2}\.\d{3}$")
     plain = pc.replace_substring_regex(cells, f"[{_SPACES}{'.' if decimal == ',' else ','}]", "")
     plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "−", "-")
-    return np.asarray(pc.if_else(valid, plain, "nan").cast(pa.float64())), ~valid & ~missing_in(
-        cells
-    )
+    values = np.asarray(pc.if_else(valid, plain, "nan").cast(pa.float64()))
+    return values, ~valid & ~find_missing(cells)
 
 
-def _number(decimal: str) -> str:
+def _number_pattern(decimal: str) -> str:
     mark, other = (",", r"\.") if decimal == "," else (r"\.", ",")
     grouped = rf"|[1-9]\d{{0,2}}({other}\d{{3}})+({mark}\d*)?" if decimal in (".", ",") else ""
     plain = rf"(\d+([{_SPACES}]\d{{3}})*({mark}\d*)?|{mark}\d+)([eE][-+]?\d+)?"

@@ -65,7 +65,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read_pickled_fields(contents: bytes, name: str) -> dict[str, Any]:
-    """A pickled dictionary, with its keys as text. Python 2's other strings come as bytes."""
+    """Returns a pickled dictionary with its keys as text. Python 2's other strings are bytes."""
     try:
         fields = _Unpickler(io.BytesIO(contents), encoding="bytes").load()
         return {

@@ -1,4 +1,4 @@
-"""What every reader gives: examples in chunks of bounded size, in the order of the input."""
+"""The `Source` that every reader returns: examples in chunks of bounded size, in input order."""
 
 import dataclasses
 import warnings
@@ -11,7 +11,7 @@ Tell = Callable[[str], None]  # gets a line for each thing that a reader decided
 
 
 class Chunk(NamedTuple):
-    """Some examples.
+    """A run of consecutive examples from a `Source`.
 
     Attributes:
         x: for a table, its columns, each Arrow's strings or an array; for series, a list of arrays
@@ -29,7 +29,7 @@ class Chunk(NamedTuple):
 
 
 class Options(NamedTuple):
-    """What the user has said of some data, as `ReadOptions`, or a model knows from its first task.
+    """How to read some data: the user's `ReadOptions`, and what a model's first task showed.
 
     Attributes:
         columns: the first task's names.
@@ -52,7 +52,7 @@ class Options(NamedTuple):
 
     @property
     def known_names(self) -> list[str]:
-        """Those that make a row a header."""
+        """The column names that mark a row as a header."""
         given = [self.label or "", *self.drop, *self.keep]
         return [*self.columns, *(name for name in given if name.strip("-0123456789"))]
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from nesyjax.data.readers.delimited import MAX_COLUMNS, Rows, rows_in, separator_of
+from nesyjax.data.readers.delimited import MAX_COLUMNS, Rows, detect_separator, parse_rows
 from nesyjax.data.readers.headers import find_header
-from nesyjax.data.readers.numbers import as_text, matching, numbers_in
+from nesyjax.data.readers.numbers import as_text, match_cells, parse_numbers
 from nesyjax.data.readers.source import Chunk, Options, Source, Tell
 from nesyjax.errors import InputError
 
@@ -31,18 +31,16 @@ def read_table(
     quote: str = '"',
     header: list[str] | None = None,
 ) -> Source:
-    """Looks at the first rows; the rest are checked as they are read."""
+    """Infers a table's format from its first rows. The rest are checked as they are read."""
     name, prose = str(path), options.kind == "text"
     block = next(iter(blocks), "")
     lines = block.strip().split("\n", _FEWEST_SAMPLED)
-    if (
-        lines[0].strip('" ').casefold() in map(str.casefold, options.columns[:-1])
-        and len(options.columns) == 2
-    ):
+    first, columns = lines[0].strip('" ').casefold(), options.columns
+    if len(columns) == 2 and first == columns[0].casefold():
         separator = separator or _NO_SEPARATOR  # it has the model's only column
-    separator = separator or separator_of(block, prose)
+    separator = separator or detect_separator(block, prose)
     usual = lines[-2:][0].count(separator) + 1  # only a guess, which saves time
-    sample = sampled(name, rows_in(name, blocks, separator, min(usual, MAX_COLUMNS), quote))
+    sample = _sample_rows(name, parse_rows(name, blocks, separator, min(usual, MAX_COLUMNS), quote))
     widths = collections.Counter(len(cells) for _, cells in sample)
     width = max(widths, key=lambda each: (widths[each], each))
     if header is None:
@@ -60,20 +58,15 @@ def read_table(
         if any(len(cells) < width or cells[width - 1] for _, cells in sample):
             break
         width -= 1
+    row_mark = None if prose and separator != "\t" else separator
 
     def chunks() -> Iterator[Chunk]:
         empty: list[int] = []  # rows that are data only if more follow
-        for rows in rows_in(name, blocks, separator, width, quote):
+        for rows in parse_rows(name, blocks, separator, width, quote):
             # A line with no separator at all is no row, unless the table has one column.
             bare = (rows.filled == 0) & (rows.counts < width)
             rows = rows.where((rows.lines >= sample[0][0]) & ~bare)
-            _check(
-                name,
-                rows,
-                0 if ragged else width,
-                ucr,
-                None if prose and separator != "\t" else separator,
-            )
+            _check_rows(name, rows, 0 if ragged else width, ucr, row_mark)
             end = np.flatnonzero(rows.filled).max(initial=-1) + 1
             if end and empty:
                 yield Chunk([as_text([""] * len(empty))] * width, None, empty)
@@ -83,12 +76,8 @@ def read_table(
                 yield Chunk(own.columns(own.counts.max() if ragged else width), None, own.lines)
             empty = empty + rows.lines[end:].tolist()
 
-    decimal = (
-        "."
-        if prose
-        else options.decimal
-        or decimal_of(name, sample, options.earlier_decimal == "," or separator == ";")
-    )
+    ambiguous = options.earlier_decimal == "," or separator == ";"
+    decimal = "." if prose else options.decimal or _detect_decimal(name, sample, ambiguous)
     return Source(
         name=name,
         form="table",
@@ -101,27 +90,26 @@ def read_table(
     )
 
 
-def sampled(name: str, blocks: Iterable[Rows]) -> Sample:
-    """The first rows that are not empty."""
+def _sample_rows(name: str, blocks: Iterable[Rows]) -> Sample:
+    """Returns the first rows that are not empty."""
     sample: Sample = []
     cells = 0
     for rows in blocks:
         for index in np.flatnonzero(rows.filled).tolist():
             sample.append((int(rows.lines[index]), rows.row(index)))
             cells += rows.counts[index]
-            if len(sample) == _SAMPLE_ROWS or (
-                cells > _SAMPLE_CELLS and len(sample) >= _FEWEST_SAMPLED
-            ):
+            wide = cells > _SAMPLE_CELLS and len(sample) >= _FEWEST_SAMPLED
+            if wide or len(sample) == _SAMPLE_ROWS:
                 return sample
     if not sample:
         raise InputError(f"{name} is empty, and holds no series or rows")
     return sample
 
 
-def decimal_of(name: str, sample: Sample, points_ambiguous: bool) -> str:
-    """As `Source.decimal` has it."""
+def _detect_decimal(name: str, sample: Sample, points_ambiguous: bool) -> str:
+    """Returns the sample's decimal mark, in the form of `Source.decimal`."""
     cells = as_text([cell for _, row in sample for cell in row])
-    point, comma = (np.isfinite(numbers_in(cells, mark)[0]) for mark in ".,")
+    point, comma = (np.isfinite(parse_numbers(cells, mark)[0]) for mark in ".,")
 
     def example(shown: np.ndarray) -> str:
         cell = cells[shown.argmax()].as_py()
@@ -132,13 +120,13 @@ def decimal_of(name: str, sample: Sample, points_ambiguous: bool) -> str:
         raise InputError(f"{name}: {example(point & ~comma)}, but {example(comma & ~point)}; {fix}")
     if (point != comma).any():
         return "." if (point & ~comma).any() else ","
-    if (either := point & matching(cells, "[,.]" if points_ambiguous else ",")).any():
+    if (either := point & match_cells(cells, "[,.]" if points_ambiguous else ",")).any():
         raise InputError(f"{name}: {example(either)}, which may be thousands or decimals; {fix}")
     return "?" if points_ambiguous else ""
 
 
-def _check(name: str, rows: Rows, width: int, series: bool, separator: str | None) -> None:
-    """A cell may have line breaks, but not if each of its lines could be a row."""
+def _check_rows(name: str, rows: Rows, width: int, series: bool, separator: str | None) -> None:
+    """Refuses rows of the wrong width, and cells whose every line could be a row of its own."""
     for index in np.flatnonzero(rows.breaks).tolist() if separator else ():
         cells: Sequence[str] = rows.row(index)
         lines = filter(str.strip, separator.join(cells).split("\n"))  # type: ignore[union-attr]

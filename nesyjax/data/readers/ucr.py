@@ -1,25 +1,25 @@
-"""Finds the UCR archive's files, and holds them to one channel, one length and no gaps."""
+"""Reads the time series of the UCR and UEA archives, as delimited text or `.ts`."""
 
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from nesyjax.core.labels import Label, label_array
 from nesyjax.core.records import Examples
-from nesyjax.data.readers.delimited import rows_in, separator_of
-from nesyjax.data.readers.numbers import is_missing, numbers_in
-from nesyjax.data.readers.text import Text
-from nesyjax.data.readers.ts import read_ts
+from nesyjax.data.readers.delimited import detect_separator, parse_rows
+from nesyjax.data.readers.numbers import as_text, is_missing, parse_numbers
+from nesyjax.data.readers.source import Chunk, Source
+from nesyjax.data.readers.text import Text, number_lines
 from nesyjax.errors import InputError
 
 _ENDINGS = (".tsv", ".txt", "", ".csv", ".ts")  # in order of preference
 
 
 def find_ucr(folder: Path, split: str) -> Path | None:
-    """The folder's file called NAME_TRAIN or NAME_TEST, in any of the archive's formats."""
+    """Returns the folder's file called NAME_TRAIN or NAME_TEST, in any of the archive's formats."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
     named = (path for path in folder.glob("[!.]*") if path.stem.upper().endswith(f"_{split}"))
@@ -30,10 +30,10 @@ def find_ucr(folder: Path, split: str) -> Path | None:
 
 
 def read_ucr(path: Path) -> Examples:
-    """Series `[examples, length]` and their labels, as integers where they are whole numbers."""
+    """Returns gapless series `[examples, length]` and their labels, as integers where whole."""
     labels: list[Label] = []
     rows: list[np.ndarray] = []
-    for line, (label, *cells) in _rows(path):
+    for line, (label, *cells) in _read_rows(path):
         place = f"{path}, line {line}"
         if not cells or (rows and len(cells) != len(rows[0])):
             first = len(rows[0]) if rows else "none after its label"
@@ -41,7 +41,7 @@ def read_ucr(path: Path) -> Examples:
         if is_missing(label):
             raise InputError(f"{place} has no label")
         # Where commas are left in cells, they are decimal marks.
-        values, text = numbers_in([each.replace(",", ".") for each in (label, *cells)], "")
+        values, text = parse_numbers([each.replace(",", ".") for each in (label, *cells)], "")
         if (wrong := ~(np.abs(values[1:]) < np.finfo(np.float32).max)).any():
             at = int(wrong.argmax())
             raise InputError(f"{place}: value {at + 1} is {cells[at][:40]!r}, not a finite number")
@@ -56,7 +56,52 @@ def read_ucr(path: Path) -> Examples:
     return Examples(np.array(rows, np.float32), label_array(labels))
 
 
-def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+def read_ts(name: str, blocks: Iterable[str]) -> Source:
+    """Reads a `.ts` file. Each line has a series' channels between colons, and then its label."""
+
+    def chunks() -> Iterator[Chunk]:
+        said: dict[str, list[str]] = {}
+        for lines in number_lines(blocks):
+            found = []
+            for number, line in lines:
+                if line.startswith("@"):
+                    key, *values = line.lower().split()
+                    said[key.replace("_", "")] = values
+                elif not line.startswith(("#", "%")):
+                    found.append((*_parse_ts_line(line, said, f"{name}, line {number}"), number))
+            if found:
+                x, labels, places = zip(*found, strict=True)
+                yield Chunk(x, None if labels[0] is None else labels, places)
+
+    unlabelled = "it says @classLabel false"
+    return Source(name=name, form="series", chunks=chunks, place="line", unlabelled=unlabelled)
+
+
+def _parse_ts_line(
+    line: str, said: dict[str, list[str]], place: str
+) -> tuple[np.ndarray, str | None]:
+    """Parses one series, in which `?` is missing, and checks it against the header's @ lines."""
+    if ["true"] in (said.get("@timestamps"), said.get("@targetlabel")):
+        raise InputError(f"{place}: timestamps and regression targets are not read")
+    labelled, *classes = said.get("@classlabel") or said.get("@targetlabel") or ["true"]
+    parts = line.split(":")
+    label = parts.pop().strip() if labelled == "true" else None
+    if not (channels := [as_text(part.split(",")) for part in parts]):
+        raise InputError(f"{place}: expected values, a colon and a label")
+    if classes and label and label.lower() not in classes:
+        raise InputError(f"{place}: the label {label[:40]!r} is not listed by @classLabel")
+    length = said.get("@equallength") == ["true"] and said.get("@serieslength")
+    if length and {str(len(cells)) for cells in channels} != {length[0]}:
+        raise InputError(f"{place} does not have the {length[0]} values of @seriesLength")
+    series = np.full((max(map(len, channels)), len(channels)), np.nan)
+    for index, cells in enumerate(channels):
+        series[: len(cells), index], text = parse_numbers(cells, ".")
+        if text.any():
+            raise InputError(f"{place}: {cells[text.argmax()].as_py()[:40]!r} is not a number")
+    return series, label
+
+
+def _read_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     text = Text(path, None, warnings.warn)
     if path.suffix.lower() == ".ts":
         for x, labels, lines, _ in read_ts(str(path), text).chunks():
@@ -65,7 +110,7 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
                     raise InputError(f"{path}, line {line} has several channels; only one is read")
                 yield line, [label, *map(str, series[:, 0])]
         return
-    for rows in rows_in(str(path), text, separator_of(next(iter(text), "")), 1):
+    for rows in parse_rows(str(path), text, detect_separator(next(iter(text), "")), 1):
         for index in np.flatnonzero(rows.filled).tolist():
             if not (cells := rows.row(index))[0].startswith(("#", "@")):
                 yield rows.lines[index], cells[: rows.filled[index]]

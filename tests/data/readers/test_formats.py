@@ -16,8 +16,8 @@ import pytest
 
 from nesyjax import InputError
 from nesyjax.data.readers import text
-from nesyjax.data.readers.any_data import source_of
-from nesyjax.model.encoding import column_roles, encoded, fit_encoding
+from nesyjax.data.readers.any_data import open_source
+from nesyjax.model.encoding import column_roles, encode_source, fit_encoding
 from nesyjax.storage import atomic
 
 
@@ -41,10 +41,10 @@ def random_table(seed, rows=30):
 
 def read(data, needed=True, told=None, **options):
     def source():
-        return source_of(data, None, ([] if told is None else told).append, **options)
+        return open_source(data, None, ([] if told is None else told).append, **options)
 
     encoding = fit_encoding(source(), options.get("label"), None, 64)
-    chunks = list(encoded(encoding, source(), options.get("label"), needed))
+    chunks = list(encode_source(encoding, source(), options.get("label"), needed))
     labels = [label for chunk in chunks for label in chunk.labels or ()]
     return np.concatenate([chunk.x for chunk in chunks]), labels, column_roles(encoding)
 

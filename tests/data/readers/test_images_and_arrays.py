@@ -6,8 +6,8 @@ from PIL import Image
 
 from nesyjax import InputError
 from nesyjax.data.readers import images
-from nesyjax.data.readers.any_data import source_of
-from nesyjax.model.encoding import Encoding, encoded, fit_encoding
+from nesyjax.data.readers.any_data import open_source
+from nesyjax.model.encoding import Encoding, encode_source, fit_encoding
 from nesyjax.storage import atomic
 from tests.toys import idx_bytes
 
@@ -15,8 +15,8 @@ PICTURE = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
 
 
 def read(data, label=None):
-    source = source_of(data, None, print, label=label)
-    chunks = list(encoded(fit_encoding(source, label, None, 64), source, label, True))
+    source = open_source(data, None, print, label=label)
+    chunks = list(encode_source(fit_encoding(source, label, None, 64), source, label, True))
     return np.concatenate([c.x for c in chunks]), [y for c in chunks for y in c.labels]
 
 
@@ -102,7 +102,7 @@ def test_a_mistyped_label_is_refused(tmp_path):
 
 def test_series_with_their_channels_first_are_not_taken_for_images():
     with pytest.raises(InputError, match=r"series must be \[n, length, channels\]"):
-        source_of(np.ones((5, 3, 200)), None, print)
+        open_source(np.ones((5, 3, 200)), None, print)
 
 
 def test_dim_images_of_16_bits_keep_their_levels(tmp_path):
@@ -113,8 +113,8 @@ def test_dim_images_of_16_bits_keep_their_levels(tmp_path):
 
 def test_images_in_memory_are_read_as_files_are():
     def pixels(images):
-        source = source_of(images, None, print, kind="image")
-        return next(encoded(Encoding(kind="image", shape=(4, 6, 1)), source, None, False)).x
+        source = open_source(images, None, print, kind="image")
+        return next(encode_source(Encoding(kind="image", shape=(4, 6, 1)), source, None, False)).x
 
     clear = np.dstack([0 * PICTURE] * 3 + [255 - PICTURE])
     for image in (Image.fromarray(PICTURE).convert("RGB").quantize(), clear, clear / 255):

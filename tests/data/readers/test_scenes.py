@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from nesyjax import InputError
-from nesyjax.data.readers.any_data import source_of
+from nesyjax.data.readers.any_data import open_source
 from nesyjax.model.annotated import read_annotated
 
 SCENES = {
@@ -65,7 +65,7 @@ def saved(value, name="scenes.json"):
 
 
 def read(data, told=None, **options):
-    (chunk,) = source_of(data, None, ([] if told is None else told).append, **options).chunks()
+    (chunk,) = open_source(data, None, ([] if told is None else told).append, **options).chunks()
     return chunk.x.objects, chunk.labels
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from nesyjax import InputError
-from nesyjax.data.readers.any_data import source_of
-from nesyjax.model.encoding import encoded, fit_encoding
+from nesyjax.data.readers.any_data import open_source
+from nesyjax.model.encoding import encode_source, fit_encoding
 
 CLEAN = "size,weight,label\n1.5,-2,thé\n0.25,1200,oak\n3,4.75,thé\n"
 X = [[1.5, -2], [0.25, 1200], [3, 4.75]]
@@ -17,10 +17,12 @@ def read(tmp_path):
     def read(contents, later=None, name="data.csv", label=None, kind=None, decimal=None):
         def source(contents):
             (path := tmp_path / name).write_bytes(getattr(contents, "encode", lambda: contents)())
-            return source_of(path, None, read.told.append, label=label, kind=kind, decimal=decimal)
+            return open_source(
+                path, None, read.told.append, label=label, kind=kind, decimal=decimal
+            )
 
         encoding = fit_encoding(source(contents), label, kind, 64)
-        (chunk,) = encoded(encoding, source(later or contents), label, needed=not later)
+        (chunk,) = encode_source(encoding, source(later or contents), label, needed=not later)
         return chunk.x.tolist(), list(chunk.labels or ())
 
     read.told = []
@@ -199,5 +201,5 @@ def test_long_smooth_rows_are_series_whatever_the_files_name(read):
 @pytest.mark.parametrize("name", ["town", "home town"])
 def test_a_models_only_column_is_not_split(tmp_path, name):
     (path := tmp_path / "a.csv").write_text(f"{name}\nNew York\nLos Angeles\n")
-    (chunk,) = source_of(path, None, print, columns=[name, "label"]).chunks()
+    (chunk,) = open_source(path, None, print, columns=[name, "label"]).chunks()
     assert [column.tolist() for column in chunk.x] == [["New York", "Los Angeles"]]

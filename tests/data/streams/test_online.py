@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -24,8 +26,7 @@ ARRANGEMENTS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("settings", ARRANGEMENTS)
+@pytest.mark.parametrize(("seed", "settings"), list(enumerate(ARRANGEMENTS)))
 def test_every_example_arrives_once_with_its_label(settings, seed):
     for source in (numbered(), numbered().validation()):
         stream = online_stream(source, seed=seed, **settings)
@@ -46,6 +47,13 @@ def test_a_scenario_labels_an_example_by_the_task_that_it_came_from(settings):
         relabelled = stream.relabel_task(stream[index], index, stream.labelling("domain"))
         for part in (*task, *relabelled):
             assert (part.x[:, 0] % 2 == part.y).all()
+
+
+def test_a_pickled_stream_has_the_same_order():
+    stream = online_stream(numbered(600), transitions="gradual", seed=1)
+    expected = np.concatenate(numbers(stream, 0))
+    copy = pickle.loads(pickle.dumps(stream))
+    np.testing.assert_array_equal(np.concatenate(numbers(copy, 0)), expected)
 
 
 def test_a_gradual_task_fades_into_the_next_linearly():

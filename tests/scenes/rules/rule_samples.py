@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 import nesyjax
-from nesyjax.data.readers.any_data import source_of
+from nesyjax.data.readers.any_data import open_source
 from nesyjax.scenes.rules import formulas as f
 
 VOCABULARY = {"shape": ("cube", "ball", "cone"), "color": ("red", "blue", "gray", "pink")}
@@ -30,7 +30,7 @@ def random_scenes(rng, count, most=6, fewest=0, vocabulary=VOCABULARY):
 
 
 def as_objects(scenes):
-    return next(source_of(scenes, None, print).chunks()).x.objects
+    return next(open_source(scenes, None, print).chunks()).x.objects
 
 
 def as_percepts(scenes):

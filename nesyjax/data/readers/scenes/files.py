@@ -8,7 +8,6 @@ from typing import Any
 
 from nesyjax.data.readers.folders import files_under
 from nesyjax.data.readers.images import ENDINGS as IMAGE_ENDINGS
-from nesyjax.data.readers.json_files import read_json
 from nesyjax.data.readers.scenes.json_formats import (
     clevr_scenes,
     coco_categories,
@@ -18,7 +17,7 @@ from nesyjax.data.readers.scenes.json_formats import (
 from nesyjax.data.readers.scenes.records import MAX_OBJECTS, Scene
 from nesyjax.data.readers.scenes.voc import voc_scene
 from nesyjax.data.readers.source import Tell
-from nesyjax.data.readers.text import Text, ending_of
+from nesyjax.data.readers.text import Text, ending_of, read_json
 from nesyjax.errors import InputError
 
 ENDINGS = (".json", ".xml")
