@@ -12,7 +12,7 @@ from nesyjax.core.records import Examples, Kind
 from nesyjax.errors import InputError
 from nesyjax.features.pretrained.encoder import Encoder
 from nesyjax.features.pretrained.features import cached_features
-from nesyjax.model.classes import class_numbers, with_new_labels
+from nesyjax.model.classes import class_numbers, extend_labels
 from nesyjax.model.resampling import choose_image_shape, resample_image
 
 PIXELS_SIDE = 64  # as a `Model` without an encoder has it
@@ -37,7 +37,7 @@ class Corpus(NamedTuple):
 
     def with_labels(self) -> tuple["Corpus", tuple[Label, ...]]:
         """Returns the corpus with one spelling for each label, and the sorted labels."""
-        labels = with_new_labels((), self.train.y.tolist())
+        labels = extend_labels((), self.train.y.tolist())
 
         def respell(examples: Examples) -> Examples:
             numbers = class_numbers(labels, given := examples.y.tolist())

@@ -18,7 +18,7 @@ from nesyjax.data.readers.numbers import as_text
 from nesyjax.data.readers.source import Chunk, Source, Tell
 from nesyjax.data.streams.splits import VALIDATION_FRACTION, hold_out
 from nesyjax.errors import InputError
-from nesyjax.model.classes import class_numbers, keep_labelled, require_classes, with_new_labels
+from nesyjax.model.classes import class_numbers, extend_labels, keep_labelled, require_classes
 from nesyjax.model.columns import find_layout
 
 
@@ -113,7 +113,7 @@ class Recipe:
         if self.validation:
             train, test = _hold_out_rows(train, VALIDATION_FRACTION, seed)
             split = "validation rows"
-        labels = with_new_labels((), train.labels)
+        labels = extend_labels((), train.labels)
         known = class_numbers(labels, test.labels) >= 0
         if not known.any():
             raise InputError(f"{test.file.name}: no test row has a label of the training rows")
@@ -145,7 +145,7 @@ def read_rows(source: Source, label: str | None) -> Rows:
 
 
 def _hold_out_rows(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
-    classes = class_numbers(with_new_labels((), rows.labels), rows.labels)
+    classes = class_numbers(extend_labels((), rows.labels), rows.labels)
     numbers = np.arange(len(rows))
     held = np.isin(numbers, hold_out(Examples(numbers, classes), fraction, seed).test.x)
     return rows.where(~held), rows.where(held)

@@ -1,55 +1,44 @@
 """The command's flags. It imports nothing slow, so that help and mistakes come at once."""
 
 import argparse
+import functools
 import importlib
 from pathlib import Path
 
 from nesyjax.data.readers.source import KINDS
 from nesyjax.methods.catalog import METHODS
 
-# The commands of each module of this package, with their help.
-_COMMANDS = {
-    "commands": {
-        "learn": "Makes MODEL, or adds one task to it.",
-        "forget": "Removes the class LABEL from MODEL.",
-        "predict": "Prints CSV with a row for each example: label, confidence, task, novel.",
-        "evaluate": "Prints the accuracy on labelled data.",
-        "inspect": "Prints a model's tasks, classes and size, and what merging saved.",
-    },
-    "scene_commands": {
-        "explain": "Says which objects a scene has, which rules they meet, how prototypes differ.",
-        "rules": "Prints each class's rule, or replaces one.",
-        "perceive": "Trains a detector on annotated images, for `learn --perception`.",
-    },
-}
+
+def _run(module: str, command: str, options: argparse.Namespace) -> None:
+    getattr(importlib.import_module(f"{__package__}.{module}"), command)(options)
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "nesyjax", description="Learns task after task from your data."
-    )
+    """Returns the parser. Its result's `run` imports the chosen command's module and calls it."""
+    about = "Learns task after task from your data."
+    parser = argparse.ArgumentParser("nesyjax", description=about)
     choices = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(function: str, *paths: str) -> argparse.ArgumentParser:
-        module, text = next((m, own[function]) for m, own in _COMMANDS.items() if function in own)
-
-        def run(options: argparse.Namespace) -> None:
-            getattr(importlib.import_module(f"{__package__}.{module}"), function)(options)
-
-        own = choices.add_parser(function, help=text, description=text)
-        own.set_defaults(run=run)
-        for name in paths:
-            own.add_argument(name, type=Path, metavar=name.upper())
+    def command(usage: str, text: str, module: str = "commands") -> argparse.ArgumentParser:
+        name, *paths = usage.split()
+        own = choices.add_parser(name, help=text, description=text)
+        own.set_defaults(run=functools.partial(_run, module, name))
+        for path in paths:
+            own.add_argument(path.lower(), type=Path, metavar=path)
         return own
 
-    learn = command("learn", "model", "data")
-    forget = command("forget", "model")
-    predict = command("predict", "model", "data")
-    evaluate = command("evaluate", "model", "data")
-    inspect = command("inspect", "model")
-    explain = command("explain", "model", "image")
-    rules = command("rules", "model")
-    perceive = command("perceive", "perception", "annotations")
+    learn = command("learn MODEL DATA", "Makes MODEL, or adds one task to it.")
+    forget = command("forget MODEL", "Removes the class LABEL from MODEL.")
+    about = "Prints CSV with a row for each example: label, confidence, task, novel."
+    predict = command("predict MODEL DATA", about)
+    evaluate = command("evaluate MODEL DATA", "Prints the accuracy on labelled data.")
+    about = "Prints a model's tasks, classes and size, and what merging saved."
+    inspect = command("inspect MODEL", about)
+    about = "Says which objects a scene has, which rules they meet, how prototypes differ."
+    explain = command("explain MODEL IMAGE", about, "scene_commands")
+    rules = command("rules MODEL", "Prints each class's rule, or replaces one.", "scene_commands")
+    about = "Trains a detector on annotated images, for `learn --perception`."
+    perceive = command("perceive PERCEPTION ANNOTATIONS", about, "scene_commands")
 
     methods = f"one of {', '.join(METHODS)}; by default analytic, or nesy_rules on scenes"
     learn.add_argument("--method", choices=list(METHODS), metavar="M", help=methods)
@@ -89,9 +78,8 @@ def make_parser() -> argparse.ArgumentParser:
     for own in (evaluate, inspect):
         own.add_argument("--json", action="store_true", help="print JSON")
     explain.add_argument("--out", type=Path, metavar="PNG", help="also draw it, in this file")
-    explain.add_argument(
-        "--name", help="of the scene's image, where IMAGE is a file of many scenes"
-    )
+    scene = "of the scene's image, where IMAGE is a file of many scenes"
+    explain.add_argument("--name", help=scene)
     explain.add_argument("--task", metavar="NAME", help="the scene is of this task")
     rules.add_argument("--set", nargs=2, metavar=("LABEL", "TEXT"), help="replace a class's rule")
     rules.add_argument("--task", metavar="NAME", help="only in this task")

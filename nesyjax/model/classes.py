@@ -74,7 +74,7 @@ def require_classes(counts: Mapping[Label, int], name: str, as_text: bool = Fals
         )
 
 
-def with_new_labels(
+def extend_labels(
     known: tuple[Label, ...], labels: Sequence[Label], as_text: bool = False
 ) -> tuple[Label, ...]:
     """Adds each new class in its first spelling: numbers in rising order, and then text."""

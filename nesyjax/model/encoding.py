@@ -73,7 +73,7 @@ def fit_encoding(
     if kind not in (None, source.form) and (kind, source.form) != ("series", "table"):
         raise InputError(f"{source.name} holds {source.form} data, which cannot be read as {kind}")
     if source.form == "percepts":
-        return _with_names(Encoding(kind="percepts"), source)
+        return _extend_names(Encoding(kind="percepts"), source)
     if source.form == "image":
         found = [
             (x.shape, x.dtype.kind == "f" and x.max() > FLOAT_WHITE)
@@ -114,7 +114,7 @@ def fit_encoding(
 def update_encoding(encoding: Encoding, source: Source, label: str | None) -> Encoding:
     """Adds a later task's new names, and any columns that it first fills. The width stays."""
     if encoding.kind == source.form == "percepts":
-        return _with_names(encoding, source)
+        return _extend_names(encoding, source)
     waiting = [
         i
         for i, each in enumerate(encoding.columns)
@@ -193,7 +193,7 @@ def _report_new_names(source: Source, known: Vocabulary, found: Vocabulary) -> N
         source.tell(f"{source.name}: the model has learnt nothing of {join_titles(new)}")
 
 
-def _with_names(encoding: Encoding, source: Source) -> Encoding:
+def _extend_names(encoding: Encoding, source: Source) -> Encoding:
     objects = next(source.chunks()).x.objects
     if not isinstance(objects, NamedObjects):
         return encoding

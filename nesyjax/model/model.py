@@ -27,9 +27,9 @@ from nesyjax.methods.catalog import METHODS
 from nesyjax.methods.rules.rule_book import rule_texts, set_rule
 from nesyjax.model.classes import (
     class_numbers,
+    extend_labels,
     report_doubtful_labels,
     require_classes,
-    with_new_labels,
 )
 from nesyjax.model.encoding import column_roles, update_encoding
 from nesyjax.model.explanation import Explanation, explain, require_explainable
@@ -164,7 +164,7 @@ class Model:
         for x, labels in join_chunks(chunks, bounded):
             counts.update(labels)
             require_classes(counts, source.name, encoding.text_labels)
-            known = with_new_labels(learnt.labels if learnt else (), labels, encoding.text_labels)
+            known = extend_labels(learnt.labels if learnt else (), labels, encoding.text_labels)
             learnt = learnt or started(
                 method or usual_method(x), self.seed, encoding, x, len(known)
             )

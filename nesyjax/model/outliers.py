@@ -36,15 +36,15 @@ def report_outliers(source: Source, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         yield chunk
         kind: Kind = "vector" if chunk.x.ndim == 2 else "series"
         lows, highs = extremes(chunk.x, kind)
-        wild = wild_rows(chunk.x, kind)
-        if wild.any() and chunk.labels is not None:
-            wild = strays(wild, np.array(list(map(str, chunk.labels))))
+        far = wild_rows(chunk.x, kind)
+        if far.any() and chunk.labels is not None:
+            far = strays(far, np.array(list(map(str, chunk.labels))))
         # A short last chunk cannot judge its own rows.
-        wild |= len(wild) < HANDFUL and np.ndim(low) > 0
-        low = np.minimum(low, lows.min(axis=0, where=~wild[:, None], initial=np.inf))
-        high = np.maximum(high, highs.max(axis=0, where=~wild[:, None], initial=-np.inf))
+        far |= len(far) < HANDFUL and np.ndim(low) > 0
+        low = np.minimum(low, lows.min(axis=0, where=~far[:, None], initial=np.inf))
+        high = np.maximum(high, highs.max(axis=0, where=~far[:, None], initial=-np.inf))
         suspects += [
-            (chunk.places[int(i)], lows[i].copy(), highs[i].copy()) for i in np.flatnonzero(wild)
+            (chunk.places[int(i)], lows[i].copy(), highs[i].copy()) for i in np.flatnonzero(far)
         ]
         if len(suspects) > _MOST_SUSPECTS:
             suspects, dropped = sorted(suspects, key=gap, reverse=True)[:_MOST_SUSPECTS], True

@@ -87,9 +87,8 @@ class Reading:
             chunks = encode_source(encoding, source, label, labelled)
             chunks = report_outliers(source, chunks) if name_outliers else chunks
         slow = self.perception is not None and self.perception.encoder is not None
-        with progress_bar(
-            "perceiving", source.count, "image", shown=slow and source.count != 1
-        ) as bar:
+        shown = slow and source.count != 1
+        with progress_bar("perceiving", source.count, "image", shown) as bar:
             for chunk in chunks:
                 yield chunk._replace(x=self._extract_features(chunk.x))
                 bar.update(len(chunk.places))
