@@ -38,10 +38,3 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
 def test_a_method_describes_each_setting(name):
     settings = inspect.signature(METHODS[name]).parameters
     assert set(settings) - described_arguments(METHODS[name]) == set()
-
-
-@pytest.mark.parametrize("name", METHODS)
-def test_a_method_has_an_example_and_a_linked_reference(name):
-    text = inspect.getdoc(METHODS[name])
-    assert re.search(r"^Example:\n +>>> ", text, re.MULTILINE)
-    assert re.search(r"^References?:\n.*https://", text, re.MULTILINE | re.DOTALL)

@@ -33,10 +33,9 @@ def test_both_commands_run_from_the_wheel(tmp_path):
     imported = python("-c", f"import nesyjax, sys; print(nesyjax, {heavy} & set(sys.modules))")
     assert str(site) in imported
     assert "set()" in imported
-    python("-m", "experiments.split_mnist", "--methods=finetune", "--set=finetune.steps=25")
-    python(
-        "-m", "experiments.sketch_long", "--tasks=1", "--methods=symbolic", "--perception=oracle"
-    )
+    python("-m", "experiments.split_mnist", "--methods=ncm", "--scenarios=task", "--tasks=1")
+    flags = ["--tasks=1", "--methods=symbolic", "--perception=oracle"]
+    python("-m", "experiments.sketch_long", *flags)
     for path in empty.glob("runs/*/results.json"):
         assert json.loads(path.read_text())["runs"][0]["a_last"] > 0.55
     assert len(list(empty.glob("runs/*/report.md"))) == 2

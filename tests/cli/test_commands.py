@@ -106,17 +106,19 @@ def test_a_full_disk_leaves_the_old_model(learnt, monkeypatch):
 
 
 @pytest.mark.slow
-def test_two_learns_at_once_and_one_that_is_killed_lose_nothing(learnt):
+def test_two_learns_at_once_and_one_that_is_killed_lose_nothing(nesyjax):
     def start(task, prelude=""):
         code = f"import os, sys, time; {prelude}; from nesyjax.cli.main import main; main()"
         arguments = [sys.executable, "-c", code, "learn", "m", "all.csv", f"--task={task}"]
         return subprocess.Popen(arguments, env=os.environ | {"PYTHONPATH": str(ROOT)})
 
+    write("all.csv", LABELS)
+    nesyjax("learn m all.csv --method=ncm --task=first")
     assert start("killed", "os.fsync = lambda file: os.kill(os.getpid(), 9)").wait() == -9
     both = [start(task, "os.fsync = lambda file: time.sleep(1)") for task in "ab"]
     assert [each.wait() for each in both] == [0, 0]
-    names = [task["name"] for task in json.loads(learnt("inspect m --json"))["tasks"]]
-    assert sorted(names) == ["a", "b", "later", "one"]
+    names = [task["name"] for task in json.loads(nesyjax("inspect m --json"))["tasks"]]
+    assert sorted(names) == ["a", "b", "first"]
     assert not list(Path().glob(".*draft"))
 
 

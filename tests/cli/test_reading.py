@@ -123,6 +123,7 @@ def test_a_model_that_cannot_be_written_is_left_alone(nesyjax):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="it sends a signal")
+@pytest.mark.slow
 def test_an_interrupt_while_starting_changes_nothing(tmp_path):
     write(tmp_path / "a.csv", "ab")
     script = (

@@ -41,12 +41,12 @@ def check_the_merge():
 def check_the_seeds():
     learner, used = small("finetune", steps=3), []
 
-    def learn(key, state, examples):
-        state, info = learner.learn(key, state, examples)
-        used.append((*state.memory.params["head"].devices(), info["loss"]))
-        return state, info
+    def run_steps(state, batches):
+        state, info = learner.method.take_steps(state, batches)
+        used.append((*jax.tree.leaves(learner.params(state))[0].devices(), info["loss"]))
+        return state.memory, info
 
-    watched = dataclasses.replace(learner, learn=learn)
+    watched = nesyjax.Learner(dataclasses.replace(learner.method, run_steps=run_steps))
     on_all = nesyjax.compare(watched, toy_stream(), seeds=4)
     devices, losses = zip(*used, strict=True)
     assert sorted(device.id for device in devices) == [0] * 6 + [1] * 3 + [2] * 3
@@ -67,7 +67,8 @@ def failing_stream(seed):
 
 @pytest.mark.slow
 def test_three_devices_match_one():
-    devices = {"XLA_FLAGS": "--xla_force_host_platform_device_count=3", "JAX_PLATFORMS": "cpu"}
+    flags = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count=3"
+    devices = {"XLA_FLAGS": flags, "JAX_PLATFORMS": "cpu"}
     program = "from tests.core.test_devices import *; check_the_merge(); check_the_seeds()"
     options = {"cwd": Path(__file__).parents[2], "capture_output": True, "text": True}
     result = subprocess.run([sys.executable, "-c", program], env=os.environ | devices, **options)

@@ -26,7 +26,7 @@ def test_forgetting_leaves_out_the_last_task():
     assert run_of([[0.9]]).forgetting is None
 
 
-def spy(calls, **fields):
+def spy(calls):
     """A learner that is surest of task 0, and records what it is told."""
 
     def learn(key, state, examples):
@@ -42,7 +42,7 @@ def spy(calls, **fields):
         return -np.arange(len(state.syllabus.tasks))[:, None] * np.ones(len(x.features))
 
     functions = {"learn": learn, "predict": predict, "task_scores": task_scores}
-    return nesyjax.make_learner(name="spy", init=lambda key, spec: (), **functions, **fields)
+    return nesyjax.make_learner(name="spy", init=lambda key, spec: (), **functions)
 
 
 def test_only_the_task_scenario_reveals_the_task_and_one_training_serves_three():
@@ -57,14 +57,12 @@ def test_only_the_task_scenario_reveals_the_task_and_one_training_serves_three()
     assert (told.a_all, told.task_selection) == (0.5, None)
 
 
-def test_weighted_routing_sums_over_tasks():
+def test_with_no_task_the_best_scoring_task_answers():
     x = toy_stream()[0].test.x
     stream = nesyjax.stream_from_tasks([[(x, labels * 8)] * 2 for labels in ([0, 1], [1, 2])])
-    best, weighted = spy([]), spy([], routing="weighted")
-    state = learn_all(best, stream)
-    assert set(nesyjax.classify(best, KEY, state, x)) == {0}
-    # Class 1 gets 0.4 + 0.6 / e, which beats the 0.6 of class 0.
-    assert set(nesyjax.classify(weighted, KEY, state, x)) == {1}
+    learner = spy([])
+    # A sum over tasks would give class 1, with 0.4 + 0.6 / e against 0.6.
+    assert set(nesyjax.classify(learner, KEY, learn_all(learner, stream), x)) == {0}
 
 
 def test_every_pool_is_full_and_every_example_is_answered_once():

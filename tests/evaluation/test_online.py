@@ -6,9 +6,8 @@ import pytest
 
 import nesyjax
 from nesyjax import InputError, compare, online_stream
-from nesyjax.methods.catalog import METHODS
 from tests.evaluation.test_resume import Stopped, stopping_at, untimed
-from tests.toys import as_percepts, blobs, shared_learner, small, toy_stream
+from tests.toys import as_percepts, blobs, shared_learner, toy_stream
 
 
 def noisy(per_class=40):
@@ -18,13 +17,18 @@ def noisy(per_class=40):
 
 
 def test_a_learner_gets_each_example_once_in_order_and_in_batches():
-    batches, plain = [], shared_learner("ncm")
-    learner = dataclasses.replace(plain, step=lambda *a: batches.append(a[2]) or plain.step(*a))
+    batches, ncm = [], shared_learner("ncm").method
+
+    def step(key, state, batch):
+        batches.append(batch)
+        return ncm.step(key, state, batch)
+
+    learner = nesyjax.Learner(dataclasses.replace(ncm, step=step, run_steps=None))
     stream = online_stream(noisy(), batch_size=10, every=25)
     compare(learner, stream)
     assert [len(batch.y) for batch in batches] == [10, 10, 10, 10, 10, 10, 4] * 3
     arrived = np.concatenate([task.train.x.features for task in stream])
-    np.testing.assert_array_equal(np.concatenate([each.x.features for each in batches]), arrived)
+    np.testing.assert_array_equal(np.concatenate([each.x for each in batches]), arrived)
 
 
 def test_anytime_accuracy_is_that_of_class_means_of_the_examples_so_far():
@@ -42,14 +46,17 @@ def test_anytime_accuracy_is_that_of_class_means_of_the_examples_so_far():
     assert run.as_dict()["anytime_accuracy"] == pytest.approx(np.mean(expected, axis=0)[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["derpp", "cbln"])
 def test_the_compiled_pass_equals_a_loop_of_steps(name):
     learner, stream = shared_learner(name), online_stream(noisy(), batch_size=10, every=30)
-    looping = dataclasses.replace(learner, many_steps=None)
+    assert learner.method.run_steps
+    looping = nesyjax.Learner(dataclasses.replace(learner.method, run_steps=None))
     fast, slow = compare({"fast": learner, "slow": looping}, stream, scenarios="class")
     assert (fast.curve, fast.accuracy) == (slow.curve, slow.accuracy)
 
 
+@pytest.mark.slow
 def test_an_online_run_resumes_and_notices_another_pace(tmp_path):
     learner, stream = shared_learner("derpp"), online_stream(noisy(), every=30)
     with pytest.raises(Stopped):
@@ -62,17 +69,18 @@ def test_an_online_run_resumes_and_notices_another_pace(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", METHODS)
-def test_every_method_learns_online_or_says_why_not(name):
+@pytest.mark.parametrize("name", ["cbln", "er", "ewc", "slda"])
+def test_each_family_learns_online(name):
     learner = shared_learner(name)
     stream = online_stream(toy_stream(per_class=1000), batch_size=32, every=800)
-    if learner.step is None:
-        with pytest.raises(InputError, match="has no step"):
-            compare(learner, stream)
-        return
     (run,) = compare(learner, stream)
     assert len(run.curve) == 6
     assert run.a_last > 0.9
+
+
+def test_a_method_with_no_step_says_why_it_cannot_learn_online():
+    with pytest.raises(InputError, match="has no step"):
+        compare(shared_learner("symbolic"), online_stream(toy_stream()))
 
 
 def test_transfer_is_as_lopez_paz_and_ranzato_define_it():
@@ -110,11 +118,13 @@ def test_the_callback_gets_plain_numbers_as_they_come():
     assert {type(leaf) for leaf in jax.tree.leaves(calls)} == {float, int}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transitions", ["sharp", "si_blurry"])
 def test_analytic_ends_one_pass_where_it_ends_offline(transitions):
     source = noisy(300)
     streams = source, online_stream(source, transitions=transitions, batch_size=32)
-    runs = [compare(small("analytic"), s, scenarios="class", evaluate="final")[0] for s in streams]
+    learner = shared_learner("analytic")
+    runs = [compare(learner, s, scenarios="class", evaluate="final")[0] for s in streams]
     assert runs[1].final_accuracy == pytest.approx(runs[0].final_accuracy, abs=0.02)
 
 

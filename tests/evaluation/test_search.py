@@ -9,6 +9,7 @@ from tests.toys import small, toy_stream
 FINETUNE = functools.partial(small, "finetune", optimiser="sgd")
 
 
+@pytest.mark.slow
 def test_the_best_setting_is_found_without_the_test_examples():
     def forbidden(index):
         raise AssertionError("the search loaded test examples")

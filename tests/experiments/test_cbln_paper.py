@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from pathlib import Path
 
@@ -26,37 +27,47 @@ def figures():
     return {path.stem for path in Path("out").glob("*.png")}
 
 
-@pytest.mark.slow
+def settings_of(benchmark, *flags):
+    """The learners' settings, with no training."""
+    options = flags_of(benchmark.experiment)
+    options(["", "--data_dir=digits", "--protocol=standard", *flags])
+    return benchmark.experiment.prepare(options).config["learners"]
+
+
 def test_the_standard_protocol_has_its_networks_and_a_strength_for_each_scenario():
-    flags = ["--data_dir=digits", "--protocol=standard", "--methods=si", "--epochs=1", "--tasks=2"]
-    results = results_of(SPLIT_MNIST, *flags)
-    assert [run["scenario"] for run in results["runs"]] == ["task", "domain", "class"]
-    configs = results["config"]["learners"]["si"]
-    assert [config["strength"] for config in configs.values()] == [10, 5e4, 5e3]
-    assert results["runs"][0]["parameters"] == 61 * 400 + 401 * 400 + 401 * 4
+    configs = settings_of(SPLIT_MNIST, "--tasks=2")["si"]
+    strengths = {scenario: config.strength for scenario, config in configs.items()}
+    assert strengths == {"task": 10, "domain": 5e4, "class": 5e3}
+    assert {config.hidden for config in configs.values()} == {(400, 400)}
+
+
+@pytest.mark.slow
+def test_each_scenario_runs_with_its_own_settings():
+    def defaults(options, scenario):
+        return {"finetune": {"hidden": (8 if scenario == "task" else 3,), "steps": 25}}
+
+    benchmark = dataclasses.replace(SPLIT_MNIST, defaults=defaults)
+    flags = ["--data_dir=digits", "--methods=finetune", "--scenarios=task,class", "--tasks=2"]
+    runs = results_of(benchmark, *flags)["runs"]
+    assert [run["parameters"] for run in runs] == [61 * 8 + 9 * 4, 61 * 3 + 4 * 4]
 
 
 @pytest.mark.slow
 def test_several_lengths_and_a_search(capsys):
     flags = ["--data_dir=digits", "--methods=finetune", "--scenarios=task", "--tasks=1,2"]
-    flags += ["--set=finetune.steps=30", "--search=finetune.learning_rate=1e-9,1e-2"]
+    flags += ["--set=finetune.hidden=8", "--set=finetune.steps=25"]
+    flags += ["--search=finetune.learning_rate=1e-9,0.03"]
     results = results_of(SPLIT_MNIST, *flags)
     assert [(run["tasks"], run["a_last"]) for run in results["runs"]] == [(1, 1), (2, 1)]
     chosen = [row["settings"] for row in results["search"] if row["chosen"]]
-    assert chosen == [{"learning_rate": 1e-2}] * 2
+    assert chosen == [{"learning_rate": 0.03}] * 2
     assert "Settings chosen on validation data" in capsys.readouterr().out
     assert "accuracy_by_length" in figures()
 
 
 @pytest.mark.slow
 def test_permuted_mnist_needs_more_outputs_in_the_class_scenario():
-    flags = [
-        "--data_dir=digits",
-        "--methods=slda",
-        "--scenarios=domain,class",
-        "--tasks=3",
-        "--tune",
-    ]
+    flags = ["--data_dir=digits", "--methods=ncm", "--scenarios=domain,class", "--tasks=3"]
     domain, alone = results_of(PERMUTED_MNIST, *flags)["runs"]
     assert alone["parameters"] - domain["parameters"] == (12 - 4) * 60
     assert alone["a_all"] == 1
@@ -64,7 +75,7 @@ def test_permuted_mnist_needs_more_outputs_in_the_class_scenario():
 
 @pytest.mark.slow
 def test_two_patterns_says_where_its_data_came_from(capsys):
-    assert results_of(TWO_PATTERNS, "--methods=slda")["data"] == "generated"
+    assert results_of(TWO_PATTERNS, "--methods=slda", "--scenarios=task")["data"] == "generated"
     assert "Data: generated" in capsys.readouterr().out
     x, y = generate_two_patterns(np.random.default_rng(0), 100)
     np.savetxt("TwoPatterns_TRAIN.txt", np.column_stack([y, x]))
@@ -77,7 +88,7 @@ def test_two_patterns_says_where_its_data_came_from(capsys):
 
 @pytest.mark.slow
 def test_the_merge_study_agrees_with_the_benchmark():
-    rows = results_of(CBLN_MERGE, *QUICK_CBLN, "--tasks=1,3", "--widths=10")["runs"]
+    rows = results_of(CBLN_MERGE, *QUICK_CBLN, "--tasks=3", "--widths=10")["runs"]
     uncertainties = {"uncertainty", "uncertainty_grids"}
     assert figures() == {"parameters_and_accuracy", "time", "weights"} | uncertainties
     for merge in ("sequential", "parallel"):
@@ -91,7 +102,8 @@ def test_the_merge_study_agrees_with_the_benchmark():
 
 @pytest.mark.slow
 def test_the_selection_study_covers_every_measure_and_pool():
-    rows = results_of(CBLN_SELECTION, *QUICK_CBLN, "--tasks=2", "--permuted_tasks=2")["runs"]
+    flags = ["--tasks=2", "--permuted_tasks=2", "--set=cbln.hidden=10,10"]
+    rows = results_of(CBLN_SELECTION, *QUICK_CBLN, *flags)["runs"]
     assert len({(row["benchmark"], row["uncertainty"], row["pool"]) for row in rows}) == 2 * 3 * 8
     assert {row["pool"] for row in rows} >= {1, 200}
     entropy = [row for row in rows if (row["uncertainty"], row["pool"]) == ("entropy", 200)]
@@ -101,9 +113,7 @@ def test_the_selection_study_covers_every_measure_and_pool():
 
 def test_permuted_mnist_has_the_strengths_of_the_published_figures():
     def strengths(*flags):
-        options = flags_of(PERMUTED_MNIST.experiment)
-        options(["", "--data_dir=digits", "--protocol=standard", "--methods=ewc,si,lwf", *flags])
-        learners = PERMUTED_MNIST.experiment.prepare(options).config["learners"]
+        learners = settings_of(PERMUTED_MNIST, "--methods=ewc,si,lwf", *flags)
         return {
             name: {at: c.strength for at, c in own.items()} if type(own) is dict else own.strength
             for name, own in learners.items()
@@ -121,7 +131,7 @@ def test_permuted_mnist_has_the_strengths_of_the_published_figures():
 @pytest.mark.slow
 def test_a_folder_from_before_the_published_strengths_resumes_with_its_own():
     flags = ["--data_dir=digits", "--protocol=standard", "--methods=lwf", "--scenarios=domain"]
-    flags += ["--tasks=2", "--set=lwf.hidden=4", "--set=lwf.steps=2"]
+    flags += ["--tasks=1", "--set=lwf.hidden=4", "--set=lwf.steps=2"]
     first = results_of(PERMUTED_MNIST, *flags, "--strengths=current")
     Path("out/results.json").unlink()
     forget_flag(Path("out/settings.json"), "strengths")

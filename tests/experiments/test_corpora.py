@@ -15,22 +15,9 @@ from experiments._launch.launcher import launch
 from experiments.image_folder import IMAGE_FOLDER
 from experiments.intents import INTENTS
 from experiments.split_cifar100 import SPLIT_CIFAR100
-from nesyjax.evaluation.reports import figures
 from tests.features.pretrained.tiny import write_model
 
 COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255), "grey": (99, 99, 99)}
-
-
-@pytest.fixture(autouse=True)
-def no_figures(monkeypatch):
-    """Drawing would take longer than all else here."""
-
-    class Blank:
-        def savefig(self, *_, **__):
-            pass
-
-    for name in ("accuracy_curves", "accuracy_matrices"):
-        monkeypatch.setattr(figures, name, lambda runs: Blank())
 
 
 def results(experiment, *flags):
@@ -47,6 +34,7 @@ def write_images(folder, count, sides=(32,)):
             image.save(Path(folder, name, f"{index}.png"))
 
 
+@pytest.mark.slow
 def test_each_split_is_encoded_once_whatever_the_seeds_and_rare_classes(monkeypatch, capsys):
     write_images("data/train", 12)
     write_images("data/test", 2)

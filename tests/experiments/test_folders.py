@@ -67,6 +67,7 @@ def test_each_table_has_its_own_split_and_label_and_each_seed_its_own_order():
     assert "| `<b>*odd*`" in Path("out/report.md").read_text()
 
 
+@pytest.mark.slow
 def test_every_format_of_series_gives_the_same_run():
     rng = np.random.default_rng(0)
     for split in ("TRAIN", "TEST"):

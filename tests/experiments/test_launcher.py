@@ -12,8 +12,9 @@ from experiments._launch import launcher
 from experiments.sketch_long import SKETCH_LONG
 from experiments.split_mnist import SPLIT_MNIST
 
-QUICK = ["--tasks=2", "--set=cbln.steps=200", "--set=cbln.draws=10", "--set=finetune.steps=25"]
-QUICK += ["--methods=cbln,finetune"]
+# One small network, so that the tests share what they compile.
+FINETUNE = ["--tasks=2", "--set=finetune.hidden=8", "--set=finetune.steps=25"]
+ALONE = [*FINETUNE, "--methods=finetune", "--scenarios=task", "--out=out"]
 
 
 def split_mnist(*flags):
@@ -24,8 +25,11 @@ def contents(folder="."):
     return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("unrendered_figures", [False])
 def test_a_run_prints_a_table_and_writes_its_files(capsys):
-    assert split_mnist(*QUICK, "--seed=3", "--seeds=2") == 0
+    cbln = ["--methods=cbln,finetune", "--set=cbln.steps=300", "--set=cbln.draws=10"]
+    assert split_mnist(*FINETUNE, *cbln, "--seed=3", "--seeds=2") == 0
     printed = capsys.readouterr()
     (folder,) = Path("runs").iterdir()
     assert "Scenario `batch`" in printed.out
@@ -33,7 +37,7 @@ def test_a_run_prints_a_table_and_writes_its_files(capsys):
     results = json.loads((folder / "results.json").read_text())
     assert (results["format"], results["experiment"]) == (1, "split_mnist")
     assert results["config"]["learners"]["cbln"]["hidden"] == [10, 10]
-    assert results["config"]["learners"]["cbln"]["steps"] == 200
+    assert results["config"]["learners"]["cbln"]["steps"] == 300
     assert {"versions", "device"} <= set(results["environment"])
     runs = results["runs"]
     assert len({(run["method"], run["scenario"], run["seed"]) for run in runs}) == len(runs) == 12
@@ -93,11 +97,11 @@ def test_a_truncated_file_is_named(capsys):
 
 
 def test_other_results_are_never_replaced(capsys):
-    flags = ["--tasks=2", "--methods=finetune", "--scenarios=task", "--epochs=1", "--out=out"]
+    flags = ["--tasks=2", "--methods=ncm", "--scenarios=task", "--out=out"]
     assert split_mnist(*flags) == 0
     before = contents("out")
-    assert split_mnist(*flags, "--set=finetune.hidden=8,8") == 2
-    assert "its learners.finetune.hidden is [250, 250], not [8, 8]" in capsys.readouterr().err
+    assert split_mnist(*flags, "--set=ncm.metric=euclidean") == 2
+    assert "its learners.ncm.metric is" in capsys.readouterr().err
     assert contents("out") == before
     assert split_mnist(*flags) == 0
     Path("out/results.json").write_text("[1, 2]")
@@ -107,10 +111,10 @@ def test_other_results_are_never_replaced(capsys):
 
 @pytest.mark.slow
 def test_a_users_own_method_takes_settings(monkeypatch):
-    source = "import nesyjax\ndef tiny(width=2):\n return nesyjax.finetune(hidden=width, steps=5)\n"
+    source = "import nesyjax\ndef tiny(n=2):\n return nesyjax.finetune(hidden=n, steps=25)\n"
     Path("mine.py").write_text(source)
     monkeypatch.syspath_prepend(".")
-    flags = ["--methods=mine:tiny", "--set=mine:tiny.width=3", "--scenarios=class", "--out=out"]
+    flags = ["--methods=mine:tiny", "--set=mine:tiny.n=3", "--scenarios=class", "--out=out"]
     assert split_mnist("--tasks=2", *flags) == 0
     (run,) = json.loads(Path("out/results.json").read_text())["runs"]
     assert (run["method"], run["parameters"]) == ("mine:tiny", 61 * 3 + 4 * 4)
@@ -124,7 +128,7 @@ def test_help_lists_the_flags(capsys):
 
 def test_oracle_runs_are_labelled_and_have_their_bayes_limit(capsys):
     flags = ["--tasks=2", "--perception=oracle", "--preset=shared_objects", "--out=out"]
-    flags += ["--scenarios=task,domain,class"]
+    flags += ["--scenarios=task,domain,class", "--samples=20"]
     assert launcher.launch(SKETCH_LONG.experiment, [*flags, "--methods=nesybicl,symbolic"]) == 2
     assert launcher.launch(SKETCH_LONG.experiment, [*flags, "--methods=symbolic"]) == 0
     assert "Perception: oracle" in capsys.readouterr().out
@@ -158,13 +162,15 @@ def test_damaged_compiled_code_is_rebuilt(tmp_path):
     assert all(entry.read_bytes() != b"damaged" for entry in entries)
 
 
+@pytest.mark.slow
 def test_a_users_configured_method_gets_the_protocol_and_any_other_a_notice(monkeypatch, capsys):
     source = "from nesyjax import finetune\ndef loose(**settings):\n return finetune(**settings)\n"
     Path("theirs.py").write_text(source)
     monkeypatch.syspath_prepend(".")
     flags = ["--tasks=2", "--scenarios=task", "--epochs=1", "--out=out"]
     assert split_mnist(*flags, "--methods=theirs:loose", "--set=theirs:loose.stpes=1") == 2
-    both = ["--methods=theirs:finetune,theirs:loose", "--set=theirs:loose.steps=1"]
+    both = ["--methods=theirs:finetune,theirs:loose", "--set=theirs:loose.steps=25"]
+    both += ["--set=theirs:loose.hidden=8"]
     assert split_mnist(*flags, *both) == 0
     assert "note: theirs:loose keeps its own network" in capsys.readouterr().err
     config = json.loads(Path("out/results.json").read_text())["config"]["learners"]
@@ -172,21 +178,20 @@ def test_a_users_configured_method_gets_the_protocol_and_any_other_a_notice(monk
     assert config["theirs:finetune"]["config"]["epochs"] == 1
 
 
+@pytest.mark.slow
 def test_a_run_that_diverged_at_once_can_be_corrected_in_its_folder(capsys):
-    flags = ["--tasks=2", "--methods=finetune", "--scenarios=task", "--epochs=3", "--out=out"]
-    assert split_mnist(*flags, "--set=finetune.learning_rate=1e30") == 2
+    assert split_mnist(*ALONE, "--set=finetune.learning_rate=1e30") == 2
     last_line = capsys.readouterr().err.splitlines()[-1]
     assert last_line.startswith("error: finetune, seed 0, task 0: training diverged")
-    assert split_mnist(*flags, "--set=finetune.steps=1", "--search=finetune.steps=1,2") == 2
-    assert split_mnist(*flags) == 0
+    assert split_mnist(*ALONE, "--search=finetune.steps=1,2") == 2
+    assert split_mnist(*ALONE) == 0
 
 
 def test_a_folder_goes_on_with_the_methods_that_it_began_with():
     flags = ["--tasks=2", "--scenarios=task", "--out=out"]
-    assert split_mnist(*flags, "--methods=slda") == split_mnist(*flags) == 0
-    assert [run["method"] for run in json.loads(Path("out/results.json").read_text())["runs"]] == [
-        "slda"
-    ]
+    assert split_mnist(*flags, "--methods=ncm") == split_mnist(*flags) == 0
+    (run,) = json.loads(Path("out/results.json").read_text())["runs"]
+    assert run["method"] == "ncm"
 
 
 def test_a_refused_run_does_not_spoil_a_folder_of_an_earlier_release():

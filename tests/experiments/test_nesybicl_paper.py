@@ -49,6 +49,7 @@ def test_a_clevr_episode_has_five_classes_a_task():
         assert 250 * each["accuracy"][0][0] == pytest.approx(round(250 * each["accuracy"][0][0]))
 
 
+@pytest.mark.slow
 def test_noise_hurts_the_symbolic_reasoner_more_than_it_must():
     results = run(SKETCH_NOISE, "--noise=12,1 --tasks=1 --samples=9 --perception=oracle")
     quiet, loud = results["summary"]

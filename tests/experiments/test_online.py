@@ -9,16 +9,13 @@ from experiments.task_free import TASK_FREE
 from tests.toys import write_digits
 
 
-@pytest.fixture(autouse=True)
-def more_digits(tmp_path):
-    write_digits(tmp_path / "digits", per_class=300)
-
-
 def results(benchmark, *flags):
+    write_digits(Path("digits"), per_class=300)
     assert launch(benchmark.experiment, ["--data_dir=digits", "--tasks=2", "--out=o", *flags]) == 0
     return json.loads(Path("o/results.json").read_text())
 
 
+@pytest.mark.slow
 def test_the_online_protocol_has_the_published_settings_curves_and_a_callback(monkeypatch):
     Path("logs.py").write_text("calls = []\nlog = lambda *given: calls.append(given)")
     monkeypatch.syspath_prepend(".")
@@ -34,6 +31,7 @@ def test_the_online_protocol_has_the_published_settings_curves_and_a_callback(mo
     assert Path("o/tables.tex").read_text().count(r"\begin{tabular}") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", ["split", "permuted"])
 def test_task_free_reports_and_plots_the_boundaries(stream, capsys):
     flags = [f"--stream={stream}", "--methods=ncm", "--scenarios=batch", "--task_order=0,1,0"]

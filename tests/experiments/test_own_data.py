@@ -12,8 +12,8 @@ from nesyjax.model.model import Model
 
 
 @pytest.mark.slow
-def test_a_long_table_is_measured():
-    assert launch(OWN_DATA, ["--cases=rows", "--rows=300", "--columns=2", "--out=out"]) == 0
+def test_a_long_table_is_measured(same_process):
+    assert launch(OWN_DATA, ["--cases=rows", "--rows=300", "--columns=4", "--out=out"]) == 0
     row, _ = json.loads(Path("out/results.json").read_text())["rows"]
     assert (row["rows"], row["seconds"] > 0) == (300, True)
 

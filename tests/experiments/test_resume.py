@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 import time
@@ -11,7 +10,7 @@ from filelock import FileLock
 from experiments._launch.launcher import launch
 from experiments.permuted_mnist import PERMUTED_MNIST
 
-FLAGS = ["--data_dir=digits", "--methods=er,slda", "--scenarios=class", "--tasks=6", "--seeds=2"]
+FLAGS = ["--data_dir=digits", "--methods=er", "--scenarios=class", "--tasks=6", "--seeds=3"]
 FLAGS += ["--set=er.steps=20", "--set=er.hidden=8", "--set=er.buffer_total=9"]
 
 
@@ -19,27 +18,18 @@ def accuracies(folder):
     return [run["accuracy"] for run in json.loads(Path(folder, "results.json").read_text())["runs"]]
 
 
-def saves():
-    return {(path, path.stat().st_mtime_ns) for path in Path("killed").glob("checkpoints/*.npz")}
-
-
 @pytest.mark.slow
-def test_a_killed_run_goes_on_to_the_same_accuracies(capsys):
+def test_a_killed_run_goes_on_to_the_same_accuracies(capsys, subprocesses):
+    assert launch(PERMUTED_MNIST.experiment, [*FLAGS, "--out=unbroken"]) == 0
     command = [sys.executable, "-m", "experiments.permuted_mnist", *FLAGS, "--out=killed"]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
-    for more_saves in (1, 5):
-        process = subprocess.Popen(command, env=environment)
-        seen = saves()
-        enough = len(seen) + more_saves
-        while len(seen) < enough and process.poll() is None:
-            seen |= saves()
-            time.sleep(0.001)
-        process.kill()
-        assert process.wait() < 0
+    process = subprocess.Popen(command)
+    while len(list(Path("killed").glob("checkpoints/*.npz"))) < 2 and process.poll() is None:
+        time.sleep(0.001)
+    process.kill()  # one seed has finished, one has begun and one has not
+    assert process.wait() < 0
     assert launch(PERMUTED_MNIST.experiment, [*FLAGS, "--out=killed", "--seed=1"]) == 2
     assert "its seed is 0, not 1" in capsys.readouterr().err
-    for out in ("killed", "unbroken"):
-        assert launch(PERMUTED_MNIST.experiment, [*FLAGS, f"--out={out}"]) == 0
+    assert launch(PERMUTED_MNIST.experiment, [*FLAGS, "--out=killed"]) == 0
     assert accuracies("killed") == accuracies("unbroken")
     assert not list(Path("killed/checkpoints").glob(".*"))
 

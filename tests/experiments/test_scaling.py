@@ -9,7 +9,7 @@ from experiments._timing.growth import Effort, measure_point
 
 
 @pytest.mark.slow
-def test_a_curve_is_measured_once(monkeypatch):
+def test_a_curve_is_measured_once(monkeypatch, same_process):
     def curves():
         assert (
             launch(scaling.SCALING, ["--only=merge", "--weights=50", "--points=2", "--out=o"]) == 0

@@ -1,14 +1,19 @@
+import dataclasses
 import json
 
 import pytest
 
 from experiments._launch import launcher
 from experiments.sketch_long import SKETCH_LONG
+from nesyjax.data.datasets.scenes import pretrained
 
 
 @pytest.mark.slow
-def test_from_pixels_with_a_cold_cache(tmp_path):
-    """The one slow test: it pretrains the real detector."""
+def test_from_pixels_with_a_cold_cache(tmp_path, monkeypatch):
+    """It pretrains the real detector, for a quarter of the usual steps."""
+    recipe = pretrained.RECIPES["sketch"]
+    schedule = dataclasses.replace(recipe.schedule, steps=recipe.schedule.steps // 4)
+    monkeypatch.setattr(pretrained, "RECIPES", {"sketch": recipe._replace(schedule=schedule)})
     flags = ["--tasks=3", "--validation", f"--out={tmp_path / 'out'}"]
     assert launcher.launch(SKETCH_LONG.experiment, flags) == 0
     results = json.loads((tmp_path / "out/results.json").read_text())

@@ -67,7 +67,7 @@ def test_a_peer_gets_the_users_environment_without_our_own_tuning(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_run_without_avalanche(capsys):
+def test_a_run_without_avalanche(capsys, same_process):
     found = results("--only=er,edit_distance,step", "--matrix=32", *GRAPHS)
     replay, three, six = found["comparisons"]
     for row in found["comparisons"]:
@@ -121,6 +121,7 @@ def test_a_second_run_repeats_only_what_was_skipped():
     assert results(*flags)["comparisons"] == finished
 
 
+@pytest.mark.slow
 def test_the_peer_gets_the_weights_and_batches_of_our_run():
     work, learner, stream = peer_work(RUN), RUN.learner(), RUN.stream()
 
@@ -154,6 +155,7 @@ def test_the_merge_agrees_with_scikit_learn():
     assert (row["agree"], row["peer_sample"], row["weights"]) == (True, 20, 830)
 
 
+@pytest.mark.slow
 def test_the_merge_is_skipped_without_scikit_learn(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.mixture", None)
     assert "scikit-learn" in compare_merge(RUN, peer_weights=20)["skipped"]
@@ -181,7 +183,8 @@ def test_the_first_layer_needs_no_gradient_of_its_inputs():
 
 
 @pytest.mark.slow
-def test_a_mistake_in_a_fresh_process_comes_back():
+def test_a_fresh_process_sends_back_its_result_or_its_mistake():
+    assert in_fresh_process(os.getppid) == os.getpid()
     with pytest.raises(InputError, match="size must be"):
         in_fresh_process(require_count, "size", 0)
 
@@ -205,9 +208,10 @@ def test_bad_flags(flag, capsys):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("change", "agree"), [(0, True), (0.1, False)])
+@pytest.mark.usefixtures("same_process")
 def test_an_encoder_agrees_only_if_every_cosine_does(tmp_path, monkeypatch, change, agree):
-    monkeypatch.setattr(encoders, "in_fresh_process", lambda work, run: work(run))
     monkeypatch.setattr(encoders, "_SECONDS", 1e-6)
     folder = str(write_model(tmp_path / "vit", "vit"))
     features = encoders.encode_ours(encoders.Encoding(folder, 8, 3, 1))[2]["features"]

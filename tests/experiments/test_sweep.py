@@ -23,8 +23,7 @@ TINY = ["--data_dir=digits", "--tasks=2", "--out=out"]
 
 
 @pytest.fixture(autouse=True)
-def importable(monkeypatch, empty_folder):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+def importable(monkeypatch, empty_folder, subprocesses):
     monkeypatch.syspath_prepend(Path.cwd())
 
 
@@ -123,7 +122,7 @@ def test_a_failed_cell_is_listed_and_can_be_retried_alone(capsys):
     )
     flags = [*TINY, "--methods=fragile:slda", "--scenarios=task,class", "--seeds=2"]
     first, second = commands(capsys, *flags)
-    subprocess.run(first, check=True, capture_output=True)  # as Slurm would
+    assert launcher.launch(EXPERIMENTS["split_mnist"], first[3:]) == 0  # as Slurm would run it
     assert sweep(*flags) == 1
     printed = capsys.readouterr()
     assert "running 1 of 2 cells" in printed.err

@@ -13,19 +13,19 @@ import tempfile
 import time
 from pathlib import Path
 
+import matplotlib
 import pytest
 from filelock import FileLock
 
 from experiments._launch import launcher
 from experiments._sweeping import cluster, staged_files
+from experiments.split_mnist import SPLIT_MNIST
 from experiments.sweep import SWEEP
 from tests.toys import write_digits
 
 pytestmark = pytest.mark.skipif(
     importlib.util.find_spec("ray") is None, reason="needs the ray extra: pip install '.[ray]'"
 )
-
-ROOT = Path(__file__).parents[2]
 
 # `ray start` always runs an API server, which asks cloud metadata addresses where it is and
 # reports to Ray's makers, even with the dashboard and usage statistics off. Finding accelerators
@@ -71,7 +71,8 @@ def own_token(monkeypatch):
 @contextlib.contextmanager
 def ray_node(name, address, marks):
     with tempfile.TemporaryDirectory(prefix="r") as home:  # short, to hold Unix sockets
-        own = dict.fromkeys(["HOME", "TMPDIR", "RAY_TMPDIR", "NESYJAX_CACHE"], home)
+        own = dict.fromkeys(["HOME", "TMPDIR", "RAY_TMPDIR"], home)
+        own["MPLCONFIGDIR"] = matplotlib.get_cachedir()  # or each node would list the fonts anew
         process = subprocess.Popen(
             [sys.executable, "-c", NODE, address],
             cwd=home,
@@ -98,8 +99,7 @@ def runs_in(folder):
 
 
 @pytest.mark.slow
-def test_a_sweep_survives_its_workers_and_equals_a_local_one(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+def test_a_sweep_survives_its_workers_and_equals_a_local_run(tmp_path, monkeypatch, subprocesses):
     Path("travelling.py").write_text(METHOD)
     Path("beside.py").write_text("SETTINGS = {}")
     # Wrong labels keep the accuracies away from 1, where any two runs would agree.
@@ -107,6 +107,8 @@ def test_a_sweep_survives_its_workers_and_equals_a_local_one(tmp_path, monkeypat
     labels.write_bytes(labels.read_bytes()[:-20] + bytes([0, 1, 1, 3, 2] * 4))
     flags = ["--methods=travelling:slda", "--data_dir=digits", "--tasks=2", "--seeds=2"]
     flags += ["--scenarios=class", "--protocol=standard"]
+    monkeypatch.syspath_prepend(tmp_path)
+    assert launcher.launch(SPLIT_MNIST.experiment, [*flags, "--out=near"]) == 0
     (marks := tmp_path / "marks").mkdir()
     with contextlib.ExitStack() as stack:
         _, address = stack.enter_context(ray_node("a", "head", marks))
@@ -127,10 +129,8 @@ def test_a_sweep_survives_its_workers_and_equals_a_local_one(tmp_path, monkeypat
         assert sweep.wait(timeout=300) == 0, Path("stderr").read_text()
     assert Path("stderr").read_text().count("running it again") >= 2
     assert len(list(Path("far").glob("split_mnist/*/seed?/accuracy.png"))) == 2
-
-    monkeypatch.syspath_prepend(tmp_path)
-    assert launcher.launch(SWEEP, [*flags, "--out=near"]) == 0
-    assert runs_in("far") == runs_in("near")
+    for far, near in zip(runs_in("far"), runs_in("near"), strict=True):
+        assert {name: far[name] for name in near} == near
     assert len({str(run["accuracy"]) for run in runs_in("far")}) == 2
 
 

@@ -18,8 +18,9 @@ def model():
     return empty.learn(X[:40], Y[:40], task="first").learn(X[40:], Y[40:], task="rest")
 
 
+@pytest.mark.slow
 def test_the_default_is_analytic_and_a_stored_model_keeps_its_own(tmp_path):
-    x = X[:, :2]
+    x = X[:, :4]
     assert Model().learn(x, Y).learnt.learner.name == "analytic"
     nesyjax.save(Model("slda").learn(x, Y), tmp_path / "m")
     assert nesyjax.load(tmp_path / "m").learn(x, Y).learnt.learner.name == "slda"

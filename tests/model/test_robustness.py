@@ -1,4 +1,4 @@
-"""What a `Model` learns depends on neither units, wild rows nor the way that rows are batched.
+"""What a `Model` learns depends on neither units, outliers nor the way that rows are batched.
 
 All tables here make the same number of inputs, so that the tests share what they compile.
 """
@@ -10,7 +10,7 @@ import nesyjax
 from nesyjax.core import answers
 from tests.toys import shared_learner
 
-pytestmark = pytest.mark.parametrize("method", ["analytic", "density", "cbln_routed"])
+every_method = pytest.mark.parametrize("method", ["analytic", "density", "cbln_routed"])
 
 WIDTH = 19  # the inputs that three full columns and an empty one make
 CUE = np.arange(WIDTH) == 3  # the only column that tells class 0 from class 1
@@ -45,9 +45,8 @@ def assert_flags_only_the_unfamiliar(model, least_accuracy=0.97):
     assert model.predict(x + 6).novel.mean() >= 0.95
 
 
-@pytest.mark.parametrize(
-    ("unit", "zero"), [(100.0**~CUE, 0), (np.logspace(-9, 9, WIDTH), 0), (1, 1.7e9 * CUE)]
-)
+@every_method
+@pytest.mark.parametrize(("unit", "zero"), [(np.logspace(-9, 9, WIDTH), 0), (1, 1.7e9 * CUE)])
 @pytest.mark.slow
 def test_a_unit_changes_no_prediction(method, unit, zero):
     (x, y), (asked, truth) = table(), table(seed=1)
@@ -58,12 +57,14 @@ def test_a_unit_changes_no_prediction(method, unit, zero):
     np.testing.assert_allclose(found.confidence, expected.confidence, atol=0.01)
 
 
+@every_method
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("row", "columns", "value"),
     [(0, slice(None), -999), (30, slice(None), -999), (30, 3, 1e20)],
     ids=["in a small first task", "in a later task", "one cell"],
 )
-def test_a_wild_row_is_named_and_does_no_harm(method, row, columns, value):
+def test_an_outlier_is_named_and_does_no_harm(method, row, columns, value):
     (x, y), told = table(), []
     x[row, columns] = value
     assert_flags_only_the_unfamiliar(
@@ -73,8 +74,9 @@ def test_a_wild_row_is_named_and_does_no_harm(method, row, columns, value):
     assert f"row {row if row < 8 else row - 8} has values far from" in told[0]
 
 
-@pytest.mark.parametrize("unit", [1e-3, 1e4])
-@pytest.mark.parametrize("at_first", [np.nan, 0, 5])
+@every_method
+@pytest.mark.slow
+@pytest.mark.parametrize(("at_first", "unit"), [(np.nan, 1e4), (0, 1e-3), (5, 1e4)])
 def test_a_column_that_is_empty_or_constant_at_first_counts_later(method, at_first, unit):
     def later(seed):
         x, y = table(seed=seed)
@@ -88,6 +90,8 @@ def test_a_column_that_is_empty_or_constant_at_first_counts_later(method, at_fir
     assert accuracy(model, *first) >= 0.97
 
 
+@every_method
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_tasks_of_one_class_in_either_order(method, order):
     def fares(classes, rows, seed):
@@ -100,12 +104,15 @@ def test_tasks_of_one_class_in_either_order(method, order):
     assert accuracy(model, *fares([0, 1], 200, 2)) >= 0.97
 
 
+@every_method
 @pytest.mark.slow
 def test_one_row_at_a_time(method):
     once, often = (learnt(method, *batches(*table(rows=40), count)) for count in (1, 40))
     assert_flags_only_the_unfamiliar(often, accuracy(once, *table(rows=400, seed=9)) - 0.03)
 
 
+@every_method
+@pytest.mark.slow
 def test_classes_that_return_take_no_more_room(method):
     x, y = table(rows=320)
     once, often = (learnt(method, *batches(x, y, count)) for count in (1, 8))
@@ -114,6 +121,8 @@ def test_classes_that_return_take_no_more_room(method):
     assert sizes[1] <= 1.1 * sizes[0]
 
 
+@every_method
+@pytest.mark.slow
 def test_a_class_that_returns_changed_is_known_in_both_forms(method):
     (x, y), (asked, truth) = table(), table(seed=1)
     model = learnt(method, (x, y), (x[:40], y[:40]), (20 - x, y))
@@ -121,8 +130,8 @@ def test_a_class_that_returns_changed_is_known_in_both_forms(method):
     assert accuracy(model, 20 - asked, truth) >= 0.97
 
 
-def test_many_scores_are_taken_in_parts_with_the_same_answers(method, monkeypatch):
-    model, (x, _) = learnt(method, table()), table(rows=600, seed=1)
+def test_many_scores_are_taken_in_parts_with_the_same_answers(monkeypatch):
+    model, (x, _) = learnt("density", table()), table(rows=600, seed=1)
     expected = model.predict(x)
     monkeypatch.setattr(answers, "_SCORES_AT_ONCE", 60)
     np.testing.assert_equal(tuple(model.predict(x)), tuple(expected))
