@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import jax
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
@@ -15,7 +14,7 @@ from nesyjax.errors import InputError, require_choice
 from nesyjax.evaluation.trial import scoring_key
 from nesyjax.methods.catalog import METHODS
 from nesyjax.model.encoding import Encoding
-from nesyjax.model.learnt import Learnt, scaled, started, with_examples
+from nesyjax.model.learnt import Learnt, init_learnt, learn_examples, scale_inputs, with_half_life
 
 __all__ = ["ContinualClassifier"]
 
@@ -51,7 +50,6 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
     classes_: np.ndarray
     arrivals_: np.ndarray  # the labels, in the order in which they came
     learnt_: Learnt
-    recipe_: tuple[str, dict[str, Any]]  # the method and its settings
 
     def __init__(
         self,
@@ -79,77 +77,63 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
         return self._learn(X, y, classes, getattr(self, "learnt_", None))
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """`[examples, classes]`, with columns in the order of `classes_`."""
+        """Returns `[examples, classes]`, with columns in the order of `classes_`."""
         check_is_fitted(self, "learnt_")
         learnt = self.learnt_
-        x = scaled(learnt, self._shaped(validate_data(self, X, reset=False, **self._checks())))
+        x = scale_inputs(
+            learnt, self._with_channels(validate_data(self, X, reset=False, **self._checks()))
+        )
         found = learnt.learner.predict(scoring_key(self.seed_), learnt.state, x, None)
         probabilities = np.zeros((len(found), len(self.classes_)), found.dtype)
         probabilities[:, np.searchsorted(self.classes_, self.arrivals_)] = found
         return probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest label of each example."""
+        """Returns the likeliest label of each example."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A learner is made of closures, which cannot be pickled; its settings make it again."""
-        state = dict(super().__getstate__())
-        if learnt := state.get("learnt_"):
-            state["learnt_"] = learnt._replace(learner=None, state=jax.device_get(learnt.state))
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "learnt_" in state:
-            self.learnt_ = self.learnt_._replace(learner=_learner(*self.recipe_))
 
     def _learn(self, X: Any, y: Any, classes: Any, learnt: Learnt | None) -> Self:
         require_choice("kind", self.kind, _AXES)
         X, y = validate_data(self, X, y, reset=learnt is None, **self._checks())
         check_classification_targets(y)
-        x = self._shaped(X)
+        x = self._with_channels(X)
         earlier = [self.classes_] if learnt else []
         everything = unique_labels(y, *earlier, *([] if classes is None else [classes]))
         present = np.unique(y)
         if learnt:
             arrivals = np.append(self.arrivals_, present[~np.isin(present, self.arrivals_)])
-            method, settings = self.recipe_
-            if self.half_life not in (None, settings.get("half_life")):
-                recipe = method, settings | {"half_life": self.half_life}
-                learnt, self.recipe_ = learnt._replace(learner=_learner(*recipe)), recipe
+            if self.half_life not in (None, getattr(learnt.learner.config, "half_life", None)):
+                learnt = learnt._replace(learner=with_half_life(learnt.learner, self.half_life))
         else:
             arrivals = present
-            own = {"width": self.width, "half_life": self.half_life}
-            own = {name: value for name, value in own.items() if value is not None}
-            self.recipe_ = self.method, own | (self.settings or {})
             self.seed_ = int(check_random_state(self.random_state).randint(_SEEDS))
             encoding = Encoding(kind=self.kind)  # type: ignore[arg-type]
-            learnt = started(_learner(*self.recipe_), self.seed_, encoding, x, len(present))
+            learnt = init_learnt(self._make_learner(), self.seed_, encoding, x, len(present))
         # The learner knows a class by the order of its arrival, which later classes do not change.
         order = np.argsort(arrivals)
         numbers = order[np.searchsorted(arrivals, y, sorter=order)].tolist()
         known: tuple[Label, ...] = tuple(range(len(arrivals)))
-        self.learnt_ = with_examples(learnt, self.seed_, str(len(learnt.tasks)), x, numbers, known)
+        self.learnt_ = learn_examples(learnt, self.seed_, str(len(learnt.tasks)), x, numbers, known)
         self.arrivals_ = arrivals
         self.classes_ = everything
         return self
 
+    def _make_learner(self) -> Learner:
+        require_choice("method", self.method, METHODS)
+        own = {"width": self.width, "half_life": self.half_life}
+        own = {name: value for name, value in own.items() if value is not None}
+        learner = METHODS[self.method](**own | (self.settings or {}))
+        if learner.task_scores is None:
+            raise InputError(f"{self.method} must be told the task, which predict cannot do")
+        return learner
+
     def _checks(self) -> dict[str, Any]:
         return {"allow_nd": self.kind != "table", "dtype": [np.float64, np.float32]}
 
-    def _shaped(self, x: np.ndarray) -> np.ndarray:
-        """With an axis of channels."""
+    def _with_channels(self, x: np.ndarray) -> np.ndarray:
+        """Returns the batch with an axis of channels."""
         axes = _AXES[self.kind]
         if x.ndim not in (axes - 1, axes):
             raise InputError(f"X of shape {x.shape} does not suit kind={self.kind!r}")
         return x if x.ndim == axes else x[..., None]
-
-
-def _learner(method: str, settings: dict[str, Any]) -> Learner:
-    require_choice("method", method, METHODS)
-    learner = METHODS[method](**settings)
-    if learner.task_scores is None:
-        raise InputError(f"{method} must be told the task, which predict cannot do")
-    return learner

@@ -15,9 +15,9 @@ import jax
 
 from nesyjax.evaluation.reports.markup import Report, to_latex, to_markdown
 from nesyjax.storage.atomic import write_whole
+from nesyjax.storage.migrations import RESULTS_FORMAT
 from nesyjax.storage.settings import describe, flatten_settings
 
-FORMAT = 1  # of results.json; raise it when a field changes its meaning
 # Their versions can change the figures, so results record them.
 _PACKAGES = ("nesyjax", "jax", "jaxlib", "flax", "optax", "distrax", "numpy", "scipy")
 
@@ -63,7 +63,7 @@ def environment() -> dict[str, Any]:
 def write_findings(
     folder: Path, experiment: str, config: Mapping[str, Any], findings: Findings
 ) -> None:
-    header = {"format": FORMAT, "experiment": experiment, "config": config}
+    header = {"format": RESULTS_FORMAT, "experiment": experiment, "config": config}
     results = describe(header | {"environment": environment(), **findings.data})
     write_whole(folder / "results.json", json.dumps(results, indent=1).encode())
     write_whole(folder / "results.csv", _csv(findings.rows).encode())

@@ -9,9 +9,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from experiments._launch.findings import FORMAT
 from nesyjax.errors import InputError
 from nesyjax.storage.atomic import remove_drafts, write_whole
+from nesyjax.storage.migrations import RESULTS_FORMAT, migrate_results
 from nesyjax.storage.settings import describe, first_difference
 
 CHECKPOINTS = "checkpoints"  # the subfolder of --out
@@ -23,7 +23,7 @@ _OURS = (*_WITH_SETTINGS, "results.csv", "report.md", CHECKPOINTS)
 @contextlib.contextmanager
 def claim_folder(folder: Path, experiment: str, config: Mapping[str, Any]) -> Iterator[None]:
     """Holds `folder` for a run. It refuses one that holds the work of other settings."""
-    header = describe({"format": FORMAT, "experiment": experiment, "config": config})
+    header = describe({"format": RESULTS_FORMAT, "experiment": experiment, "config": config})
     with contextlib.ExitStack() as stack:
         try:
             if folder.exists() and not folder.is_dir():
@@ -65,7 +65,7 @@ def _refuse_others(folder: Path, header: Mapping[str, Any]) -> None:
     held = [folder / name for name in _OURS if (folder / name).exists()]
     for path in [path for path in held if path.name in _WITH_SETTINGS] or held:
         try:
-            stored = json.loads(path.read_bytes())
+            stored = migrate_results(json.loads(path.read_bytes()), header)
             difference = first_difference(_settings(stored), _settings(header))
         except (OSError, ValueError, KeyError, TypeError):
             difference = "not from a run that can be recognised"

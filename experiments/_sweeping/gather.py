@@ -7,7 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from experiments._launch.findings import FORMAT, Findings
+from experiments._launch.findings import Findings
 from experiments._sweeping.grid import Cell
 from nesyjax.evaluation.reports.markup import Report, Table, literal
 from nesyjax.evaluation.reports.tables import (
@@ -17,6 +17,7 @@ from nesyjax.evaluation.reports.tables import (
     interval,
     percent_interval,
 )
+from nesyjax.storage.migrations import RESULTS_FORMAT
 
 Row = dict[str, Any]
 
@@ -47,10 +48,15 @@ def results_of(cell: Cell, folder: Path) -> Row | None:
         results = json.loads((folder / cell.name / "results.json").read_bytes())
         config = results["config"]
         seeds = {run["seed"] for run in results["runs"]}
-        found = (results["format"], results["experiment"], config["learners"], seeds)
+        found = (
+            results["format"] <= RESULTS_FORMAT,
+            results["experiment"],
+            config["learners"],
+            seeds,
+        )
     except (OSError, ValueError, KeyError, TypeError):
         return None
-    return results if found == (FORMAT, cell.experiment, cell.learners, {cell.seed}) else None
+    return results if found == (True, cell.experiment, cell.learners, {cell.seed}) else None
 
 
 def gather(

@@ -1,11 +1,8 @@
 """What each command does."""
 
-import dataclasses
 import json
 from argparse import Namespace
 from typing import Any
-
-import jax
 
 from nesyjax.cli.model_files import lock_model, open_model, read_options
 from nesyjax.cli.output import in_markdown, printable, tell
@@ -13,9 +10,7 @@ from nesyjax.cli.predictions import print_predictions
 from nesyjax.errors import InputError, require_count
 from nesyjax.evaluation.reports.markup import Table, to_markdown
 from nesyjax.evaluation.trial import count_bytes
-from nesyjax.methods.cbln.mixture import Mixture
 from nesyjax.model.columns import join_titles
-from nesyjax.model.learnt import with_half_life
 from nesyjax.model.model import Model
 from nesyjax.model.storage import load_perception, load_to_inspect, save
 
@@ -33,7 +28,7 @@ def learn(options: Namespace) -> None:
             first |= {"encoder": None if detector else options.encoder, "image_side": options.side}
             model = Model(options.method, tell=tell, **first)
         if options.half_life is not None:
-            model = _fading(model, options.half_life)
+            model = model._with_half_life(options.half_life)
         known = len(model.labels)
         model = model.learn(options.data, task=options.task, **read_options(options))
         save(model, options.model)
@@ -53,11 +48,11 @@ def forget(options: Namespace) -> None:
 def predict(options: Namespace) -> None:
     require_count("--top", options.top)
     model = open_model(options)
-    print_predictions(model, options, model._answers(options.data, **_asked(options)))
+    print_predictions(model, options, model._answers(options.data, **_question(options)))
 
 
 def evaluate(options: Namespace) -> None:
-    scores = open_model(options).evaluate(options.data, **_asked(options))
+    scores = open_model(options).evaluate(options.data, **_question(options))
     scores["scenario"] = "task" if options.task else "batch" if options.pooled else "class"
     told = {"task": "their task", "batch": "that they share a task", "class": "nothing of the task"}
     text = f"{scores['accuracy']:.2%} of {scores['examples']:,} examples, "
@@ -70,9 +65,8 @@ def evaluate(options: Namespace) -> None:
 def inspect(options: Namespace) -> None:
     model, encoder = load_to_inspect(options.model)
     learner, state, encoding, *_ = model._require_learnt()
-    leaves = jax.tree.leaves(state.memory, is_leaf=lambda node: isinstance(node, Mixture))
-    mixture = next((leaf for leaf in leaves if isinstance(leaf, Mixture)), None)
-    unmerged = 2 * int((mixture.owner >= 0).sum()) if mixture else 0
+    counts = learner.method.task_info(state)
+    merged, unmerged = counts.get("parameters", 0), counts.get("unmerged_parameters")
     tasks: list[dict[str, Any]] = [
         {"name": name, "classes": [model.labels[each] for each in classes]}
         for name, classes in zip(model.tasks, state.syllabus.tasks, strict=True)
@@ -89,7 +83,7 @@ def inspect(options: Namespace) -> None:
         "bytes": count_bytes(learner, state),
         "file_bytes": options.model.stat().st_size,
         **learner.footprint(state)._asdict(),
-        "merging": mixture and {"unmerged": unmerged, "merged": mixture.parameters},
+        "merging": None if unmerged is None else {"unmerged": unmerged, "merged": merged},
     }
     if options.json:
         print(json.dumps(facts))
@@ -104,15 +98,15 @@ def inspect(options: Namespace) -> None:
     if encoder:
         revision = f", revision {encoder['revision']}" if encoder["revision"] else ""
         print(printable(f"Its encoder is {encoder['name']}{revision}."))
-    if mixture and unmerged:
-        saved = 1 - mixture.parameters / unmerged
+    if unmerged:
+        saved = 1 - merged / unmerged
         print(f"Merging saved {saved:.1%} of its networks' {unmerged:,} parameters.")
     rows = [[in_markdown(t["name"]), ", ".join(map(in_markdown, t["classes"]))] for t in tasks]
     print(f"\n{to_markdown([Table(['task', 'classes'], rows)])}")
 
 
 def _tell_of_columns(model: Model, options: Namespace) -> None:
-    """Reading has told of all roles but these."""
+    """Names the label and the input columns. Reading has told of all other roles."""
     columns = model.columns
     later = len(model.tasks) > 1
     if "label" in columns and not (later and options.label):
@@ -122,14 +116,8 @@ def _tell_of_columns(model: Model, options: Namespace) -> None:
             tell(f"{options.data}: {role}: {join_titles(columns[role])}")
 
 
-def _asked(options: Namespace) -> dict[str, Any]:
+def _question(options: Namespace) -> dict[str, Any]:
     return {"task": options.task, "pooled": options.pooled, **read_options(options)}
-
-
-def _fading(model: Model, half_life: float) -> Model:
-    learner = with_half_life(model._method, half_life)
-    learnt = model.learnt and model.learnt._replace(learner=learner)
-    return dataclasses.replace(model, method=learner, learnt=learnt)
 
 
 def _require_unchanged(options: Namespace, model: Model, detector: Any) -> None:

@@ -23,7 +23,7 @@ def open_model(options: Namespace) -> Model:
 
 
 def read_options(options: Namespace) -> dict[str, Any]:
-    """The flags that say how to read data."""
+    """Returns the flags that say how to read data."""
     return {name: getattr(options, name) for name in ReadOptions.__annotations__ if name in options}
 
 

@@ -112,7 +112,10 @@ def configured_by(
             if unknown := sorted(set(settings) - set(signature.parameters)):
                 known = ", ".join(signature.parameters)
                 raise InputError(f"{build.__name__} has no setting {unknown[0]!r}; it has {known}")
-            return build(config(*args, **settings))
+            learner = build(config(*args, **settings))
+            if isinstance(learner, Learner) and learner.method.factory is None:
+                object.__setattr__(learner.method, "factory", factory)
+            return learner
 
         factory.__signature__ = signature  # type: ignore[attr-defined]
         factory.__doc__ = _with_args(inspect.cleandoc(build.__doc__ or ""), config, signature)

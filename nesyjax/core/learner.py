@@ -268,8 +268,9 @@ class Learner(PicklesFunctions):
     def unpack(self, arrays: Mapping[str, np.ndarray]) -> State:
         """Returns the state that this or any earlier release packed."""
         syllabus = unpack_syllabus(arrays)
-        template = self.method.compact(self.init(jax.random.key(0), syllabus.spec))
-        state = State(syllabus, unpack_memory(arrays, template, self.name))
+        fresh = self.init(jax.random.key(0), syllabus.spec)
+        fresh = fresh._replace(memory=self.method.compact(fresh))
+        state = State(syllabus, unpack_memory(arrays, fresh, self.name, self.config))
         return state._replace(memory=self.method.expand(state))
 
     def _read(self, x: Any) -> Any:

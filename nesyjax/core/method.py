@@ -132,6 +132,8 @@ class Method:
         params: `(state) -> pytree`, the trainable parameters of its network.
         embed: `(state, x) -> [examples, width]`, the features that its output layer reads.
         symbols: its rules and prototypes, if it has any.
+        factory: the function of `configured_by` that made it from its settings, and so can make it
+            again. It is no argument, and `dataclasses.replace` clears it.
 
     Example:
         >>> import numpy as np, nesyjax
@@ -175,6 +177,7 @@ class Method:
     params: Callable[[State], Any] | None = None
     embed: Callable[[State, Any], Any] | None = None
     symbols: Symbols = dataclasses.field(default_factory=Symbols)
+    factory: Callable[..., Any] | None = dataclasses.field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if self.step is None and self.fit is None:

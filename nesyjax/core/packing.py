@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from nesyjax.core.records import Spec, Syllabus
+from nesyjax.core.records import Spec, State, Syllabus
 from nesyjax.errors import InputError
 from nesyjax.storage.arrays import Arrays, decode_json, encode_json, named_arrays, tree_from_arrays
+from nesyjax.storage.migrations import STATE_FORMAT, migrate_state, state_format
 
 
 def pack_state(syllabus: Syllabus, memory: Any) -> Arrays:
     spec = dataclasses.asdict(syllabus.spec)
     fields = {
+        "format": STATE_FORMAT,
         "spec": {name: value for name, value in spec.items() if value is not None},
         "labels": syllabus.labels,
         "tasks": syllabus.tasks,
@@ -22,13 +24,17 @@ def pack_state(syllabus: Syllabus, memory: Any) -> Arrays:
 
 
 def unpack_syllabus(arrays: Mapping[str, np.ndarray]) -> Syllabus:
+    if (found := state_format(arrays)) > STATE_FORMAT:
+        raise InputError(f"these arrays have format {found}, from a newer nesyjax; upgrade")
     stored = decode_json(arrays["syllabus"])
     tasks = tuple(map(tuple, stored["tasks"]))
     return Syllabus(Spec(**stored["spec"]), tuple(stored["labels"]), tasks)
 
 
-def unpack_memory(arrays: Mapping[str, np.ndarray], template: Any, method: str) -> Any:
-    """Returns the arrays in a pytree with the structure of `template`."""
-    if set(arrays) != {"syllabus", *named_arrays(template, "memory/")}:
-        raise InputError(f"these arrays were not packed by {method} with these settings")
-    return tree_from_arrays(template, arrays, "memory/")
+def unpack_memory(arrays: Mapping[str, np.ndarray], fresh: State, name: str, config: Any) -> Any:
+    """Returns the memory in the arrays, as a pytree with the structure of a fresh state's."""
+    expected = pack_state(*fresh)
+    arrays = migrate_state(arrays, expected, config)
+    if arrays.keys() != expected.keys():
+        raise InputError(f"these arrays were not packed by {name} with these settings")
+    return tree_from_arrays(fresh.memory, arrays, "memory/")

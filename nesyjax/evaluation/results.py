@@ -12,17 +12,17 @@ Accuracy = Sequence[Sequence[float | None]]
 
 
 def a_all(accuracy: Accuracy) -> float:
-    """The mean accuracy over all tasks, at the end."""
+    """Returns the mean accuracy over all tasks, at the end."""
     return fmean(value for value in accuracy[-1] if value is not None)
 
 
 def a_last(accuracy: Accuracy) -> float:
-    """The mean accuracy on each task just after learning it."""
+    """Returns the mean accuracy on each task just after learning it."""
     return a_all([[row[task] for task, row in enumerate(accuracy)]])
 
 
 def forgetting(accuracy: Accuracy) -> float | None:
-    """The mean, over all tasks but the last, of the best earlier accuracy less the final one."""
+    """Returns the best earlier accuracy less the final one, averaged over all but the last task."""
     full: list[list[float]] = [[value for value in row if value is not None] for row in accuracy]
     if len(full) < 2 or any(len(row) <= task for task, row in enumerate(full)):
         return None
@@ -31,14 +31,14 @@ def forgetting(accuracy: Accuracy) -> float | None:
 
 
 def backward_transfer(accuracy: Accuracy) -> float | None:
-    """The mean, over all tasks but the last, of the final accuracy less the first."""
+    """Returns the final accuracy less the first, averaged over all but the last task."""
     pairs = [(accuracy[-1][task], row[task]) for task, row in enumerate(accuracy[:-1])]
     changes = [end - first for end, first in pairs if end is not None and first is not None]
     return fmean(changes) if 0 < len(changes) == len(pairs) else None
 
 
 def overall_accuracies(accuracy: Accuracy, sizes: Sequence[int]) -> dict[str, Any]:
-    """The fields of a `Run` that weigh each task by its number of test examples, in `sizes`."""
+    """Returns the fields of a `Run` that weigh each task by its count of test examples."""
 
     def share(row: Sequence[float | None]) -> float | None:
         tested = [(value, size) for value, size in zip(row, sizes, strict=False) if size]
@@ -132,7 +132,7 @@ class Run:
         return fmean(share for _, share in self.curve) if self.curve else None
 
     def as_dict(self) -> dict[str, Any]:
-        """The fields and the metrics, as `results.json` has them."""
+        """Returns the fields and the metrics, as `results.json` has them."""
         fields = dataclasses.asdict(self)
         first = {name: fields.pop(name) for name in ("method", "scenario", "seed", "accuracy")}
         derived = ("a_all", "a_last", "forgetting", "backward_transfer", "anytime_accuracy")

@@ -24,7 +24,7 @@ class Saved(NamedTuple):
     Attributes:
         trial_state: `None` if the trial must start from its first task.
         runs: its results, if it finished.
-        fingerprints: of the tasks that it has learnt.
+        fingerprints: a checksum of each task that it has learnt.
     """
 
     trial_state: TrialState | None = None
@@ -37,8 +37,8 @@ class TrialCheckpoint:
     """One trial's checkpoint.
 
     Attributes:
-        folder: that holds it.
-        trial: whose it is.
+        folder: the folder of checkpoints.
+        trial: the trial to save.
         scoring: the settings that affect results, other than the trial's own.
     """
 
@@ -105,13 +105,13 @@ class TrialCheckpoint:
             state,
             tuple(map(tuple, scores)),
             tuple(manifest["learn_seconds"]),
-            tuple(map(tuple, manifest.get("curve", ()))),  # earlier releases kept neither
-            tuple(manifest.get("head_starts", ())),
+            tuple(map(tuple, manifest["curve"])),
+            tuple(manifest["head_starts"]),
         )
 
 
 def fingerprint_of(task: Task) -> int:
-    """A checksum of a task's examples."""
+    """Returns a checksum of a task's examples."""
     checksum = 0
     for x, y in task:
         for array in jax.tree.leaves(x) if isinstance(x, tuple) else [x]:

@@ -17,6 +17,7 @@ from nesyjax.core.answers import Answers, answers_in_parts
 from nesyjax.core.inputs import as_inputs, take
 from nesyjax.core.labels import Label, label_array
 from nesyjax.core.learner import Learner
+from nesyjax.core.pickling import PicklesFunctions
 from nesyjax.core.records import Examples, Probabilities
 from nesyjax.data.readers.source import KINDS, Chunk, Source, Tell
 from nesyjax.errors import InputError, require_choice, require_count
@@ -35,15 +36,14 @@ from nesyjax.model.encoding import column_roles, update_encoding
 from nesyjax.model.explanation import Explanation, explain, require_explainable
 from nesyjax.model.learnt import (
     Learnt,
-    behind_encoder,
+    init_learnt,
     known_number,
     known_numbers,
-    only_adds_up,
-    renumbered,
-    scaled,
-    started,
-    usual_method,
-    with_examples,
+    learn_examples,
+    renumber_classes,
+    resolve_learner,
+    scale_inputs,
+    with_half_life,
 )
 from nesyjax.model.options import ReadOptions, naming_arguments
 from nesyjax.model.reading import Reading, join_chunks, select_scene
@@ -51,7 +51,7 @@ from nesyjax.scenes.detectors.detector import Detector
 
 
 @dataclasses.dataclass(frozen=True)
-class Model:
+class Model(PicklesFunctions):
     """A method with its way of reading data. It never changes: `learn` returns a new one.
 
     Data is a path, an array, a data frame, a list of series, images or texts, or scenes as
@@ -120,7 +120,7 @@ class Model:
 
     @property
     def columns(self) -> dict[str, list[str]]:
-        """For a model of tables: the first task's columns under each role, such as "label"."""
+        """The columns of the first task's table under each role, such as "label"."""
         return column_roles(self._require_learnt().encoding)
 
     @property
@@ -138,7 +138,7 @@ class Model:
         task: str | None = None,
         **options: Unpack[ReadOptions],
     ) -> "Model":
-        """The model with one more task.
+        """Returns the model with one more task.
 
         Args:
             data: its examples.
@@ -156,24 +156,21 @@ class Model:
                 encoding=update_encoding(learnt.encoding, source, source.options.label)
             )
         encoding = learnt.encoding if learnt else self._reading.first_encoding(source)
-        method = self._method
         scenes = self.perception is not None or encoding.kind == "percepts"
+        learner = self._learner(scenes)
         chunks = self._reading.chunks(encoding, source, labelled=True, name_outliers=True)
         counts: collections.Counter[Label] = collections.Counter()
-        bounded = only_adds_up(method) if method else not scenes
-        for x, labels in join_chunks(chunks, bounded):
+        for x, labels in join_chunks(chunks, bounded=learner.method.order_invariant):
             counts.update(labels)
             require_classes(counts, source.name, encoding.text_labels)
             known = extend_labels(learnt.labels if learnt else (), labels, encoding.text_labels)
-            learnt = learnt or started(
-                method or usual_method(x), self.seed, encoding, x, len(known)
-            )
-            learnt = with_examples(learnt, self.seed, name, x, labels, known)
+            learnt = learnt or init_learnt(learner, self.seed, encoding, x, len(known))
+            learnt = learn_examples(learnt, self.seed, name, x, labels, known)
         report_doubtful_labels(source, counts, known, encoding.text_labels)
         return dataclasses.replace(self, learnt=learnt)
 
     def forget(self, label: Label) -> "Model":
-        """The model without that class, and without any task that had no other.
+        """Returns the model without that class, and without any task that had no other.
 
         The class's count and mean are gone. Its scatter about that mean stays in the sums that all
         classes share; `unlearn` takes that out too.
@@ -182,7 +179,7 @@ class Model:
         if learnt.learner.forget is None:
             raise InputError(f"{learnt.learner.name} cannot forget a class; analytic can")
         state = learnt.learner.forget(learnt.state, known_number(learnt, label, "forget"))
-        return dataclasses.replace(self, learnt=renumbered(learnt, state))
+        return dataclasses.replace(self, learnt=renumber_classes(learnt, state))
 
     @naming_arguments()
     def unlearn(
@@ -191,7 +188,7 @@ class Model:
         y: Any = None,
         **options: Unpack[ReadOptions],
     ) -> "Model":
-        """The model with the scores that it would have without these examples.
+        """Returns the model with the scores that it would have without these examples.
 
         A class that is left empty goes. Confidence is rougher until the next `learn`.
 
@@ -205,8 +202,8 @@ class Model:
         source = self._source(data, y, options)
         chunks = self._reading.chunks(learnt.encoding, source, labelled=True)
         for x, labels in join_chunks(chunks, bounded=True):
-            examples = Examples(scaled(learnt, x), known_numbers(learnt, labels, "unlearn"))
-            learnt = renumbered(learnt, unlearn(learnt.state, examples))
+            examples = Examples(scale_inputs(learnt, x), known_numbers(learnt, labels, "unlearn"))
+            learnt = renumber_classes(learnt, unlearn(learnt.state, examples))
         return dataclasses.replace(self, learnt=learnt)
 
     def with_rule(self, label: Label, text: str, *, task: str | None = None) -> "Model":
@@ -258,7 +255,7 @@ class Model:
         pooled: bool = False,
         **options: Unpack[ReadOptions],
     ) -> Answers:
-        """`Answers` with the users' labels and the tasks' names.
+        """Returns `Answers` with the user's labels and the tasks' names.
 
         A row with no values gets the label `None` and the confidence NaN.
 
@@ -285,7 +282,7 @@ class Model:
         pooled: bool = False,
         **options: Unpack[ReadOptions],
     ) -> Probabilities:
-        """`[examples, classes]`, with columns in the order of `labels`. See `predict`."""
+        """Returns `[examples, classes]`, with columns in the order of `labels`. See `predict`."""
         asked = self._answers(data, task=task, pooled=pooled, **options)
         return np.concatenate([probabilities for _, _, probabilities in asked])
 
@@ -299,8 +296,9 @@ class Model:
         pooled: bool = False,
         **options: Unpack[ReadOptions],
     ) -> dict[str, Any]:
-        """The `accuracy` on labelled data, its number of `examples`, and how many of those have
-        `unknown_labels`, which count as wrong.
+        """Returns the `accuracy` on labelled data, its `examples`, and its `unknown_labels`.
+
+        The last two are counts. An example with an unknown label counts as wrong.
 
         Args:
             data, y, options: as for `learn`.
@@ -325,7 +323,7 @@ class Model:
         labelled: bool = False,
         **options: Unpack[ReadOptions],
     ) -> Iterator[tuple[Chunk, Answers, Probabilities]]:
-        """Chunk by chunk, with labels and tasks as numbers."""
+        """Yields the answers chunk by chunk, with labels and tasks as numbers."""
         learnt = self._require_learnt()
         key = scoring_key(self.seed)
         learner = learnt.learner
@@ -334,7 +332,9 @@ class Model:
 
         def chunks() -> Iterator[Chunk]:
             for chunk in self._reading.chunks(learnt.encoding, source, labelled=labelled):
-                yield chunk._replace(x=as_inputs(scaled(learnt, chunk.x), state.syllabus.spec))
+                yield chunk._replace(
+                    x=as_inputs(scale_inputs(learnt, chunk.x), state.syllabus.spec)
+                )
 
         number = self._task_number(task)
         if number is not None and pooled:
@@ -353,7 +353,7 @@ class Model:
             for rows, answers, probabilities in answers_in_parts(learner, key, state, x, number):
                 part = Chunk(take(x, rows), labels and labels[rows], places[rows])
                 if blank is not None and blank[rows].any():
-                    answers, probabilities = _withheld(answers, probabilities, blank[rows])
+                    answers, probabilities = _withhold_answers(answers, probabilities, blank[rows])
                 yield part, answers, probabilities
 
     def _task_number(self, task: str | None) -> int | None:
@@ -366,11 +366,15 @@ class Model:
             raise InputError("the model has learnt no task yet; keep what learn returns")
         return self.learnt
 
-    @property
-    def _method(self) -> str | Learner | None:
+    def _learner(self, scenes: bool = False) -> Learner:
         if self.learnt:
             return self.learnt.learner
-        return behind_encoder(self.method) if self.encoder else self.method
+        return resolve_learner(self.method, scenes, self.encoder is not None)
+
+    def _with_half_life(self, half_life: float) -> "Model":
+        learner = with_half_life(self._learner(), half_life)
+        learnt = self.learnt and self.learnt._replace(learner=learner)
+        return dataclasses.replace(self, method=learner, learnt=learnt)
 
     @property
     def _reading(self) -> Reading:
@@ -392,7 +396,7 @@ class Model:
         return next(name for name in names if name not in self.tasks)
 
 
-def _withheld(
+def _withhold_answers(
     answers: Answers, probabilities: Probabilities, blank: np.ndarray
 ) -> tuple[Answers, Probabilities]:
     novel = None if answers.novel is None else answers.novel & ~blank

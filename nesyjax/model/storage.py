@@ -20,20 +20,24 @@ from nesyjax.methods.catalog import METHODS
 from nesyjax.model.cells import Column
 from nesyjax.model.columns import ColumnLayout
 from nesyjax.model.encoding import Encoding
-from nesyjax.model.learnt import Learnt, scaled
+from nesyjax.model.learnt import Learnt, scale_inputs
 from nesyjax.model.model import Model
 from nesyjax.model.options import naming_arguments
 from nesyjax.scenes.detectors.conv_detector import ConvDetector
 from nesyjax.scenes.detectors.detector import Detector
 from nesyjax.scenes.detectors.encoder_detector import EncoderDetector
 from nesyjax.scenes.graphs.names import Names
+from nesyjax.storage.arrays import arrays_under, named_arrays
 from nesyjax.storage.atomic import require_bounded_archive, require_writable
 from nesyjax.storage.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
+from nesyjax.storage.migrations import MODEL_FORMAT, migrate_model
 from nesyjax.storage.settings import describe, first_difference
 
-# Format 2 added `encoder`, for a detector too, columns that wait to be filled, scalings that only
-# subtract, and the names of scenes' attributes.
-MODEL_FORMAT = 2
+# The fields of a manifest that are read before the rest, to tell the user what to pass.
+_FIELDS = {
+    "model": {"method", "settings", "factory", "arguments", "features", "probe", "encoder"},
+    "perception": {"encoder"},
+}
 _OF_ENCODER = ("name", "revision", "digest", "side")
 
 
@@ -55,10 +59,10 @@ def save(model: Model, path: str | Path) -> None:
     learnt = model._require_learnt()
     learner = learnt.learner
     manifest = {
-        "format": MODEL_FORMAT,
         "holds": "model",
         "method": learner.name,
         "settings": describe(learner.config),
+        "factory": _factory_name(learner),
         "arguments": _arguments(learner),
         "seed": int(model.seed),
         "labels": learnt.labels,
@@ -69,11 +73,9 @@ def save(model: Model, path: str | Path) -> None:
         "probe": _probe(model),
         "vocabulary": model.perception and model.perception.vocabulary,
     }
-    arrays = _under("learner", learner.pack(learnt.state)) | _under(
-        "scaling", learnt.scaling._asdict()
-    )
-    if model.perception:
-        arrays |= _under("perception", model.perception.arrays())
+    perception = model.perception and model.perception.arrays()
+    parts = {"learner": learner.pack(learnt.state), "scaling": learnt.scaling}
+    arrays = named_arrays(parts | {"perception": perception})
     _write(path, manifest | {"shapes": {name: each.shape for name, each in arrays.items()}}, arrays)
 
 
@@ -102,13 +104,13 @@ def load(
         >>> nesyjax.load("trees.npz").labels
         ('birch', 'oak')
     """
-    manifest, arrays = _open(path := Path(path).expanduser(), "model")
-    if bool(manifest.get("features")) != (features is not None):
-        advice = f"pass features= to nesyjax.load, as {manifest.get('features')}"
+    manifest, arrays = _open(path := Path(path).expanduser(), "model", method)
+    if bool(manifest["features"]) != (features is not None):
+        advice = f"pass features= to nesyjax.load, as {manifest['features']}"
         raise InputError(f"{path}: {'it has no features=' if features else advice}")
-    loaded = _encoder(path, manifest.get("encoder"), encoder)
-    model = _model(path, Checkpoint(manifest, arrays), features, method, loaded)
-    if (stored := manifest.get("probe")) and (found := _probe(model)):
+    loaded = _load_encoder(path, manifest["encoder"], encoder)
+    model = _read_model(path, Checkpoint(manifest, arrays), features, method, loaded)
+    if (stored := manifest["probe"]) and (found := _probe(model)):
         with _or_damaged(path):
             gap = (
                 np.linalg.norm(np.subtract(stored, found)) if len(found) == len(stored) else np.inf
@@ -120,16 +122,16 @@ def load(
 
 
 def load_to_inspect(path: Path) -> tuple[Model, dict[str, Any] | None]:
-    """Without any encoder, so it must not be asked about data; and what it says of that."""
+    """Returns the model, without an encoder to read data with, and its encoder's identity."""
     stored = _open(path, "model")
-    return _model(path, stored, None, None, None), stored.manifest.get("encoder")
+    return _read_model(path, stored, None, None, None), stored.manifest["encoder"]
 
 
 def _identity(encoder: Any) -> dict[str, Any] | None:
     return {name: getattr(encoder, name) for name in _OF_ENCODER} if encoder else None
 
 
-def _encoder(path: Path, stored: Any, given: Encoder | str | Path | None) -> Encoder | None:
+def _load_encoder(path: Path, stored: Any, given: Encoder | str | Path | None) -> Encoder | None:
     if stored is None:
         if given is not None:
             raise InputError(f"{path} was learnt without an encoder, which its first task fixed")
@@ -152,26 +154,29 @@ def _encoder(path: Path, stored: Any, given: Encoder | str | Path | None) -> Enc
     return encoder
 
 
-def _model(
+def _read_model(
     path: Path, stored: Checkpoint, features: Any, method: Learner | None, encoder: Encoder | None
 ) -> Model:
     manifest, arrays = stored
-    if method is None and manifest.get("arguments") is None:
-        raise InputError(f"{path} has a learner of your own; pass method= to nesyjax.load")
     if method is not None and (difference := _difference(manifest, method)):
         raise InputError(f"{path} was saved with another method: {difference}")
-    if method is None and manifest.get("method") not in list(METHODS):
-        raise InputError(f"{path} has the method {manifest.get('method')}, of a newer nesyjax")
+    if method is None and manifest["arguments"] is None:
+        raise InputError(f"{path} has a learner of your own; pass method= to nesyjax.load")
+    if method is None and manifest["factory"] not in list(METHODS):
+        raise InputError(f"{path} has the method {manifest['factory']}, of a newer nesyjax")
     with _or_damaged(path):
-        learner: Any = method or METHODS[manifest["method"]](**manifest["arguments"])
-        state = learner.unpack(_within("learner", arrays))
+        learner = method or METHODS[manifest["factory"]](**manifest["arguments"])
+        learner = method or dataclasses.replace(learner, name=manifest["method"])
+        state = learner.unpack(arrays_under("learner/", arrays))
         labels, tasks = tuple(manifest["labels"]), tuple(manifest["tasks"])
         if (len(labels), len(tasks)) != (len(state.syllabus.labels), len(state.syllabus.tasks)):
             raise ValueError("its labels or tasks are not those of its state")
-        scaling = Scaling(**_within("scaling", arrays))
-        learnt = Learnt(learner, state, _encoding(manifest["encoding"]), scaling, labels, tasks)
+        scaling = Scaling(**arrays_under("scaling/", arrays))
+        learnt = Learnt(
+            learner, state, _read_encoding(manifest["encoding"]), scaling, labels, tasks
+        )
         _require_whole(stored, learnt)
-        detector = manifest["vocabulary"] and _detector(manifest, arrays, encoder)
+        detector = manifest["vocabulary"] and _read_detector(manifest, arrays, encoder)
         parts: Any = {"perception": detector} if detector else {"encoder": encoder}
         return Model(learner, features=features, seed=manifest["seed"], learnt=learnt, **parts)
 
@@ -185,11 +190,8 @@ def save_perception(detector: Detector, path: str | Path) -> None:
     """
     if not isinstance(detector, Detector):
         raise InputError(f"save_perception takes a detector first; got {type(detector).__name__}")
-    manifest: dict[str, Any] = {"holds": "perception", "vocabulary": detector.vocabulary}
-    if detector.encoder:
-        manifest |= {"format": MODEL_FORMAT, "encoder": _identity(detector.encoder)}
-    arrays = _under("perception", detector.arrays())
-    _write(path, manifest, arrays)
+    manifest = {"vocabulary": detector.vocabulary, "encoder": _identity(detector.encoder)}
+    _write(path, {"holds": "perception"} | manifest, named_arrays(detector.arrays(), "perception/"))
 
 
 def load_perception(path: str | Path, *, encoder: Encoder | str | Path | None = None) -> Detector:
@@ -208,9 +210,9 @@ def load_perception(path: str | Path, *, encoder: Encoder | str | Path | None = 
         >>> model = nesyjax.Model(perception=detector).learn("first-task/")  # doctest: +SKIP
     """
     stored = _open(path := Path(path).expanduser(), "perception")
-    loaded = _encoder(path, stored.manifest.get("encoder"), encoder)
+    loaded = _load_encoder(path, stored.manifest["encoder"], encoder)
     with _or_damaged(path):
-        return _detector(*stored, loaded)
+        return _read_detector(*stored, loaded)
 
 
 def require_perception(path: Path) -> None:
@@ -219,30 +221,34 @@ def require_perception(path: Path) -> None:
 
 def _write(path: str | Path, manifest: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
     require_writable(path := Path(path).expanduser())
-    save_checkpoint(path.resolve(), manifest, arrays)
+    save_checkpoint(path.resolve(), {"format": MODEL_FORMAT, **manifest}, arrays)
 
 
 def _require_whole(stored: Checkpoint, learnt: Learnt) -> None:
-    """By the shapes that its manifest lists or, in a file with no list, by one prediction."""
+    """Checks the arrays against the shapes in the manifest or, if it has none, by a prediction."""
     manifest, arrays = stored
-    for name, shape in manifest.get("shapes", {}).items():
+    for name, shape in (manifest["shapes"] or {}).items():
         if list(arrays[name].shape) != shape:
             raise ValueError(f"{name} has shape {arrays[name].shape}, and not {tuple(shape)}")
     spec = learnt.state.syllabus.spec
-    if "shapes" not in manifest and spec.kind != "percepts":
-        x = scaled(learnt, np.zeros((1, *spec.shape), np.float32))
+    if not manifest["shapes"] and spec.kind != "percepts":
+        x = scale_inputs(learnt, np.zeros((1, *spec.shape), np.float32))
         task = None if learnt.learner.task_scores else 0
         answer(learnt.learner, jax.random.key(0), learnt.state, x, task=task)
 
 
-def _open(path: Path, holds: str) -> Checkpoint:
+def _open(path: Path, holds: str, method: Learner | None = None) -> Checkpoint:
     if not path.is_file():
         raise InputError(f"{path} {'is no file' if path.exists() else 'does not exist'}")
     require_bounded_archive(path)
     stored = read_checkpoint(path, f"is damaged, or is no {holds} of nesyjax's", MODEL_FORMAT)
     if (found := stored.manifest.get("holds", "checkpoint of an experiment")) != holds:
         raise InputError(f"{path} is a {found}, not a {holds}")
-    return stored
+    with _or_damaged(path):
+        manifest = migrate_model(stored.manifest, method and describe(method.config))
+        if missing := _FIELDS[holds] - manifest.keys():
+            raise KeyError(min(missing))
+    return stored._replace(manifest=manifest)
 
 
 @contextlib.contextmanager
@@ -258,7 +264,7 @@ def _name_of(function: Any) -> str:
 
 
 def _probe(model: Model) -> list[float] | None:
-    """A little of what the encoder makes of fixed noise, by which to know it again."""
+    """Returns a sample of what `features` makes of fixed noise, by which to know it again."""
     encoding = model._require_learnt().encoding
     shape = encoding.shape or (sum(column.width for column in encoding.columns),)
     if model.features is not None:
@@ -269,13 +275,18 @@ def _probe(model: Model) -> list[float] | None:
     return None
 
 
+def _factory_name(learner: Learner) -> str | None:
+    """Returns its name in the catalog, unless any of its code is the user's."""
+    name, factory = learner.method.name, learner.method.factory
+    ours = type(learner) is Learner and factory is not None and factory is METHODS.get(name)
+    return name if ours else None
+
+
 def _arguments(learner: Learner) -> dict[str, Any] | None:
-    """The plain settings that make this learner again, if any do. Later defaults may differ."""
-    if learner.name not in METHODS or not dataclasses.is_dataclass(learner.config):
+    """Returns the plain settings that make it again, if any do. Later defaults may differ."""
+    if (factory := _factory_name(learner)) is None:
         return None
-    usual, settings = METHODS[learner.name](), describe(learner.config)
-    if type(usual.config) is not type(learner.config):
-        return None
+    usual, settings = METHODS[factory](), describe(learner.config)
     code = [name for name in settings if not _is_plain(getattr(learner.config, name))]
     if any(getattr(learner.config, name) is not getattr(usual.config, name) for name in code):
         return None
@@ -283,7 +294,7 @@ def _arguments(learner: Learner) -> dict[str, Any] | None:
 
 
 def _is_plain(setting: Any) -> bool:
-    """Whether its description makes it again, as that of a function or of weights does not."""
+    """Tells whether its description makes it again, which is untrue of functions and weights."""
     if dataclasses.is_dataclass(setting) and not callable(setting):
         setting = dataclasses.asdict(setting)  # type: ignore[arg-type]
     elif isinstance(setting, Mapping):
@@ -292,34 +303,27 @@ def _is_plain(setting: Any) -> bool:
 
 
 def _difference(manifest: Mapping[str, Any], learner: Learner) -> str | None:
-    stored = {name: manifest.get(name) for name in ("method", "settings")}
+    if manifest["factory"] is None and _factory_name(learner):
+        return f"its {manifest['method']} had code of your own"
+    stored = {name: manifest[name] for name in ("method", "settings")}
     return first_difference(stored, {"method": learner.name, "settings": describe(learner.config)})
 
 
-def _encoding(stored: dict[str, Any]) -> Encoding:
+def _read_encoding(stored: dict[str, Any]) -> Encoding:
     changes: dict[str, Any] = {
         "shape": tuple(stored["shape"]),
         "layout": stored["layout"] and ColumnLayout(*stored["layout"]),
         "columns": [Column(*each) for each in stored["columns"]],
-        "one_white": stored.get("one_white", False),
-        "names": stored.get("names") and Names.from_json(stored["names"]),
+        "names": stored["names"] and Names.from_json(stored["names"]),
     }
     if stored["kind"] == "table" and len(changes["columns"]) != len(changes["layout"].inputs):
         raise ValueError("its columns are not those of its layout")
     return Encoding(**stored | changes)
 
 
-def _detector(
+def _read_detector(
     manifest: Mapping[str, Any], arrays: Mapping[str, np.ndarray], encoder: Encoder | None
 ) -> Detector:
-    kind = EncoderDetector if manifest.get("encoder") else ConvDetector
-    own = _within("perception", arrays)
+    kind = EncoderDetector if manifest["encoder"] else ConvDetector
+    own = arrays_under("perception/", arrays)
     return kind.from_arrays(own, vocabulary=manifest["vocabulary"], encoder=encoder)
-
-
-def _under(folder: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {f"{folder}/{name}": array for name, array in arrays.items()}
-
-
-def _within(folder: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {n.partition("/")[2]: array for n, array in arrays.items() if n.startswith(f"{folder}/")}

@@ -22,7 +22,7 @@ _DRAFT = ".nesyjax-draft"
 
 @contextlib.contextmanager
 def atomic_writer(path: Path) -> Iterator[BinaryIO]:
-    """Afterwards `path` holds either all that was written or what it held before."""
+    """Opens a file to write. Afterwards `path` holds all that was written, or is as before."""
     draft = path.with_name(f".{_tag(path)}{uuid.uuid4().hex}{_DRAFT}")
     try:
         with draft.open("wb") as file:
@@ -48,19 +48,19 @@ def remove_drafts(folder: Path) -> None:
 
 
 def remove_drafts_of(path: Path) -> None:
-    """Likewise for one file, which nothing may be writing meanwhile."""
+    """Deletes what killed writers of one file left. Nothing may be writing it meanwhile."""
     for draft in path.parent.glob(f".{_tag(path)}*{_DRAFT}"):
         draft.unlink(missing_ok=True)
 
 
 def unpacked_limit(path: Path) -> int:
-    """The bytes that a packed table may come to."""
+    """Returns the most bytes that a compressed table may unpack to."""
     size = path.stat().st_size
     return max(min(_MOST_PACKED * size, MAX_UNPACKED), _SMALL, size)
 
 
 def require_writable(path: Path) -> None:
-    """Replacing a file would not ask its permissions, nor notice links that lead in a circle."""
+    """Refuses a read-only file or a loop of links, which replacing the file would not notice."""
     try:
         mode = path.stat().st_mode
     except FileNotFoundError:
@@ -74,7 +74,7 @@ def require_writable(path: Path) -> None:
 def require_bounded_archive(
     path: Path, if_damaged: str = "is damaged, or is no .npz file", limit: int | None = None
 ) -> None:
-    """Reads only the zip file's directory, so that a small file cannot fill the memory."""
+    """Refuses a zip file that would fill the memory, by reading only its directory."""
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())

@@ -16,21 +16,20 @@ import platformdirs
 from filelock import FileLock
 
 from nesyjax.errors import InputError
+from nesyjax.storage.arrays import Arrays
 from nesyjax.storage.atomic import atomic_writer
-
-Arrays = dict[str, np.ndarray]
 
 _DIGEST = "__digest__"
 
 
 def cache_dir() -> Path:
-    """The cache folder: `NESYJAX_CACHE` if set, else the platform's. It may not exist yet."""
+    """Returns `NESYJAX_CACHE` if set, else the platform's cache folder. It may not exist yet."""
     chosen = os.environ.get("NESYJAX_CACHE")
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("nesyjax")
 
 
 def entry_name(prefix: str, **settings: Any) -> str:
-    """`prefix` and a hash of `settings`, which are JSON values or have a stable `repr`."""
+    """Joins `prefix` and a hash of `settings`, which are JSON values or have a stable `repr`."""
     text = json.dumps(settings, sort_keys=True, default=repr)
     return f"{prefix}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
@@ -38,7 +37,7 @@ def entry_name(prefix: str, **settings: Any) -> str:
 def cached_arrays(
     name: str, build: Callable[[], Mapping[str, Any]], *, compress: bool = False
 ) -> Arrays:
-    """The arrays stored as `name`, from `build()` if the entry is missing or damaged.
+    """Returns the arrays stored as `name`, from `build()` if the entry is missing or damaged.
 
     Processes that ask for one entry at the same time build it once. If the cache cannot be
     written, this warns and still returns the arrays.
@@ -76,7 +75,7 @@ def cached_arrays(
 
 
 def _digest(path: Path, arrays: Arrays) -> str:
-    """Covers the entry's name too, so that a sound file under the wrong name is refused."""
+    """Hashes the arrays and their entry's name, so that a renamed file is refused."""
     digest = hashlib.sha256(path.name.encode())
     for key, array in sorted(arrays.items()):
         digest.update(repr((key, array.dtype.str, array.shape)).encode())

@@ -1,6 +1,5 @@
 """The one format of saved state: a `.npz` of plain arrays, one of which is a JSON manifest."""
 
-import json
 import re
 import zlib
 from collections.abc import Callable, Mapping
@@ -10,39 +9,38 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nesyjax.errors import InputError
+from nesyjax.storage.arrays import Arrays, arrays_under, decode_json, encode_json
 from nesyjax.storage.atomic import atomic_writer
+from nesyjax.storage.migrations import CHECKPOINT_FORMAT, migrate_checkpoint
 from nesyjax.storage.settings import describe, first_difference
 
-FORMAT = 1
 _DO_AGAIN = "is damaged; delete it to do that part again"
 
 
 class Checkpoint(NamedTuple):
     manifest: dict[str, Any]
-    arrays: dict[str, np.ndarray]
+    arrays: Arrays
 
 
 def save_checkpoint(
     path: Path, manifest: Mapping[str, Any], arrays: Mapping[str, np.ndarray] | None = None
 ) -> None:
-    """Writes atomically. The manifest must hold only JSON values."""
-    text = json.dumps({"format": FORMAT, **manifest}, separators=(",", ":")).encode()
+    """Writes a checkpoint atomically. The manifest must hold only JSON values."""
+    text = encode_json({"format": CHECKPOINT_FORMAT, **manifest})
     named: dict[str, Any] = {f"state/{name}": array for name, array in (arrays or {}).items()}
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_writer(path) as file:
-            np.savez(file, allow_pickle=False, manifest=np.frombuffer(text, np.uint8), **named)
+            np.savez(file, allow_pickle=False, manifest=text, **named)
     except OSError as error:
         raise InputError(f"cannot save {path}: {error.strerror}") from None
 
 
-def read_checkpoint(path: Path, if_damaged: str, newest: int = FORMAT) -> Checkpoint:
-    """`if_damaged` follows the file's name in the message."""
+def read_checkpoint(path: Path, if_damaged: str, newest: int = CHECKPOINT_FORMAT) -> Checkpoint:
+    """Reads a file of any format up to `newest`. In an error, `if_damaged` follows its name."""
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-            manifest = json.loads(stored["manifest"].tobytes())
-            names = [name for name in stored if name.startswith("state/")]
-            arrays = {name.removeprefix("state/"): stored[name] for name in names}
+            manifest, arrays = decode_json(stored["manifest"]), arrays_under("state/", stored)
         newer = manifest["format"] > newest
     except PermissionError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
@@ -57,16 +55,17 @@ def load_checkpoint(path: Path, settings: Mapping[str, Any]) -> Checkpoint | Non
     """Reads a checkpoint whose manifest has these settings; `None` if there is no such file."""
     if not path.exists():
         return None
-    checkpoint = read_checkpoint(path, _DO_AGAIN)
-    if not isinstance(stored := checkpoint.manifest.get("settings"), dict):
+    manifest, arrays = read_checkpoint(path, _DO_AGAIN)
+    if not isinstance(manifest.get("settings"), dict):
         raise InputError(f"{path} {_DO_AGAIN}")
-    if difference := first_difference(stored, describe(settings)):
+    manifest = migrate_checkpoint(manifest, current := describe(settings))
+    if difference := first_difference(manifest["settings"], current):
         raise InputError(f"{path} was saved with other settings: {difference}")
-    return checkpoint
+    return Checkpoint(manifest, arrays)
 
 
 def compute_once(path: Path, settings: Mapping[str, Any], compute: Callable[[], Any]) -> Any:
-    """The JSON value of `compute()`, which is saved, and not computed again."""
+    """Returns the JSON value of `compute()`, which is saved and never computed again."""
     if (saved := load_checkpoint(path, settings)) is not None:
         return saved.manifest["value"]
     value = describe(compute())
@@ -75,7 +74,7 @@ def compute_once(path: Path, settings: Mapping[str, Any], compute: Callable[[], 
 
 
 def file_name(*parts: object) -> str:
-    """A name that any file system takes, and that differs wherever the parts do."""
+    """Returns a name that any file system takes, and that differs wherever the parts do."""
     text = "-".join(map(str, parts))
     plain = re.sub(r"[^a-z0-9_-]+", "_", text.lower())[:80]
     return plain if plain == text else f"{plain}-{zlib.crc32(text.encode()):08x}"

@@ -16,7 +16,7 @@ class Download(NamedTuple):
 
 
 def fetch_file(download: Download) -> Path:
-    """The file, with its checksum verified. A download that fails leaves nothing behind."""
+    """Returns the file's path, with its checksum verified. A failed download leaves nothing."""
     import pooch  # it imports an HTTP client, which nothing else needs
 
     path = cache_dir() / "datasets" / download.url.rpartition("/")[2]

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import inspect
 import os
-import re
 import sys
 import zlib
 from collections.abc import Mapping
@@ -23,11 +22,10 @@ BY_VALUES = MappingProxyType({"describe": "by values"})
 
 # Their functions are known by name, so that an upgrade does not count as another setting.
 _LIBRARIES = ("nesyjax", "jax", "flax", "optax")
-_OUR_MODULE = re.compile(r"^nesyjax[\w.]*:")
 
 
 def describe(value: Any) -> Any:
-    """Any setting as JSON values, the same in every process."""
+    """Returns any setting as JSON values, which are the same in every process."""
     if isinstance(value, np.generic | np.ndarray | jax.Array):
         return value.tolist()
     if value is None or isinstance(value, bool | int | float | str):
@@ -46,7 +44,8 @@ def describe(value: Any) -> Any:
     if isinstance(value, functools.partial):
         return describe({"function": value.func, "args": value.args, **value.keywords})
     named = value if hasattr(value, "__qualname__") else type(value)
-    name = f"{named.__module__}:{named.__qualname__}"
+    module = "nesyjax" if _library_of(named) == "nesyjax" else named.__module__  # ours may move
+    name = f"{module}:{named.__qualname__}"
     if inspect.isfunction(value):
         own_code = "" if _library_of(value) in _LIBRARIES else f"#{_checksum(value):08x}"
         bound = _bound_values(value)
@@ -72,7 +71,7 @@ def _library_of(value: Any) -> str:
 
 
 def _checksum(function: FunctionType) -> int:
-    """Of a function's code and the plain values bound into it, which its name does not show."""
+    """Hashes a function's code and the numbers bound into it, which its name does not show."""
     try:
         code = inspect.getsource(function)
     except OSError:  # typed at a prompt
@@ -83,10 +82,10 @@ def _checksum(function: FunctionType) -> int:
 
 
 def _bound_values(function: FunctionType, within: tuple[Any, ...] = ()) -> str:
-    """An Optax optimiser or schedule is a closure, and its hyperparameters are in the cells.
+    """Lists the hyperparameters in a closure, such as an Optax optimiser or schedule.
 
-    Of anyone else's function, only the Optax closures that it holds count or, `within` a setting
-    that is described by values, whatever it reads that does not change in place.
+    For a function that is not Optax's, only the Optax closures that it holds count. `within` a
+    setting that is described by values, so does whatever it reads that does not change in place.
     """
     closure = inspect.getclosurevars(function)
     bound = dict(closure.nonlocals)
@@ -144,7 +143,7 @@ def _arrays_checksum(tree: Any) -> int:
 
 
 def _nnx_checksum(nnx: Any, module: Any) -> int:
-    """Of its weights, which training starts from, its numeric settings and its activations."""
+    """Hashes a module's weights, which training starts from, its settings and its activations."""
     numbers = [
         (path, name, getattr(value, "__name__", value))
         for path, part in nnx.iter_modules(module)
@@ -171,20 +170,6 @@ def first_difference(stored: Mapping[str, Any], current: Mapping[str, Any]) -> s
     """Names a stored setting that has changed. One that a later release added is no change."""
     ours = flatten_settings(current)
     for name, value in flatten_settings(stored).items():
-        if name not in ours or not _is_same(value, ours[name]):
+        if name not in ours or value != ours[name]:
             return f"its {name} is {value}, not {ours.get(name, 'so here')}"
     return None
-
-
-def _is_same(stored: Any, current: Any) -> bool:
-    if isinstance(stored, list) and isinstance(current, list):
-        return len(stored) == len(current) and all(map(_is_same, stored, current))
-    if isinstance(stored, dict) and isinstance(current, dict):
-        return stored.keys() == current.keys() and all(
-            _is_same(stored[k], current[k]) for k in stored
-        )
-    if isinstance(stored, str) and isinstance(current, str) and ":" in stored:
-        # Our functions move between modules, and release 0.1 recorded no bound values.
-        stored, current = (_OUR_MODULE.sub("nesyjax:", each) for each in (stored, current))
-        return current == stored or current.startswith(f"{stored}(")
-    return stored == current

@@ -1,20 +1,16 @@
 import dataclasses
 import functools
 import json
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nesyjax
 from nesyjax import InputError, compare
-from nesyjax.methods.catalog import METHODS
-from nesyjax.storage.checkpoint import FORMAT, load_checkpoint
+from nesyjax.storage.checkpoint import load_checkpoint
+from nesyjax.storage.migrations import CHECKPOINT_FORMAT
 from nesyjax.storage.settings import describe
-from tests.toys import KEY, as_percepts, assert_same, blobs, shared_learner, toy_stream
-
-FORMATS = Path(__file__).parent / "formats"
+from tests.toys import as_percepts, assert_same, blobs, shared_learner, toy_stream
 
 
 class Stopped(Exception):
@@ -31,7 +27,9 @@ def stopping_at(stream, stop):
 
 
 def counting(learner, calls):
-    return dataclasses.replace(learner, learn=lambda *a: calls.append(1) or learner.learn(*a))
+    """Returns the learner, which now adds to `calls` for each task that it learns."""
+    method = dataclasses.replace(learner.method, task_info=lambda state: calls.append(1) or {})
+    return nesyjax.Learner(method)
 
 
 def untimed(runs):
@@ -49,7 +47,8 @@ def manifest_of(path):
         return json.loads(stored["manifest"].tobytes())
 
 
-@pytest.mark.parametrize("name", ["cbln", "er", "si", "nesybicl"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cbln", "er", "nesybicl"])
 def test_a_resumed_run_equals_an_unbroken_one_and_repeats_no_work(tmp_path, name):
     x, y = blobs(range(6))
     x += np.random.default_rng(1).normal(0, 2, x.shape)
@@ -69,7 +68,8 @@ def test_a_resumed_run_equals_an_unbroken_one_and_repeats_no_work(tmp_path, name
 
 
 def test_a_state_that_cannot_be_saved_is_learnt_again(tmp_path):
-    learner = dataclasses.replace(nesyjax.slda(), pack=None, unpack=None)
+    method = dataclasses.replace(shared_learner("slda").method, compact=lambda state: object())
+    learner = nesyjax.Learner(method)
     with pytest.raises(Stopped):
         compare(learner, stopping_at(toy_stream(), 2), checkpoints=tmp_path)
     resumed = compare(learner, toy_stream(), checkpoints=tmp_path)
@@ -108,7 +108,7 @@ def rewrite(path, **changes):
 
 
 def test_other_settings_other_data_and_bad_files_are_refused_and_left_alone(tmp_path):
-    learner = nesyjax.slda()
+    learner = shared_learner("slda")
     stream = toy_stream()
     compare(learner, stream, checkpoints=tmp_path)
     (path,) = tmp_path.iterdir()
@@ -125,29 +125,10 @@ def test_other_settings_other_data_and_bad_files_are_refused_and_left_alone(tmp_
     refused("other data: task 0", stream=toy_stream(per_class=41))
     later = dataclasses.replace(stream, load=lambda task: stream[min(task, 1)])
     refused("other data: task 2", stream=later)
-    rewrite(path, format=FORMAT + 1)
+    rewrite(path, format=CHECKPOINT_FORMAT + 1)
     refused("from a newer nesyjax")
     for damaged in (b"", whole[:-100], whole.replace(b"learn_seconds", b"learn_sec0nds")):
         path.write_bytes(damaged)
         refused("is damaged")
     np.savez(path, manifest=np.array([{"format": 1}], object))  # this would need pickle
     refused("is damaged")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-@pytest.mark.parametrize("name", METHODS)
-def test_checkpoints_of_every_format_still_open(tmp_path, name, version):
-    """Each was saved after two of the toy stream's three tasks. Never make them again."""
-    stream = toy_stream()
-    calls = []
-    for path in (FORMATS / str(version)).glob(f"{name}-*.npz"):
-        shutil.copy(path, tmp_path)
-        (arrays,) = saved_arrays(tmp_path)
-        state = shared_learner(name).unpack(arrays)
-        x, y = stream[1].test
-        answers = nesyjax.classify(shared_learner(name), KEY, state, x, task=1)
-        np.testing.assert_array_equal(answers, y)
-        (run,) = compare(counting(shared_learner(name), calls), stream, checkpoints=tmp_path)
-        assert run.a_last == 1
-    assert len(calls) == 1

@@ -35,7 +35,7 @@ def test_a_run_prints_a_table_and_writes_its_files(capsys):
     assert "Scenario `batch`" in printed.out
     assert "seed 4" in printed.err
     results = json.loads((folder / "results.json").read_text())
-    assert (results["format"], results["experiment"]) == (1, "split_mnist")
+    assert (results["format"], results["experiment"]) == (2, "split_mnist")
     assert results["config"]["learners"]["cbln"]["hidden"] == [10, 10]
     assert results["config"]["learners"]["cbln"]["steps"] == 300
     assert {"versions", "device"} <= set(results["environment"])

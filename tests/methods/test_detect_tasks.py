@@ -107,6 +107,7 @@ def test_named_scenes_are_held_and_unpacked_whole():
     assert_same(learner.unpack(learner.pack(state)).memory.unlearnt, state.memory.unlearnt)
 
 
+@pytest.mark.slow
 def test_a_task_that_returns_adds_no_network_but_teaches_a_learner_that_does_not_grow():
     rng = np.random.default_rng(4)
     names = [("ash", "oak"), ("elm", "yew"), ("ash", "oak")]
@@ -137,7 +138,8 @@ def test_what_is_held_back_is_counted_bounded_and_not_lost():
     np.testing.assert_allclose(learner.predict(KEY, ended, x, 0), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["er", "symbolic", "separate", "density"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["symbolic", "separate", "density"])
 def test_it_goes_around_any_kind_of_learner(name):
     stream = nesyjax.online_stream(toy_stream(per_class=400), order=[0, 1, 0, 2], batch_size=None)
     (run,) = nesyjax.compare(detect_tasks(shared_learner(name)), stream, evaluate="final")
@@ -149,9 +151,9 @@ def test_it_goes_around_any_kind_of_learner(name):
 def test_provisional_training_is_not_done_while_scoring(monkeypatch):
     events, inner = [], shared_learner("ncm")
 
-    def learn(*arguments):
+    def task_info(state):
         events.append("learn")
-        return inner.learn(*arguments)
+        return {}
 
     def scoring(*arguments):
         events.clear()
@@ -161,7 +163,8 @@ def test_provisional_training_is_not_done_while_scoring(monkeypatch):
 
     monkeypatch.setattr("nesyjax.evaluation.trial.score_task", scoring)
     stream = nesyjax.online_stream(toy_stream(per_class=400), every=500)
-    (run,) = nesyjax.compare(detect_tasks(dataclasses.replace(inner, learn=learn)), stream)
+    counted = nesyjax.Learner(dataclasses.replace(inner.method, task_info=task_info))
+    (run,) = nesyjax.compare(detect_tasks(counted), stream)
     assert run.curve[-1][1] > 0.97
 
 

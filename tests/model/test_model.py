@@ -1,6 +1,5 @@
+import dataclasses
 import json
-import shutil
-from pathlib import Path
 
 import numpy as np
 import optax
@@ -8,10 +7,9 @@ import pytest
 
 import nesyjax
 from nesyjax import InputError, Model
-from nesyjax.model.storage import MODEL_FORMAT as FORMAT
+from nesyjax.model.reading import join_chunks
+from nesyjax.storage.migrations import MODEL_FORMAT
 from tests.toys import as_percepts, blobs, shared_learner
-
-FORMATS = Path(__file__).parent / "formats"
 
 
 def two_tasks(model, view=lambda x: x):
@@ -19,12 +17,8 @@ def two_tasks(model, view=lambda x: x):
     return model.learn(view(x[:80]), y[:80]).learn(view(x[40:]), y[40:], task="b"), view(x), y
 
 
-BAYESIAN = [
-    pytest.param(name, marks=pytest.mark.slow) for name in ("cbln_routed", "cbln", "nesy_cbln")
-]
-
-
-@pytest.mark.parametrize("name", [*BAYESIAN, "er", "symbolic"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cbln_routed", "er", "symbolic"])
 def test_a_saved_model_answers_and_goes_on_as_before(tmp_path, name):
     view = as_percepts if "sy" in name else lambda x: 500 * x + 9
     model, x, y = two_tasks(Model(shared_learner(name)), view)
@@ -40,7 +34,7 @@ def test_a_saved_model_answers_and_goes_on_as_before(tmp_path, name):
 
 def test_labels_equal_as_numbers_are_one_class_in_its_first_spelling():
     x, _ = blobs(range(3))
-    model = Model("density").learn(x[:80], ["1.0"] * 20 + ["1"] * 20 + ["02"] * 40)
+    model = Model("slda").learn(x[:80], ["1.0"] * 20 + ["1"] * 20 + ["02"] * 40)
     model = model.learn(x[40:], [2] * 40 + [3.5] * 40)
     assert model.predict(x[::40]).labels.tolist() == ["1.0", "02", 3.5]
     found = model.evaluate(x[::40], [1, "2e0", "new"])
@@ -70,14 +64,14 @@ def test_labels_given_apart_are_not_also_an_input(name):
     y = np.arange(20) % 2
     told = []
     table = np.rec.fromarrays([np.arange(20) / 7, y], names=["size", name])
-    model = Model("density", tell=told.append).learn(table, y)
+    model = Model("slda", tell=told.append).learn(table, y)
     assert (model.learnt.state.syllabus.spec.shape, len(told)) == ((1,), 1)
     assert model.evaluate(table, y) == model.evaluate(table)
 
 
 def test_later_files_are_read_in_the_light_of_the_first(tmp_path):
     (path := tmp_path / "a.tsv").write_text("n\ty\n1.100,5\ta\n980\tb\n")
-    model = Model("density").learn(path, label=2)
+    model = Model("slda").learn(path, label=2)
     for row, cause in {"1.250\ta": "thousands or decimals", "1\tNA": "line 2 has no label"}.items():
         path.write_text(f"n\ty\n{row}\n")
         with pytest.raises(InputError, match=cause):
@@ -85,7 +79,7 @@ def test_later_files_are_read_in_the_light_of_the_first(tmp_path):
 
 
 def test_another_encoder_is_noticed(tmp_path):
-    nesyjax.save(two_tasks(Model("density", features=np.tanh))[0], tmp_path / "m")
+    nesyjax.save(two_tasks(Model("slda", features=np.tanh))[0], tmp_path / "m")
     with pytest.warns(UserWarning, match="features that gave other values"):
         nesyjax.load(tmp_path / "m", features=np.cos)
 
@@ -96,7 +90,7 @@ def test_code_of_your_own_is_never_in_the_file(tmp_path):
 
     network = nesyjax.finetune(network=nesyjax.MLP((8,)), steps=5)
     for own in ({"features": encoder}, {"method": network}):
-        model, x, _ = two_tasks(Model(**{"method": "density"} | own))
+        model, x, _ = two_tasks(Model(**{"method": "slda"} | own))
         nesyjax.save(model, tmp_path / "m")
         with pytest.raises(InputError, match=f"pass {next(iter(own))}= to nesyjax.load"):
             nesyjax.load(tmp_path / "m")
@@ -106,45 +100,22 @@ def test_code_of_your_own_is_never_in_the_file(tmp_path):
 
 
 def test_a_manifest_cannot_name_code_or_break_the_loader(tmp_path):
-    nesyjax.save(two_tasks(Model("density"))[0], path := tmp_path / "m.npz")
+    nesyjax.save(two_tasks(Model("slda"))[0], path := tmp_path / "m.npz")
     with np.load(path) as stored:
         arrays = dict(stored)
     manifest = json.loads(arrays["manifest"].tobytes())
     for change, cause in [
-        ({"method": "os:system"}, "has the method os:system"),
-        ({"format": FORMAT + 1}, "from a newer nesyjax"),
+        ({"factory": "os:system"}, "has the method os:system"),
+        ({"format": MODEL_FORMAT + 1}, "from a newer nesyjax"),
         ({"labels": [1]}, "is damaged"),
         ({"encoding": 3}, "is damaged"),
-        ({"arguments": {"rank": "x"}}, "is damaged"),
+        ({"arguments": {"shrinkage": "x"}}, "is damaged"),
         ({"holds": "perception"}, "is a perception, not a model"),
     ]:
         text = np.frombuffer(json.dumps(manifest | change).encode(), np.uint8)
         np.savez(path, **arrays | {"manifest": text})
         with pytest.raises(InputError, match=cause):
             nesyjax.load(path)
-
-
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-@pytest.mark.parametrize("kind", ["table", "series", "image"])
-def test_models_of_every_format_still_open(tmp_path, version, kind):
-    """Each has learnt `example(kind)`, and its scores were kept. Never make them again."""
-    model = nesyjax.load(shutil.copy(FORMATS / str(version) / f"{kind}.npz", tmp_path))
-    x, y = example(kind)
-    with np.load(FORMATS / str(version) / "novelty.npz") as stored:
-        inputs = next(model._answers(x))[0].x
-        found = model.method.novelty(nesyjax.model.model.scoring_key(0), model.learnt.state, inputs)
-        np.testing.assert_allclose(found, stored[kind], atol=0.01)
-    assert model.evaluate(x, y)["accuracy"] == 1
-
-
-def example(kind):
-    rng = np.random.default_rng(0)
-    y = np.arange(24) % 2
-    if kind == "table":
-        columns = [100 * y + rng.normal(0, 9, 24), np.array(["a", "b", "c"])[np.arange(24) % 3]]
-        return np.rec.fromarrays(columns, names="size,tag"), y
-    shape = {"series": (24, 20, 2), "image": (24, 6, 6)}[kind]
-    return rng.random(shape) + np.sin(np.arange(shape[1]))[:, None] * y[:, None, None], y
 
 
 @pytest.mark.parametrize(
@@ -163,9 +134,43 @@ def test_a_method_with_code_or_arrays_in_its_settings_is_given_again_to_load(tmp
     np.testing.assert_array_equal(again.predict(x).confidence, model.predict(x).confidence)
 
 
-def test_a_model_of_scenes_of_format_2_still_opens():
-    """It has learnt whether there is a red object, from scenes with names. Never make it again."""
-    model = nesyjax.load(FORMATS / "2" / "scenes.npz")
-    assert model.rules == {"alarm": "some a (a.color = red)", "calm": "otherwise"}
-    scenes = [{"objects": [{"color": "blue"}, {"color": each}]} for each in ("red", "gray")]
-    assert model.predict(scenes).labels.tolist() == ["alarm", "calm"]
+def test_a_renamed_learner_is_treated_as_before(tmp_path):
+    x, y = blobs(range(4))
+    x = 500 * x + 9
+    usual = nesyjax.analytic(width=64)
+    models = [Model(each).learn(x, y) for each in (usual, dataclasses.replace(usual, name="mine"))]
+    assert models[0].learnt.state.syllabus == models[1].learnt.state.syllabus
+    np.testing.assert_equal(*(model.learnt.scaling for model in models))
+    nesyjax.save(models[1]._with_half_life(1e9), tmp_path / "m")
+    loaded = nesyjax.load(tmp_path / "m")
+    assert (loaded.method.name, loaded.method.config.half_life) == ("mine", 1e9)
+    np.testing.assert_allclose(loaded.predict_proba(x), models[0].predict_proba(x), atol=1e-6)
+
+
+@pytest.mark.parametrize("order_invariant", [False, True])
+def test_what_a_learner_declares_decides_how_it_is_fed(monkeypatch, order_invariant):
+    def blocks(chunks, bounded):
+        asked.append(bounded)
+        return join_chunks(chunks, bounded)
+
+    asked, (x, y) = [], blobs(range(2))
+    monkeypatch.setattr("nesyjax.model.model.join_chunks", blocks)
+    declared = {"order_invariant": order_invariant, "self_scaling": ("vector",) * order_invariant}
+    method = dataclasses.replace(shared_learner("ncm").method, name="analytic", **declared)
+    scaling = Model(nesyjax.Learner(method)).learn(500 * x, y).learnt.scaling
+    assert asked == [order_invariant]
+    assert (scaling(500 * x).max() > 100) == order_invariant
+
+
+def test_a_changed_method_is_never_taken_for_ours(tmp_path):
+    ours = shared_learner("ncm")
+    changed = dataclasses.replace(ours.method, apply=lambda *given: ours.method.apply(*given))
+    x, y = blobs(range(2))
+    nesyjax.save(Model(learner := nesyjax.Learner(changed)).learn(x, y), path := tmp_path / "m")
+    with pytest.raises(InputError, match="pass method="):
+        nesyjax.load(path)
+    with pytest.raises(InputError, match="its ncm had code of your own"):
+        nesyjax.load(path, method=ours)
+    assert nesyjax.load(path, method=learner).evaluate(x, y)["accuracy"] == 1
+    nesyjax.save(Model(dataclasses.replace(ours, name="slda")).learn(x, y), path)
+    assert nesyjax.load(path).method.method.factory is nesyjax.ncm

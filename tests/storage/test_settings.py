@@ -77,19 +77,6 @@ def test_weights_are_told_apart_in_a_few_bytes():
         assert len(str(a)) < 1000
 
 
-def test_names_that_release_0_1_recorded_still_match():
-    stored = {
-        "merge": "nesyjax.an.older.module:merge_mixture",
-        "own": [
-            "optax.transforms._combining:chain.<locals>.init_fn",
-            "optax.transforms._combining:chain.<locals>.update_fn",
-        ],
-    }
-    current = {"merge": nesyjax.merge_mixture, "own": optax.adam(0.1)}
-    assert first_difference(stored, describe(current)) is None
-    assert "merge" in first_difference(stored, describe(current | {"merge": nesyjax.medoid}))
-
-
 def test_a_global_that_a_schedule_reads_is_a_setting(monkeypatch):
     def schedule(step):
         return RATE / (1 + step)

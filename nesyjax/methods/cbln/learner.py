@@ -162,7 +162,7 @@ def cbln(config: CblnConfig) -> Learner:
             **trainer.method_fields(),
             end_task=end_task,
             apply=apply,
-            task_info=lambda state: {"parameters": state.memory.merged.parameters},
+            task_info=lambda state: state.memory.merged.count_parameters(),
             footprint=footprint,
             compact=functools.partial(_map_mixtures, mixture.pack_mixture),
             expand=functools.partial(_map_mixtures, mixture.unpack_mixture),

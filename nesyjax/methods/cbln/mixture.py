@@ -48,6 +48,11 @@ class Mixture(NamedTuple):
         """Twice the number of distinct Gaussians, as Li et al. count them."""
         return 2 * int(self.distinct.sum())
 
+    def count_parameters(self) -> dict[str, int]:
+        """Counts the parameters that it has, and those that it would have with no merging."""
+        unmerged = 2 * int((self.owner >= 0).sum())
+        return {"parameters": self.parameters, "unmerged_parameters": unmerged}
+
 
 class PackedMixture(NamedTuple):
     """A `Mixture` with each distinct Gaussian stored once."""

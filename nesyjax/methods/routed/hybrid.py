@@ -101,8 +101,7 @@ def hybrid_learner(
                     first, _ = half.score(State(syllabus, generative), take(x, held), task)
                 targets = np.searchsorted(syllabus.tasks[-1], y[held])
                 pair = fit_inverse_temperatures(first, second, targets)
-        memory = HybridMemory(generative, networks, np.vstack([pairs, pair]))
-        return memory, {"parameters": networks.merged.parameters}
+        return HybridMemory(generative, networks, np.vstack([pairs, pair])), {}
 
     def apply(key: Key, state: State, x: Inputs, task: int | None) -> Outputs:
         syllabus, (generative, networks, stored) = state
@@ -137,6 +136,7 @@ def hybrid_learner(
             fit=fit,
             apply=apply,
             detects_novelty=True,
+            task_info=lambda state: state.memory.networks.merged.count_parameters(),
             footprint=footprint,
             compact=functools.partial(convert, half.compact, pack_mixture),
             expand=functools.partial(convert, half.expand, unpack_mixture),

@@ -1,4 +1,4 @@
-"""Any learner on a stream whose tasks nobody announces."""
+"""Task-free continual learning: any learner, on a stream with no task boundaries."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -28,11 +28,17 @@ from nesyjax.core.records import (
 from nesyjax.errors import InputError, require_count, require_finite
 from nesyjax.methods.task_free.memory import (
     DetectionMemory,
-    concatenated,
+    join_examples,
     pack_detection,
     unpack_detection,
 )
-from nesyjax.methods.task_free.monitor import BLOCK, LONGEST_DOUBT, Monitor, likest, sketched
+from nesyjax.methods.task_free.monitor import (
+    BLOCK,
+    MAX_LOOKBACK,
+    Monitor,
+    closest_task,
+    sketch_examples,
+)
 
 _TESTING, _CLOSING = range(2)  # so that each purpose has random numbers of its own
 
@@ -45,7 +51,7 @@ class DetectionConfig:
 
 
 def detect_tasks(learner: Learner, *, false_alarms: float = 1e-8, hold: int = 100_000) -> Learner:
-    """A learner that finds the tasks in a labelled stream, and teaches them to `learner`.
+    """Makes a learner that finds the tasks in a labelled stream, and teaches them to `learner`.
 
     Its `learn` takes the next examples in their order of arrival, in calls of any size, which
     change nothing. All randomness follows from the key of `init`. It notices any change in the
@@ -81,7 +87,7 @@ def detect_tasks(learner: Learner, *, false_alarms: float = 1e-8, hold: int = 10
         raise InputError(f"detect_tasks needs a Learner, such as nesyjax.cbln(); got {learner!r}")
     if not 0 < require_finite("false_alarms", false_alarms) < 1 / BLOCK:
         raise InputError(f"false_alarms must lie between 0 and {1 / BLOCK}; got {false_alarms}")
-    require_count("hold", hold, minimum=2 * LONGEST_DOUBT)
+    require_count("hold", hold, minimum=2 * MAX_LOOKBACK)
     if learner.boundaries:
         raise InputError(f"{learner.name} finds its tasks already")
 
@@ -91,32 +97,36 @@ def detect_tasks(learner: Learner, *, false_alarms: float = 1e-8, hold: int = 10
     def fit(key: Key, state: State, examples: Examples) -> tuple[DetectionMemory, Info]:
         syllabus, memory = state
         # Joining copies them, so the caller may fill the same arrays again.
-        new = concatenated([*memory.waiting, examples])
+        new = join_examples([*memory.waiting, examples])
         whole = len(new.y) - len(new.y) % BLOCK
         for start in range(0, whole, BLOCK):
-            memory = watching(syllabus, memory, take(new, slice(start, start + BLOCK)))
+            memory = watch_block(syllabus, memory, take(new, slice(start, start + BLOCK)))
         waiting = (take(new, slice(whole, None)),) if whole < len(new.y) else ()
         return replace(memory, waiting=waiting), {}
 
-    def watching(syllabus: Syllabus, memory: DetectionMemory, block: Examples) -> DetectionMemory:
+    def watch_block(
+        syllabus: Syllabus, memory: DetectionMemory, block: Examples
+    ) -> DetectionMemory:
         rng = _rng(memory, _TESTING)
-        monitor = memory.monitor.after(rng, sketched(features_of(block.x), block.y))
+        monitor = memory.monitor.update(rng, sketch_examples(features_of(block.x), block.y))
         watched = memory.watched + BLOCK
         memory = replace(memory, held=(*memory.held, block), watched=watched, monitor=monitor)
         if monitor.is_alarmed(false_alarms):
-            memory = _learnt(learner, syllabus, replace(memory, waiting=()), monitor.boundary(rng))
-            return _with_next_task(rng, syllabus, memory)
+            memory = _learn_held(
+                learner, syllabus, replace(memory, waiting=()), monitor.boundary(rng)
+            )
+            return _begin_next_task(rng, syllabus, memory)
         if monitor.size + BLOCK > hold:
-            kept = _learnt(
-                learner, syllabus, replace(memory, waiting=()), monitor.size - LONGEST_DOUBT
+            kept = _learn_held(
+                learner, syllabus, replace(memory, waiting=()), monitor.size - MAX_LOOKBACK
             )
             return replace(kept, monitor=monitor._replace(blocks=kept.monitor.blocks, learnt=0))
         return memory
 
     def apply(key: Key, state: State, x: Inputs, task: int | None) -> Outputs:
         memory = _settle(learner, state)
-        homes, inner = np.array(memory.homes), memory.learnt.syllabus
-        newest = None if task is None else int(np.flatnonzero(homes == task)[-1])
+        learnt_tasks, inner = np.array(memory.learnt_tasks), memory.learnt.syllabus
+        newest = None if task is None else int(np.flatnonzero(learnt_tasks == task)[-1])
         outputs = learner.outputs(key, memory.learnt, x, newest)
         shape = len(outputs.log_probs), len(state.syllabus.labels)
         log_probs = np.full(shape, EXCLUDED, outputs.log_probs.dtype)
@@ -124,12 +134,18 @@ def detect_tasks(learner: Learner, *, false_alarms: float = 1e-8, hold: int = 10
         if task is not None:
             return Outputs(log_probs, None, outputs.novelty)
         each = task_scores_of(outputs, inner)
-        scores = np.stack([each[homes == home].max(axis=0) for home in np.unique(homes)])
+        scores = np.stack(
+            [each[learnt_tasks == own].max(axis=0) for own in np.unique(learnt_tasks)]
+        )
         return Outputs(log_probs, scores, outputs.novelty)
 
     def footprint(state: State) -> Footprint:
         parameters = learner.footprint(_settle(learner, state).learnt).parameters
-        stored = learner.footprint(state.memory.learnt).stored_examples if state.memory.homes else 0
+        stored = (
+            learner.footprint(state.memory.learnt).stored_examples
+            if state.memory.learnt_tasks
+            else 0
+        )
         held = sum(len(part.y) for part in state.memory.unlearnt)
         return Footprint(parameters, held + (stored or 0))
 
@@ -163,11 +179,11 @@ class TaskDetector(Learner):
         syllabus = replace(syllabus, labels=tuple(dict.fromkeys([*syllabus.labels, *y.tolist()])))
         indexed = Examples(x, label_indices(y, syllabus.labels))
         memory, info = self.method.fit(key, State(syllabus, state.memory), indexed)  # type: ignore[misc]
-        return _state(syllabus, memory), info
+        return _with_found_tasks(syllabus, memory), info
 
     def end_task(self, key: Key, state: State, examples: Examples | None = None) -> State:
         """Learns the held examples for good."""
-        return _state(state.syllabus, _settle(self.learner, state))
+        return _with_found_tasks(state.syllabus, _settle(self.learner, state))
 
     def boundaries(self, state: State) -> dict[str, list[int]]:  # type: ignore[override]
         """Returns where each change was `found` and `placed`, and the `tasks` between them."""
@@ -184,25 +200,25 @@ def _settle(learner: Learner, state: State) -> DetectionMemory:
     """Returns the memory with its held examples learnt, which it computes only once."""
     syllabus, memory = state
     if memory.unlearnt and not memory.settled:
-        memory.settled.append(_learnt(learner, syllabus, _all_watched(memory), None))
+        memory.settled.append(_learn_held(learner, syllabus, _hold_waiting(memory), None))
     return memory.settled[0] if memory.unlearnt else memory
 
 
-def _learnt(
+def _learn_held(
     learner: Learner, syllabus: Syllabus, memory: DetectionMemory, count: int | None
 ) -> DetectionMemory:
-    """With the examples of the monitor's first `count` sketches learnt, or all of them."""
-    held, task, before = concatenated(memory.held), memory.tasks[-1], memory.learnt
+    """Learns the held examples among the monitor's first `count` sketches, or all of them."""
+    held, task, before = join_examples(memory.held), memory.tasks[-1], memory.learnt
     first = len(held.y) if count is None else count - memory.monitor.learnt
-    if task not in memory.homes:
+    if task not in memory.learnt_tasks:
         reference = memory.monitor.reference(_rng(memory, _CLOSING), count)
         memory = replace(memory, references=(*memory.references, reference))
     if first:
         x, y = take(held, slice(first))
         key = jax.random.fold_in(jax.random.wrap_key_data(memory.key), memory.watched)
         after, _ = learner.learn(key, before, Examples(x, label_array(syllabus.labels)[y]))
-        if task not in memory.homes or not _only_grew(learner, before, after):
-            memory = replace(memory, learnt=after, homes=(*memory.homes, task))
+        if task not in memory.learnt_tasks or not _only_grew(learner, before, after):
+            memory = replace(memory, learnt=after, learnt_tasks=(*memory.learnt_tasks, task))
     if count is None:  # the stream may go on, with this task or another
         reference = memory.references[task]
         return replace(memory, held=(), monitor=Monitor((reference,), learnt=len(reference.y)))
@@ -211,22 +227,22 @@ def _learnt(
 
 
 def _only_grew(learner: Learner, before: State, after: State) -> bool:
-    """Whether learning a task again added parameters, and no class."""
+    """Tells whether learning a task again added parameters, and no class."""
     old, new = (learner.footprint(state).parameters or 0 for state in (before, after))
     return new > old and before.syllabus.seen == after.syllabus.seen
 
 
-def _with_next_task(
+def _begin_next_task(
     rng: np.random.Generator, syllabus: Syllabus, memory: DetectionMemory
 ) -> DetectionMemory:
-    """After an alarm, says whose the held examples are. The task that just ended is ruled out."""
+    """Assigns the held examples to a task after an alarm, but not to the one that just ended."""
     new = memory.monitor.reference(rng)
     known = {
         task: memory.references[task]
-        for task, classes in _classes(syllabus, memory).items()
+        for task, classes in _learnt_classes(syllabus, memory).items()
         if task != memory.tasks[-1] and classes >= set(new.y.tolist())
     }
-    returned = likest(rng, new, known)
+    returned = closest_task(rng, new, known)
     return replace(
         memory,
         found=(*memory.found, memory.watched),
@@ -235,26 +251,28 @@ def _with_next_task(
     )
 
 
-def _all_watched(memory: DetectionMemory) -> DetectionMemory:
-    """The waiting examples join the open task untested."""
-    blocks = memory.monitor.blocks + tuple(sketched(features_of(x), y) for x, y in memory.waiting)
+def _hold_waiting(memory: DetectionMemory) -> DetectionMemory:
+    """Adds the waiting examples to the open task, untested."""
+    blocks = memory.monitor.blocks + tuple(
+        sketch_examples(features_of(x), y) for x, y in memory.waiting
+    )
     watched = memory.watched + sum(len(part.y) for part in memory.waiting)
     monitor = memory.monitor._replace(blocks=blocks)
     return replace(memory, held=memory.unlearnt, waiting=(), watched=watched, monitor=monitor)
 
 
-def _classes(syllabus: Syllabus, memory: DetectionMemory) -> dict[int, set[int]]:
-    """Of each found task, as far as it has been learnt."""
+def _learnt_classes(syllabus: Syllabus, memory: DetectionMemory) -> dict[int, set[int]]:
+    """Returns the classes of each found task, as far as it has been learnt."""
     inner, classes = memory.learnt.syllabus, dict[int, set[int]]()
     places = syllabus.indices(list(inner.labels))
-    for home, own in zip(memory.homes, inner.tasks, strict=True):
-        classes.setdefault(home, set()).update(places[list(own)].tolist())
+    for found_task, own in zip(memory.learnt_tasks, inner.tasks, strict=True):
+        classes.setdefault(found_task, set()).update(places[list(own)].tolist())
     return classes
 
 
-def _state(syllabus: Syllabus, memory: DetectionMemory) -> State:
-    """Its syllabus has the found tasks, each once."""
-    classes = _classes(syllabus, memory)
+def _with_found_tasks(syllabus: Syllabus, memory: DetectionMemory) -> State:
+    """Returns the state, with a syllabus that has each found task once."""
+    classes = _learnt_classes(syllabus, memory)
     if memory.unlearnt:
         held = np.unique(np.concatenate([part.y for part in memory.unlearnt]))
         classes.setdefault(memory.tasks[-1], set()).update(held.tolist())

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,8 +16,10 @@ from nesyjax.core.records import Examples, State
 from nesyjax.errors import InputError
 from nesyjax.methods.task_free.monitor import Monitor
 from nesyjax.statistics.two_sample import Sample, joined
+from nesyjax.storage.arrays import Arrays, arrays_under, decode_json, encode_json
+from nesyjax.storage.migrations import migrate_detection
 
-_PLAIN = ("homes", "watched", "found", "placed", "tasks")
+_PLAIN = ("learnt_tasks", "watched", "found", "placed", "tasks")
 
 
 @functools.partial(
@@ -29,11 +30,11 @@ _PLAIN = ("homes", "watched", "found", "placed", "tasks")
 )
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DetectionMemory:
-    """Examples have their labels' places in the outer syllabus.
+    """The memory of `detect_tasks`. Its examples have indices into the outer syllabus's labels.
 
     Attributes:
         learnt: the state of the learner within.
-        homes: for each task that it has learnt, the found task that it was of.
+        learnt_tasks: the found task behind each task that it has learnt.
         key: the data of the key from which all randomness follows.
         held: the open task's examples that the monitor has seen, in parts.
         waiting: later ones, which do not fill a block yet.
@@ -47,7 +48,7 @@ class DetectionMemory:
     """
 
     learnt: State
-    homes: tuple[int, ...] = ()
+    learnt_tasks: tuple[int, ...] = ()
     key: Any
     held: tuple[Examples, ...] = ()
     waiting: tuple[Examples, ...] = ()
@@ -66,19 +67,19 @@ class DetectionMemory:
         return self.held + self.waiting
 
 
-def concatenated(parts: Sequence[Examples]) -> Examples:
+def join_examples(parts: Sequence[Examples]) -> Examples:
     return jax.tree.map(lambda *each: np.concatenate(each), *parts)
 
 
-def pack_detection(learner: Learner, state: State) -> dict[str, np.ndarray]:
+def pack_detection(learner: Learner, state: State) -> Arrays:
     memory, monitor = state.memory, state.memory.monitor
     plain = {name: getattr(memory, name) for name in _PLAIN}
-    plain |= {"evidence": monitor.evidence, "doubted": monitor.doubted, "learnt": monitor.learnt}
-    held = concatenated(memory.unlearnt) if memory.unlearnt else None
+    plain |= {name: getattr(monitor, name) for name in Monitor._fields[1:]}
+    held = join_examples(memory.unlearnt) if memory.unlearnt else None
     if held and isinstance(held.x, Percepts) and isinstance(held.x.objects, NamedObjects):
         plain |= {"vocabulary": held.x.objects.vocabulary, "relations": [*held.x.objects.relations]}
     parts = {
-        "plain": np.frombuffer(json.dumps(plain).encode(), np.uint8),
+        "plain": encode_json(plain),
         "key": memory.key,
         "held": jax.tree.leaves(held),
         "sketches": list(joined(*monitor.blocks)) if monitor.blocks else [],
@@ -89,19 +90,17 @@ def pack_detection(learner: Learner, state: State) -> dict[str, np.ndarray]:
 
 
 def unpack_detection(learner: Learner, arrays: Mapping[str, np.ndarray]) -> State:
-    def folder(name: str) -> dict[str, np.ndarray]:
-        prefix = f"memory/{name}/"
-        return {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
-
-    def listed(name: str) -> list[np.ndarray]:
-        return [array for _, array in sorted(folder(name).items(), key=lambda item: int(item[0]))]
+    def read_list(name: str) -> list[np.ndarray]:
+        numbered = arrays_under(f"memory/{name}/", arrays)
+        return [numbered[str(place)] for place in range(len(numbered))]
 
     if "memory/plain" not in arrays:
         raise InputError(f"these arrays were not packed by detect_tasks around {learner.name}")
-    plain = json.loads(arrays["memory/plain"].tobytes())
-    blocks = (Sample(*listed("sketches")),) if folder("sketches") else ()
-    monitor = Monitor(blocks, plain["evidence"], plain["doubted"], plain["learnt"])
-    examples, references = _examples_of(listed("held"), plain), listed("references")
+    syllabus, arrays = unpack_syllabus(arrays), migrate_detection(arrays)
+    plain, sketches = decode_json(arrays["memory/plain"]), read_list("sketches")
+    blocks = (Sample(*sketches),) if sketches else ()
+    monitor = Monitor(blocks, *(plain[name] for name in Monitor._fields[1:]))
+    examples, references = _examples_of(read_list("held"), plain), read_list("references")
     watched = monitor.size - monitor.learnt
     held, waiting = (
         tuple(part for each in examples if len((part := take(each, rows)).y))
@@ -109,7 +108,7 @@ def unpack_detection(learner: Learner, arrays: Mapping[str, np.ndarray]) -> Stat
     )
     fields: Any = {n: plain[n] if n == "watched" else tuple(plain[n]) for n in _PLAIN}
     memory = DetectionMemory(
-        learnt=learner.unpack(folder("learnt")),
+        learnt=learner.unpack(arrays_under("memory/learnt/", arrays)),
         key=arrays["memory/key"],
         held=held,
         waiting=waiting,
@@ -117,7 +116,7 @@ def unpack_detection(learner: Learner, arrays: Mapping[str, np.ndarray]) -> Stat
         references=tuple(map(Sample, references[::2], references[1::2])),
         **fields,
     )
-    return State(unpack_syllabus(arrays), memory)
+    return State(syllabus, memory)
 
 
 def _examples_of(leaves: list[np.ndarray], plain: Mapping[str, Any]) -> list[Examples]:

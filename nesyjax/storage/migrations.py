@@ -1,0 +1,233 @@
+"""All code that opens the files of earlier releases. It works on plain arrays and JSON.
+
+| What | Format | What changed |
+|---|---|---|
+| packed state | 1 | It has no number. Within it, `density` gained fields after release 0.1. |
+| | 2 | Fields were renamed, buffers became `Reservoir`s, and frozen weights are held once. |
+| checkpoint, results | 2 | Settings name our functions without their module. |
+| model, perception | 2 | Encoders, columns that wait to be filled, and the names of attributes. |
+| | 3 | Settings as in a checkpoint of format 2, and the factory that made the learner. |
+
+To change a format, raise its number, add the step here, and add files of the new format to the
+tests. A step spells out its names and constants, since those of the library may change again.
+"""
+
+import itertools
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from nesyjax.storage.arrays import Arrays, arrays_under, decode_json, encode_json, named_arrays
+
+STATE_FORMAT = 2
+CHECKPOINT_FORMAT = 2
+RESULTS_FORMAT = 2
+MODEL_FORMAT = 3  # of perception files too
+
+Json = dict[str, Any]
+
+# Parts of arrays' names, in states of format 1 and of format 2. A row applies at any depth, but
+# only where it leads to a name that the learner expects, so it never harms another method.
+_RENAMED_IN_STATE_2 = (
+    # The hybrids.
+    ("mixture", "networks/merged"),
+    ("model_states", "networks/model_states"),
+    ("powers", "inverse_temperatures"),
+    # er, gem, joint and bnn.
+    ("kept", "kept/items"),
+)
+_RENAMED_IN_DETECTION_2 = {"homes": "learnt_tasks", "evidence": "log_cusum", "doubted": "lookback"}
+
+_OUR_MODULE = re.compile(r"\bnesyjax(\.\w+)+:")
+_MERGE_NOISE = 1e-6  # merging moved a frozen weight by less than this
+
+
+def state_format(arrays: Mapping[str, np.ndarray]) -> int:
+    return decode_json(arrays["syllabus"]).get("format", 1)
+
+
+def migrate_state(arrays: Mapping[str, np.ndarray], fresh: Arrays, config: Any) -> Arrays:
+    """Brings a packed state to today's format.
+
+    Args:
+        arrays: from `pack`, in any release.
+        fresh: what the learner packs today before its first task. A state does not name its method,
+            so these names tell which steps apply.
+        config: the learner's settings.
+    """
+    arrays = dict(arrays)
+    if state_format(arrays) < 2 and arrays.keys() != fresh.keys():
+        arrays = _complete_density(arrays, "memory/")
+        arrays = _complete_routed_density(arrays)
+        arrays = _mark_tasks_without_network(arrays)
+        arrays = {_rename(name, _RENAMED_IN_STATE_2, fresh): arrays[name] for name in arrays}
+        arrays = _complete_reservoir(arrays)
+        arrays = _gather_frozen(arrays, fresh, config)
+    return arrays
+
+
+def migrate_detection(arrays: Mapping[str, np.ndarray]) -> Arrays:
+    """Does the same for the part of a state that `detect_tasks` adds to its learner's."""
+    arrays = dict(arrays)
+    if state_format(arrays) < 2:
+        plain = decode_json(arrays["memory/plain"])
+        plain = {_RENAMED_IN_DETECTION_2.get(name, name): plain[name] for name in plain}
+        arrays["memory/plain"] = encode_json(plain)
+    return arrays
+
+
+def migrate_checkpoint(manifest: Json, settings: Json) -> Json:
+    """Brings a checkpoint's manifest to today's format, given the settings of the run."""
+    if manifest["format"] < 2:
+        manifest = {"curve": [], "head_starts": []} | manifest  # release 0.1 kept neither
+        manifest["settings"] = _migrate_settings(manifest["settings"], settings)
+    return manifest
+
+
+def migrate_results(header: Json, current: Mapping[str, Any]) -> Json:
+    """Does the same for a `settings.json` or a `results.json`, given the header of the run."""
+    if header["format"] < 2:
+        header = _migrate_settings(header, current) | {"format": 2}
+    return header
+
+
+def migrate_model(manifest: Json, settings: Json | None = None) -> Json:
+    """Does the same for a model or a perception, given the settings of any learner to load into."""
+    if manifest["format"] < 3:
+        manifest = {"encoder": None} | manifest
+    if manifest["format"] < 3 and manifest["holds"] == "model":
+        manifest = {"factory": manifest["method"], "probe": None, "shapes": None} | manifest
+        # In release 0.1, each image file of floats had a white of its own.
+        manifest["encoding"] = {"one_white": False, "names": None} | manifest["encoding"]
+        manifest["settings"] = _migrate_settings(manifest["settings"], settings)
+    return manifest
+
+
+def _migrate_settings(stored: Any, current: Any) -> Any:
+    """Drops the module from our functions' names.
+
+    Release 0.1 did not record the values that are bound into a function, so it gets today's.
+    """
+    if isinstance(stored, dict):
+        current = current if isinstance(current, dict) else {}
+        return {name: _migrate_settings(stored[name], current.get(name)) for name in stored}
+    if isinstance(stored, list):
+        others = itertools.chain(current if isinstance(current, list) else (), itertools.repeat(0))
+        return list(map(_migrate_settings, stored, others))
+    if not isinstance(stored, str) or ":" not in stored:
+        return stored
+    name = _OUR_MODULE.sub("nesyjax:", stored)
+    return current if isinstance(current, str) and current.startswith(f"{name}(") else name
+
+
+def _rename(name: str, table: Collection[tuple[str, str]], expected: Collection[str]) -> str:
+    names = [f"{name}/"]
+    for old, new in table:
+        names += [each.replace(f"/{old}/", f"/{new}/", 1) for each in names if f"/{old}/" in each]
+    return next((each[:-1] for each in names if each[:-1] in expected), name)
+
+
+def _complete_density(arrays: Arrays, folder: str) -> Arrays:
+    """Release 0.1 had a Gaussian for each entry, and a scaling that was settled from the start."""
+    own, spec = arrays_under(folder, arrays), decode_json(arrays["syllabus"])["spec"]
+    if "homes" in own or not own.keys() >= {"scaling/offset", "scaling/unit", "subspaces/counts"}:
+        return arrays
+    offset, unit, counts = own["scaling/offset"], own["scaling/unit"], own["subspaces/counts"]
+    columns = slice(None if len(counts) else 0)  # before any task there are no ranges
+    bounded = spec["shape"][0] if spec["kind"] == "vector" and len(spec["shape"]) == 1 else 0
+    unbounded = np.array([[-1], [1]], np.float32) * np.finfo(np.float32).max
+    values_to_settle, kept_distances = 30, 128
+    added = {
+        "ranges/low": offset[columns],
+        "ranges/high": (offset + unit)[columns],
+        "ranges/moved": np.full(len(offset), values_to_settle, np.int32)[columns],
+        "distances": np.zeros((len(counts), kept_distances), np.float32),
+        "bounds": np.tile(unbounded, (len(counts), 1, bounded)),
+        "homes": np.arange(len(counts), dtype=np.int32),
+        "sizes": counts,
+    }
+    return arrays | named_arrays(added, folder)
+
+
+def _complete_routed_density(arrays: Arrays) -> Arrays:
+    """In release 0.1, every network of `cbln_routed` read the one scaling of the first task."""
+    completed = _complete_density(arrays, "memory/generative/")
+    if completed is arrays:
+        return arrays
+    tasks = len(decode_json(arrays["syllabus"])["tasks"])
+    scaling = arrays_under("memory/generative/scaling/", arrays)
+    rows = {name: np.tile(array, (tasks, 1)) for name, array in scaling.items()}
+    return completed | named_arrays(rows, "memory/generative/scalings/")
+
+
+def _mark_tasks_without_network(arrays: Arrays) -> Arrays:
+    """A hybrid's task of one class gets no network. Release 0.1 did not mark it with zeros."""
+    if not arrays.keys() >= {"memory/powers", "memory/mixture/owner"}:
+        return arrays
+    several = np.array([len(each) > 1 for each in decode_json(arrays["syllabus"])["tasks"]], bool)
+    return arrays | {"memory/powers": arrays["memory/powers"] * several[:, None]}
+
+
+def _complete_reservoir(arrays: Arrays) -> Arrays:
+    """Examples that were stored with no reservoir around them fill one exactly."""
+    if "memory/kept/items/y" not in arrays or "memory/kept/seen" in arrays:
+        return arrays
+    count = np.int32(len(arrays["memory/kept/items/y"]))
+    return arrays | named_arrays({"seen": count, "capacity": count}, "memory/kept/")
+
+
+def _gather_frozen(arrays: Arrays, fresh: Arrays, config: Any) -> Arrays:
+    """Moves frozen weights to one place, from among the trainable ones and all their copies."""
+    folder = "memory/networks/" if "memory/networks/merged/owner" in fresh else "memory/"
+    frozen = arrays_under(f"{folder}frozen/", fresh)
+    if not frozen:
+        return arrays
+    if f"{folder}merged/owner" in arrays:
+        arrays, found = _cut_from_mixtures(arrays, folder, config)
+    elif "memory/head" in arrays:  # separate
+        found = arrays_under("memory/body/", arrays)
+    else:  # Without weight transfer, imm drew them for each task, and predicted with their merge.
+        merged = not getattr(config, "weight_transfer", True)
+        body = arrays_under("memory/kept/0/body/" if merged else "memory/params/body/", arrays)
+        found = {path: weights[None] for path, weights in body.items()}
+    copies = tuple(f"/body/{path}" for path in frozen)
+    arrays = {name: arrays[name] for name in arrays if name in fresh or not name.endswith(copies)}
+    for path in frozen.keys() & found.keys():
+        # Weights with no initial value were drawn for each task's network, and keep that axis.
+        rows = found[path] if len(found[path]) else frozen[path][None]
+        shared = np.allclose(rows, rows[0], rtol=_MERGE_NOISE, atol=_MERGE_NOISE)
+        arrays[f"{folder}frozen/{path}"] = rows[0] if shared else rows
+    return arrays
+
+
+def _cut_from_mixtures(arrays: Arrays, folder: str, config: Any) -> tuple[Arrays, Arrays]:
+    """Takes the frozen weights' columns out, and returns their means with an axis of networks.
+
+    A mixture's columns were the whole body's weights, in the order of their paths, then the head's.
+    """
+    from flax.traverse_util import flatten_dict  # a learner with no network need not import flax
+
+    shape = tuple(decode_json(arrays["syllabus"])["spec"]["shape"])
+    params, _, frozen = config.classifier.shapes(shape, 1)
+    frozen = flatten_dict(frozen)
+    body = dict(sorted((frozen | flatten_dict(params.get("body", {}))).items()))
+    starts = dict(zip(body, np.cumsum([0, *(each.size for each in body.values())]), strict=False))
+    columns = {path: starts[path] + np.arange(frozen[path].size) for path in frozen}
+    arrays, means = dict(arrays), np.zeros((0, sum(each.size for each in body.values())))
+    for mixture in (f"{folder}unmerged/", f"{folder}merged/"):  # the merged means are what answered
+        if not len(owner := arrays.get(f"{mixture}owner", np.zeros(0))):
+            continue
+        distinct = owner == np.arange(len(owner))[:, None]  # only these Gaussians are stored
+        trainable = ~np.isin(np.arange(owner.shape[1]), np.concatenate([*columns.values()]))
+        means = np.zeros(owner.shape, np.float32)
+        means[distinct] = arrays[f"{mixture}mean"]
+        means = np.take_along_axis(means, owner.astype(int), axis=0)
+        for name in (f"{mixture}mean", f"{mixture}deviation"):
+            arrays[name] = arrays[name][trainable[np.nonzero(distinct)[1]]]
+        arrays[f"{mixture}owner"] = owner[:, trainable]
+    return arrays, {
+        "/".join(map(str, path)): means[:, columns[path]].reshape(-1, *frozen[path].shape)
+        for path in frozen
+    }
