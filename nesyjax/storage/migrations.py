@@ -3,7 +3,7 @@
 | What | Format | What changed |
 |---|---|---|
 | packed state | 1 | It has no number. Within it, `density` gained fields after release 0.1. |
-| | 2 | Fields were renamed, buffers became `Reservoir`s, and frozen weights are held once. |
+| | 2 | Closed-form methods share a layout, and frozen weights are held once. |
 | checkpoint, results | 2 | Settings name our functions without their module. |
 | model, perception | 2 | Encoders, columns that wait to be filled, and the names of attributes. |
 | | 3 | Settings as in a checkpoint of format 2, and the factory that made the learner. |
@@ -37,6 +37,31 @@ _RENAMED_IN_STATE_2 = (
     ("powers", "inverse_temperatures"),
     # er, gem, joint and bnn.
     ("kept", "kept/items"),
+    # ncm, slda and fecam.
+    ("counts", "statistics/counts"),
+    ("means", "statistics/means/value"),
+    ("statistics", "statistics/classes"),
+    ("weights", "solution"),
+    ("scatters", "statistics/scatters"),
+    # analytic.
+    ("parameters", "feature_params"),
+    ("sums", "statistics"),
+    ("by_class", "class_sums"),
+    ("posterior", "solution"),
+    ("misfit", "residual_error"),
+    ("yardsticks", "inverse_variances"),
+    ("tallies", "calibration"),
+    # ranpac.
+    ("projection", "feature_params"),
+    ("gram", "statistics/gram"),
+    ("classes/counts", "statistics/counts"),
+    ("classes/sums", "statistics/class_sums"),
+    ("classes/weights", "solution"),
+    ("ridge", "calibration"),
+    # density and cbln_routed.
+    ("homes", "component_indices"),
+    ("ranges/moved", "ranges/counts"),
+    ("generative", "generative/density"),
 )
 _RENAMED_IN_DETECTION_2 = {"homes": "learnt_tasks", "evidence": "log_cusum", "doubted": "lookback"}
 
@@ -63,7 +88,9 @@ def migrate_state(arrays: Mapping[str, np.ndarray], fresh: Arrays, config: Any) 
         arrays = _complete_routed_density(arrays)
         arrays = _mark_tasks_without_network(arrays)
         arrays = {_rename(name, _RENAMED_IN_STATE_2, fresh): arrays[name] for name in arrays}
-        arrays = _complete_reservoir(arrays)
+        for convert in (_complete_reservoir, _trim_analytic, _complete_ranpac, _convert_slda):
+            arrays = convert(arrays)
+        arrays = _narrow_density(arrays)
         arrays = _gather_frozen(arrays, fresh, config)
     return arrays
 
@@ -122,6 +149,10 @@ def _migrate_settings(stored: Any, current: Any) -> Any:
     return current if isinstance(current, str) and current.startswith(f"{name}(") else name
 
 
+def _tasks(arrays: Arrays) -> list[list[int]]:
+    return decode_json(arrays["syllabus"])["tasks"]
+
+
 def _rename(name: str, table: Collection[tuple[str, str]], expected: Collection[str]) -> str:
     names = [f"{name}/"]
     for old, new in table:
@@ -156,7 +187,7 @@ def _complete_routed_density(arrays: Arrays) -> Arrays:
     completed = _complete_density(arrays, "memory/generative/")
     if completed is arrays:
         return arrays
-    tasks = len(decode_json(arrays["syllabus"])["tasks"])
+    tasks = len(_tasks(arrays))
     scaling = arrays_under("memory/generative/scaling/", arrays)
     rows = {name: np.tile(array, (tasks, 1)) for name, array in scaling.items()}
     return completed | named_arrays(rows, "memory/generative/scalings/")
@@ -166,7 +197,7 @@ def _mark_tasks_without_network(arrays: Arrays) -> Arrays:
     """A hybrid's task of one class gets no network. Release 0.1 did not mark it with zeros."""
     if not arrays.keys() >= {"memory/powers", "memory/mixture/owner"}:
         return arrays
-    several = np.array([len(each) > 1 for each in decode_json(arrays["syllabus"])["tasks"]], bool)
+    several = np.array([len(each) > 1 for each in _tasks(arrays)], bool)
     return arrays | {"memory/powers": arrays["memory/powers"] * several[:, None]}
 
 
@@ -176,6 +207,58 @@ def _complete_reservoir(arrays: Arrays) -> Arrays:
         return arrays
     count = np.int32(len(arrays["memory/kept/items/y"]))
     return arrays | named_arrays({"seen": count, "capacity": count}, "memory/kept/")
+
+
+def _trim_analytic(arrays: Arrays) -> Arrays:
+    """`analytic` stored a row for every label of the spec, and now for those that tasks had."""
+    if "memory/solution/gains" not in arrays:
+        return arrays
+    seen = sorted(set().union(*_tasks(arrays)))
+    names = ["memory/statistics/counts", "memory/statistics/class_sums"]
+    names += [f"memory/solution/{name}" for name in ("weights", "shares", "gains")]
+    return arrays | {name: arrays[name][seen] for name in names}
+
+
+def _complete_ranpac(arrays: Arrays) -> Arrays:
+    """`ranpac` now keeps the sums that `analytic` does, about the origin."""
+    own = arrays_under("memory/statistics/", arrays)
+    if "gram/0" not in own or "origin" in own:
+        return arrays
+    bands = arrays_under("gram/", own)
+    diagonal = np.concatenate([np.diag(bands[str(band)]) for band in range(len(bands))])
+    added = {"origin": np.zeros_like(diagonal), "magnitudes": diagonal, "unlabelled": np.float32(0)}
+    added["counts"] = own["counts"].astype(np.float32)
+    return arrays | named_arrays(added, "memory/statistics/")
+
+
+def _convert_slda(arrays: Arrays) -> Arrays:
+    """`slda` had rows in the order of arrival, weights Σ⁻¹μ in float64, and a flat scatter.
+
+    Its weights are now less those of the first class, and the scatter's triangle is in eight bands.
+    """
+    if not arrays.keys() >= {"memory/scatter", "memory/solution"}:
+        return arrays
+    own = arrays_under("memory/", arrays)
+    order = np.argsort(list(dict.fromkeys(itertools.chain(*_tasks(arrays)))))
+    triangle = own.pop("scatter")
+    own = {name: rows[order] for name, rows in own.items()}
+    present, weights = own["statistics/classes/counts"] > 0, own["solution"]
+    first = weights[present][:1] if present.any() else 0
+    own["solution"] = np.where(present[:, None], weights - first, 0).astype(np.float32)
+    width = weights.shape[1]
+    scatter, upper = np.zeros((width, width), np.float32), np.tri(width, dtype=bool).T
+    scatter[upper] = scatter.T[upper] = triangle
+    height = -(-width // 8)
+    for band, start in enumerate(range(0, width, height)):
+        own[f"statistics/scatter/{band}/value"] = scatter[start : start + height, start:]
+    return {"syllabus": arrays["syllabus"]} | named_arrays(own, "memory/")
+
+
+def _narrow_density(arrays: Arrays) -> Arrays:
+    """`density` stored its limits and its losses in float64."""
+    folders = [name[: name.rindex("/")] for name in arrays if name.endswith("/component_indices")]
+    names = [f"{folder}/{name}" for folder in folders for name in ("limits", "losses")]
+    return arrays | {name: arrays[name].astype(np.float32) for name in names}
 
 
 def _gather_frozen(arrays: Arrays, fresh: Arrays, config: Any) -> Arrays:
