@@ -39,13 +39,13 @@ def compare_ridge(examples: int, width: int, seed: int, data_dir: str | None) ->
     from sklearn.preprocessing import normalize
 
     memory, feature_map = state.memory, feature_map_for(stream.spec.shape, "vector", width, True)
-    scales = np.asarray(kernels.solved(feature_map, memory.sums)[1].scales)
-    directions = np.asarray(memory.parameters, np.float32) * scales
+    scales = np.asarray(kernels.solve_posterior(feature_map, memory.statistics)[1].scales)
+    directions = np.asarray(memory.feature_params, np.float32) * scales
 
     def features(x: np.ndarray) -> np.ndarray:
         return np.maximum(normalize(x) @ directions, 0)
 
-    def refitted() -> Ridge:
+    def refit() -> Ridge:
         x, y = np.zeros((0, width), np.float32), np.zeros(0, int)
         for task in tasks:
             x, y = np.vstack([x, features(task.x)]), np.append(y, state.syllabus.indices(task.y))
@@ -53,10 +53,10 @@ def compare_ridge(examples: int, width: int, seed: int, data_dir: str | None) ->
         return ridge
 
     def regressions(x: np.ndarray) -> np.ndarray:
-        found = predict(memory.posterior, kernels.features(feature_map, memory.parameters, x))
+        found = predict(memory.solution, learner.embed(state, x))
         return np.asarray(found.regressions)
 
-    peer_seconds, ridge = time_call(refitted)
+    peer_seconds, ridge = time_call(refit)
     ours, theirs = map_chunks(regressions, test.x), ridge.predict(features(test.x))
     same = float(np.mean(ours.argmax(axis=1) == theirs.argmax(axis=1)))
     row = comparison_row("analytic", "scikit-learn", seconds, peer_seconds, same >= _AGREEMENT)

@@ -1,19 +1,19 @@
-"""Methods that weigh every class of every task by evidence, and a product of two such experts.
+"""Bayes' rule over the classes of all tasks, and a product of two experts that give evidence.
 
 An *entry* is one class of one task, in the order of `Syllabus.rows_of`.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
-from scipy.special import log_softmax, logsumexp, softmax
+from scipy.special import log_softmax, logsumexp
 
-from nesyjax.core.batching import capacity_for, host_rng, resize
-from nesyjax.core.readout import label_capacity, log_of, masked_log_softmax, task_capacity
+from nesyjax.core.batching import host_rng
 from nesyjax.core.records import EXCLUDED, Key, Outputs, Syllabus
 
 LogWeights = Float[np.ndarray, "examples entries"]
@@ -29,75 +29,21 @@ _USUAL_INVERSE_TEMPERATURES = np.array([1.0, 0.5])
 _PRIOR_WEIGHT = 4.0
 
 
-class EntryReadout(NamedTuple):
-    """Which entries take part in the softmax, and which of them each label and each task has.
-
-    Attributes:
-        labels: the label of each entry, or -1 for one that takes no part.
-        tasks: the task of each entry, or `None` if tasks get no scores.
-        label_range, task_range: `arange` of each capacity.
-    """
-
-    labels: Int[np.ndarray, " entry_capacity"]
-    tasks: Int[np.ndarray, " entry_capacity"] | None
-    label_range: Int[np.ndarray, " label_capacity"]
-    task_range: Int[np.ndarray, " task_capacity"]
-
-
-def entry_capacity(syllabus: Syllabus) -> int:
-    """Room for the tasks that the spec reserves, also where they all have the same labels."""
-    spec = syllabus.spec
-    reserved = max(len(spec.labels), spec.tasks * spec.task_classes)
-    return capacity_for(sum(map(len, syllabus.tasks)), reserved)
-
-
-def entry_labels(syllabus: Syllabus) -> Int[np.ndarray, " entry_capacity"]:
-    return resize(np.concatenate(syllabus.tasks, dtype=np.int32), entry_capacity(syllabus), -1)
-
-
-def entry_readout(syllabus: Syllabus, task: int | None) -> EntryReadout:
-    """One softmax over all entries, or over those of one task."""
-    sizes = list(map(len, syllabus.tasks))
-    labels = entry_labels(syllabus)
-    tasks = resize(np.repeat(np.arange(len(sizes), dtype=np.int32), sizes), len(labels), -1)
-    ranges = np.arange(label_capacity(syllabus)), np.arange(task_capacity(syllabus))
-    if task is None:
-        return EntryReadout(labels, tasks, *ranges)
-    return EntryReadout(np.where(tasks == task, labels, -1), None, *ranges)
-
-
-@jax.jit
-def read_entries(readout: EntryReadout, evidence: Float[Array, "examples entries"]) -> Outputs:
-    """Bayes' rule under `jit`. A task's score is log p(x, task)."""
-    log_probs = masked_log_softmax(evidence, jnp.asarray(readout.labels) >= 0)
-    log_probs = _segment_logsumexp(log_probs.T, readout.labels, len(readout.label_range)).T
-    if readout.tasks is None:
-        return Outputs(log_probs)
-    return Outputs(
-        log_probs, _segment_logsumexp(evidence.T, readout.tasks, len(readout.task_range))
-    )
-
-
 def read_evidence(
-    syllabus: Syllabus, task: int | None, evidence: LogWeights, novelty: Any = None
+    syllabus: Syllabus, task: int | None, evidence: Any, novelty: Any = None
 ) -> Outputs:
-    """Applies Bayes' rule on the host, to the evidence for the entries of one task or all."""
-    shares = softmax(evidence, axis=1)
-    if task is not None:
-        return Outputs(log_of(syllabus.spread(shares, syllabus.tasks[task])), None, novelty)
-    return Outputs(log_of(by_label(syllabus, shares)), _task_weights(syllabus, evidence), novelty)
+    """Applies Bayes' rule to log p(x, entry) for the entries of one task, or of all.
+
+    A task's score is log p(x, task). NumPy arrays stay on the host, and JAX arrays can be traced.
+    """
+    normalise = jax.nn.log_softmax if isinstance(evidence, jax.Array) else log_softmax
+    labels = np.concatenate(syllabus.tasks)[entries_of(syllabus, task)]
+    log_probs = _segment_logsumexp(normalise(evidence, axis=1).T, labels, len(syllabus.labels)).T
+    return Outputs(log_probs, _task_weights(syllabus, evidence) if task is None else None, novelty)
 
 
 def entries_of(syllabus: Syllabus, task: int | None) -> slice:
     return slice(None) if task is None else syllabus.rows_of(task)
-
-
-def by_label(syllabus: Syllabus, probabilities: np.ndarray) -> Float[np.ndarray, "examples labels"]:
-    """Adds up the entries of a class that came in several tasks."""
-    total = np.zeros((len(probabilities), len(syllabus.labels)))
-    for task, classes in enumerate(syllabus.tasks):
-        total[:, classes] += probabilities[:, syllabus.rows_of(task)]
-    return total
 
 
 def held_out(key: Key, y: Int[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
@@ -113,10 +59,9 @@ def held_out(key: Key, y: Int[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
 def fit_inverse_temperatures(
     first: LogWeights, second: LogWeights, targets: np.ndarray
 ) -> np.ndarray:
-    """The (a, b) for which softmax(a · first + b · second) best foretells held-out targets."""
-    grid = np.stack(np.meshgrid(_INVERSE_TEMPERATURES[1:], _INVERSE_TEMPERATURES), axis=-1).reshape(
-        -1, 2
-    )
+    """Returns the (a, b) for which softmax(a · first + b · second) best predicts the targets."""
+    axes = np.meshgrid(_INVERSE_TEMPERATURES[1:], _INVERSE_TEMPERATURES)
+    grid = np.stack(axes, axis=-1).reshape(-1, 2)
     rows = np.arange(len(targets))
     losses = [-log_softmax(a * first + b * second, axis=1)[rows, targets].sum() for a, b in grid]
     prior = _PRIOR_WEIGHT * ((grid - _USUAL_INVERSE_TEMPERATURES) ** 2).sum(axis=1)
@@ -130,7 +75,7 @@ def product_of_experts(
     second: Callable[[int, np.ndarray], LogWeights],
     inverse_temperatures: Float[np.ndarray, "tasks 2"],
 ) -> LogWeights:
-    """p(task | x) stays as `first` has it, and p(class | x, task) becomes ∝ firstᵃ · secondᵇ.
+    """Keeps the p(task | x) of `first`, and makes p(class | x, task) ∝ firstᵃ · secondᵇ.
 
     `second(task, rows)` is asked only about the examples for which that task is plausible.
     """
@@ -154,7 +99,7 @@ def product_of_experts(
 def two_level(
     syllabus: Syllabus, task: int | None, within: LogWeights, between: LogWeights
 ) -> LogWeights:
-    """p(task | x) as `between` has it, and p(class | x, task) as `within` has it."""
+    """Combines the p(task | x) of `between` with the p(class | x, task) of `within`."""
     if task is not None:
         return within
     sizes = list(map(len, syllabus.tasks))
@@ -162,15 +107,25 @@ def two_level(
     return within + np.repeat(shifts.T, sizes, axis=1)
 
 
-def _segment_logsumexp(rows: Array, segments: Any, count: int) -> Array:
-    """Rows of segment -1 are left out, and a segment with no rows gets `EXCLUDED`."""
-    peaks = jax.ops.segment_max(jax.lax.stop_gradient(rows), segments, count)
-    peaks = jnp.maximum(peaks, EXCLUDED)
-    shifted = jnp.where(segments[:, None] >= 0, rows - peaks[segments], 0)
-    sums = jax.ops.segment_sum(jnp.exp(shifted), segments, count)
+def _task_weights(syllabus: Syllabus, entries: Any) -> Any:
+    """Returns log Σ exp over each task's entries, as `[tasks, examples]`."""
+    sizes = list(map(len, syllabus.tasks))
+    return _segment_logsumexp(entries.T, np.repeat(np.arange(len(sizes)), sizes), len(sizes))
+
+
+def _segment_logsumexp(rows: Any, segments: np.ndarray, count: int) -> Any:
+    """Returns log Σ exp over the rows of each segment, or `EXCLUDED` for one that has none."""
+    if isinstance(rows, jax.Array):
+        return _traced_segment_logsumexp(rows, segments, count)
+    order = np.argsort(segments, kind="stable")
+    present, firsts = np.unique(segments[order], return_index=True)
+    totals = np.full((count, rows.shape[1]), EXCLUDED)
+    totals[present] = np.logaddexp.reduceat(rows[order], firsts)
+    return np.maximum(totals, EXCLUDED)
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def _traced_segment_logsumexp(rows: Array, segments: Array, count: int) -> Array:
+    peaks = jnp.maximum(jax.ops.segment_max(jax.lax.stop_gradient(rows), segments, count), EXCLUDED)
+    sums = jax.ops.segment_sum(jnp.exp(rows - peaks[segments]), segments, count)
     return peaks + jnp.log(jnp.where(sums > 0, sums, 1))
-
-
-def _task_weights(syllabus: Syllabus, entries: LogWeights) -> Float[np.ndarray, "tasks examples"]:
-    firsts = [syllabus.rows_of(task).start for task in range(len(syllabus.tasks))]
-    return np.logaddexp.reduceat(entries, firsts, axis=1).T

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from nesyjax.core.records import Key
-from nesyjax.features.feature_map import FeatureMap, masked_quantile, uniform_draws
+from nesyjax.features.feature_map import FeatureMap, draw_uniform, map_blocks, masked_quantile
 
 _TAPS = 9  # of a kernel, as in MiniRocket
 _DILATIONS = 12  # so that they are at most an octave apart, up to 16,384 steps
@@ -32,7 +32,7 @@ _VALUES_AT_ONCE = 2**20  # bounds memory
 
 
 class Kernels(NamedTuple):
-    """Each field starts with the axes `[dilations, kernels]`."""
+    """The random convolution kernels. Each field starts with the axes `[dilations, kernels]`."""
 
     channels: Int[Array, "*kernels slots"]
     shares: Float[Array, "*kernels slots"]  # of those channels; 0 in a slot that is not used
@@ -53,7 +53,7 @@ class Parameters(NamedTuple):
 
 @functools.cache
 def series_features(shape: tuple[int, ...], size: int) -> FeatureMap:
-    """`size` features, a multiple of 64, of series of `(length,)` or `(length, channels)`.
+    """Returns the map to `size` features, a multiple of 64, of series `(length[, channels])`.
 
     The groups are: proportions of positive values of convolutions of the series; the same of its
     first differences; the log of each kernel's mean absolute response; and random Fourier features
@@ -64,12 +64,12 @@ def series_features(shape: tuple[int, ...], size: int) -> FeatureMap:
     if size < _BLOCK or size % _BLOCK:
         raise ValueError(f"size must be a positive multiple of {_BLOCK}, not {size}")
     length, channels = (*shape, 1)[:2]
-    differenced = _differenced(size // _BLOCK)
+    differenced = _difference_mask(size // _BLOCK)
     fourier = size - (_COSINES + 1) * differenced.size
     groups = [np.repeat(differenced, _COSINES), np.full(differenced.size, 2), np.full(fourier, 3)]
 
     def series(x: Array) -> Array:
-        return jnp.clip(x.reshape(len(x), length, channels).astype(np.float32), -_HUGE, _HUGE)
+        return jnp.clip(x.reshape(x.shape[0], length, channels).astype(np.float32), -_HUGE, _HUGE)
 
     return FeatureMap(
         groups=np.concatenate(groups),
@@ -85,11 +85,11 @@ def _init(key: Key, channels: int, count: int, fourier: int) -> Parameters:
     inputs = (_COSINES + 1) * channels
     shapes = [(*grid, slots, _TAPS), (*grid, slots), (*grid, 1), (*grid, 2)]
     shapes += [(inputs, fourier), (inputs, fourier), (3, fourier)]
-    taps, picks, extent, draws, directions, ranks, others = uniform_draws(key, shapes)
+    taps, picks, extent, draws, directions, ranks, others = draw_uniform(key, shapes)
     density, pitch, phase = others
 
     used = np.arange(slots) < slots * extent
-    shares = used / used.sum(axis=-1, keepdims=True)
+    shares = used / used.sum(axis=-1, keepdims=True, dtype=np.float32)
     weights = jax.scipy.special.ndtri(taps)
     weights -= weights.mean(axis=-1, keepdims=True)
     weights *= jnp.sqrt(shares[..., None] / (weights**2).sum(axis=-1, keepdims=True))
@@ -99,7 +99,7 @@ def _init(key: Key, channels: int, count: int, fourier: int) -> Parameters:
     # From one input to all of them, so that some features ignore whatever is only noise.
     seen = (ranks < inputs**-density) | (ranks == ranks.min(axis=0))
     low, high = _FREQUENCIES
-    scale = low * (high / low) ** pitch / jnp.sqrt(seen.sum(axis=0))
+    scale = low * (high / low) ** pitch / jnp.sqrt(seen.sum(axis=0, dtype=np.float32))
     frequencies = seen * scale * jax.scipy.special.ndtri(directions)
     zeros = jnp.zeros(channels, np.float32)
     return Parameters(kernels, zeros, jnp.array(False), zeros, frequencies, 2 * np.pi * phase)
@@ -109,28 +109,28 @@ def _adapt(
     parameters: Parameters, x: Float[Array, "n length channels"], real: Bool[Array, " n"]
 ) -> Parameters:
     x = jnp.where(real[:, None, None], x, 0)
-    _, means, deviations = jax.vmap(_normalised)(x)
+    _, means, deviations = jax.vmap(_standardise)(x)
     centre = jnp.where(parameters.centred, parameters.centre, masked_quantile(means, real[:, None]))
     distances = jnp.maximum(deviations, jnp.abs(means - centre))
     unit = masked_quantile(distances, real[:, None] & (distances > _TINY))
     return parameters._replace(
-        kernels=_with_thresholds(parameters.kernels, x, deviations > 0),
+        kernels=_set_thresholds(parameters.kernels, x, deviations > 0),
         centre=centre,
         centred=parameters.centred | real.any(),
         unit=jnp.where(parameters.unit > 0, parameters.unit, unit),
     )
 
 
-def _with_thresholds(
+def _set_thresholds(
     kernels: Kernels, x: Float[Array, "n length channels"], varies: Bool[Array, "n channels"]
 ) -> Kernels:
-    """A random quantile of the response to a random row, as in MiniRocket."""
+    """Sets each open threshold to a random quantile of a row's response, as in MiniRocket."""
     length = x.shape[1]
 
-    def settled(kernel: Kernels, dilation: Array, octave: Array, differenced: Array) -> Array:
+    def draw(kernel: Kernels, dilation: Array, octave: Array, differenced: Array) -> Array:
         rows = jnp.cumsum((varies[:, kernel.channels] & (kernel.shares > 0)).any(axis=1))
         row = jnp.argmax(rows > kernel.draws[0] * rows[-1])
-        views = _pyramid(_normalised(x[row][:, kernel.channels])[0])[octave]
+        views = _pyramid(_standardise(x[row][:, kernel.channels])[0])[octave]
         taps = _taps(views, dilation)[:, :, differenced]
         response = jnp.einsum("ltc,ct->l", taps, kernel.weights, precision="highest")
         step = (kernel.draws[1] * length).astype(np.int32)
@@ -139,12 +139,12 @@ def _with_thresholds(
     def one(each: tuple[Array, Kernels, Array, Array, Array]) -> Array:
         due, kernel, *rest = each
         kept = jnp.stack([kernel.threshold, kernel.ramp])
-        return jax.lax.cond(due, lambda: settled(kernel, *rest), lambda: kept)
+        return jax.lax.cond(due, lambda: draw(kernel, *rest), lambda: kept)
 
     grid = kernels.ramp.shape
     live = (varies.any(axis=0)[kernels.channels] & (kernels.shares > 0)).any(axis=-1)
     scales = (np.broadcast_to(each[:, None], grid) for each in _scales(length))
-    everything = (live & (kernels.ramp == 0), kernels, *scales, _differenced(grid[1]))
+    everything = (live & (kernels.ramp == 0), kernels, *scales, _difference_mask(grid[1]))
     found = jax.lax.map(one, jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), everything))
     return kernels._replace(threshold=found[:, 0].reshape(grid), ramp=found[:, 1].reshape(grid))
 
@@ -157,7 +157,7 @@ def _apply(
     dense = jnp.einsum(
         "dkst,dkv,dksc->dktvc",
         kernels.weights,
-        np.eye(2, dtype=np.float32)[_differenced(count)],
+        np.eye(2, dtype=np.float32)[_difference_mask(count)],
         jax.nn.one_hot(kernels.channels, channels, dtype=np.float32),
         precision="highest",
     )
@@ -167,10 +167,10 @@ def _apply(
     pooling = (np.cos(np.pi * times * np.arange(_COSINES)) / length).astype(np.float32)
 
     def features(series: Float[Array, "length channels"]) -> Array:
-        normalised, _, deviation = _normalised(series)
+        normalised, _, deviation = _standardise(series)
         pyramid = _pyramid(normalised)
 
-        def pooled(each: tuple[Array, ...]) -> tuple[Array, Array]:
+        def pool(each: tuple[Array, ...]) -> tuple[Array, Array]:
             dilation, octave, weights, threshold, ramp = each
             taps = _taps(pyramid[octave], dilation)
             responses = jnp.einsum("ltvc,ktvc->kl", taps, weights, precision="highest")
@@ -180,7 +180,7 @@ def _apply(
             return jnp.dot(above, pooling, precision="highest"), jnp.abs(responses).mean(axis=1)
 
         proportions, strengths = jax.lax.map(
-            jax.checkpoint(pooled), (*_scales(length), dense, kernels.threshold, ramps)
+            jax.checkpoint(pool), (*_scales(length), dense, kernels.threshold, ramps)
         )
         amplitude = jnp.log1p(jnp.minimum(deviation / unit, _HUGE) / _FAINT)
         strengths = jnp.log1p(strengths / _FAINT)
@@ -191,13 +191,13 @@ def _apply(
         return jnp.concatenate([proportions.ravel(), strengths.ravel(), jnp.cos(angles)])
 
     values = length * (count + 2 * channels * (_TAPS + _DILATIONS))  # that one row needs
-    # A power of two divides most batches, and a remainder would be compiled apart.
+    # A power of two divides most batches, so that no row is padding.
     rows = 2 ** int(math.log2(max(_VALUES_AT_ONCE / values, 1)))
-    return jax.lax.map(jax.checkpoint(features), x, batch_size=rows)
+    return map_blocks(jax.vmap(jax.checkpoint(features)), x, rows)
 
 
-def _normalised(series: Float[Array, "length channels"]) -> tuple[Array, Array, Array]:
-    """Each channel z-normalised, with its mean and deviation. A constant one gives exactly 0."""
+def _standardise(series: Float[Array, "length channels"]) -> tuple[Array, Array, Array]:
+    """Returns each channel z-normalised, with its mean and deviation. A constant becomes 0."""
     shifted = series - series[0]
     peak = jax.lax.stop_gradient(jnp.abs(shifted).max(axis=0))
     varies = peak > _TINY
@@ -208,7 +208,7 @@ def _normalised(series: Float[Array, "length channels"]) -> tuple[Array, Array, 
 
 
 def _pyramid(series: Float[Array, "length channels"]) -> Float[Array, "octaves length 2 channels"]:
-    """A series and its first differences, ever smoother (à trous), lest dilated taps alias."""
+    """Smooths a series and its first differences for each octave, so that no dilation aliases."""
 
     def smoother(views: Array, spacing: Array) -> tuple[Array, Array]:
         before, at, after = jnp.unstack(_taps(views, spacing, 3), axis=1)
@@ -219,17 +219,17 @@ def _pyramid(series: Float[Array, "length channels"]) -> Float[Array, "octaves l
 
 
 def _taps(series: Array, dilation: Array, count: int = _TAPS) -> Float[Array, "length taps ..."]:
-    """The values around each step. Beyond its ends a series keeps its first and last value."""
+    """Returns the values around each step. Beyond its ends, a series stays constant."""
     steps = jnp.arange(len(series))[:, None] + dilation * (np.arange(count) - count // 2)
     return jnp.take(series, jnp.maximum(steps, 0), axis=0, mode="clip")
 
 
 def _scales(length: int) -> tuple[np.ndarray, np.ndarray]:
-    """Dilations, up to that at which a kernel spans the series, and the octave of each."""
+    """Returns dilations up to that at which a kernel spans the series, and their octaves."""
     dilations = np.geomspace(1, max((length - 1) / (_TAPS - 1), 1), _DILATIONS).astype(np.int32)
     return dilations, np.log2(dilations).astype(np.int32)
 
 
-def _differenced(count: int) -> Int[np.ndarray, "dilations count"]:
-    """1 for the half of the kernels that see first differences, as in MultiRocket."""
+def _difference_mask(count: int) -> Int[np.ndarray, "dilations count"]:
+    """Marks the half of the kernels that see first differences, as in MultiRocket."""
     return (np.arange(_DILATIONS)[:, None] + np.arange(count)) % 2

@@ -1,4 +1,4 @@
-"""Features that are never trained, so that a model of an old class stays valid for ever."""
+"""The features of `density`. They have no parameters, so a fit of an old class stays valid."""
 
 import functools
 import math
@@ -29,16 +29,16 @@ _TINY = 1e-30  # the slope of a root of less could overflow
 
 
 def fixed_features(x: Any, kind: Kind) -> Float[Array, "examples features"]:
-    """Of inputs of about unit range; traceable. Any but images and series are only flattened."""
+    """Returns features of images or series of about unit range, and flattens any other input."""
     if is_flattened(x.shape[1:], kind):
-        return x.reshape(len(x), -1)
+        return x.reshape(x.shape[0], -1)
     if kind == "image":
         return _image_features(x.reshape(*x.shape[:3], -1))
     return _series_features(x.reshape(*x.shape[:2], -1))
 
 
 def is_flattened(shape: tuple[int, ...], kind: Kind) -> bool:
-    """Whether the features of an example of this shape are its own values."""
+    """Tells whether the features of an example of this shape are its own values."""
     return len(shape) not in {"image": (2, 3), "series": (1, 2)}.get(kind, ())
 
 
@@ -50,39 +50,38 @@ def feature_count(shape: tuple[int, ...], kind: Kind) -> int:
 
 @jax.jit
 def _image_features(x: Float[Array, "n height width channels"]) -> Float[Array, "n features"]:
-    """Histograms of oriented gradients around each cell of a grid, and coarse tones."""
+    """Returns histograms of oriented gradients around each cell of a grid, and coarse tones."""
     sides = [min(side, _LARGEST_SIDE) for side in x.shape[1:3]]
-    planes = jax.image.resize(x, (len(x), *sides, x.shape[3]), "linear").transpose(0, 3, 1, 2)
+    planes = jax.image.resize(x, (x.shape[0], *sides, x.shape[3]), "linear").transpose(0, 3, 1, 2)
     padded = jnp.pad(planes, [(0, 0), (0, 0), (1, 1), (1, 1)], "edge")
     across = padded[..., 2:] - padded[..., :-2]
     down = padded[..., 2:, :] - padded[..., :-2, :]
-    dx = (across[..., :-2, :] + 2 * across[..., 1:-1, :] + across[..., 2:, :])[
-        :, None
-    ] / _SOBEL_GAIN
-    dy = (down[..., :-2] + 2 * down[..., 1:-1] + down[..., 2:])[:, None] / _SOBEL_GAIN
+    dx = across[..., :-2, :] + 2 * across[..., 1:-1, :] + across[..., 2:, :]
+    dy = down[..., :-2] + 2 * down[..., 1:-1] + down[..., 2:]
+    dx, dy = dx[:, None] / _SOBEL_GAIN, dy[:, None] / _SOBEL_GAIN
     step = 2 * np.pi / _DIRECTIONS
     angles = step * np.arange(_DIRECTIONS, dtype=np.float32)[:, None, None, None]
     # An edge counts for the directions within one step of its own.
     excess = dx * np.cos(angles) + dy * np.sin(angles) - _root(dx**2 + dy**2) * math.cos(step)
     edges = jnp.maximum(excess, 0).mean(axis=2) / (1 - math.cos(step))
 
-    def pooled(planes: Array, cells: int) -> Array:
+    def pool(planes: Array, cells: int) -> Array:
         rows, columns = (_pooling(side, cells) for side in sides)
         # The last axis goes first, so that the largest array is never transposed.
         narrow = jnp.matmul(planes, columns.T, precision="highest")
         found = jnp.einsum("yh,nphx->npyx", rows, narrow, precision="highest")
-        return found.reshape(len(x), -1)
+        return found.reshape(x.shape[0], -1)
 
-    tones = pooled(planes, _TONE_CELLS if x.shape[3] == 1 else _EDGE_CELLS)
-    return jnp.hstack([_root(pooled(edges, _EDGE_CELLS)), _TONE_WEIGHT * tones])
+    tones = pool(planes, _TONE_CELLS if x.shape[3] == 1 else _EDGE_CELLS)
+    return jnp.hstack([_root(pool(edges, _EDGE_CELLS)), _TONE_WEIGHT * tones])
 
 
 @jax.jit
 def _series_features(x: Float[Array, "n length channels"]) -> Float[Array, "n features"]:
-    """Random dilated convolutions pooled over segments, as in ROCKET, and coarse levels."""
+    """Returns random dilated convolutions, pooled over segments as in ROCKET, and coarse levels."""
     length = min(x.shape[1], _LONGEST)
     channels = x.shape[2]
-    x = jax.image.resize(x, (len(x), length, channels), "linear")
+    x = jax.image.resize(x, (x.shape[0], length, channels), "linear")
     rng = np.random.default_rng(0)
     parts = []
     for dilation in _DILATIONS:
@@ -97,18 +96,18 @@ def _series_features(x: Float[Array, "n length channels"]) -> Float[Array, "n fe
         pooled = jnp.einsum("sl,nlk->nsk", _pooling(length, _SEGMENTS), peaks, precision="highest")
         parts.append(_root(pooled, _POOLING_NORM))
     parts.append(jnp.einsum("sl,nlc->nsc", _pooling(length, _LEVELS), x, precision="highest"))
-    return jnp.hstack([part.reshape(len(x), -1) for part in parts])
+    return jnp.hstack([part.reshape(x.shape[0], -1) for part in parts])
 
 
 def _root(x: Array, degree: int = 2) -> Array:
-    """With a gradient of 0 at 0, where any flat stretch of the input would make it NaN."""
+    """Takes a root whose gradient at 0 is 0, or any flat stretch of input would make it NaN."""
     small = x < _TINY
     safe = jnp.where(small, 1, x)
     return jnp.where(small, 0, jnp.sqrt(safe) if degree == 2 else safe ** (1 / degree))
 
 
 def _pooling(size: int, cells: int) -> Float[np.ndarray, "cells size"]:
-    """Gaussian means around evenly spaced places, as wide as sampling at that spacing needs."""
+    """Returns Gaussian windows at even spacings, just wide enough to avoid aliasing."""
     spacing = max(size / cells, 1)
     centres = spacing * (np.arange(min(cells, size)) + 0.5)
     weights = np.exp(-(((np.arange(size) + 0.5 - centres[:, None]) / (_WINDOW * spacing)) ** 2) / 2)

@@ -15,7 +15,7 @@ from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float
 
 from nesyjax.core.records import Key
-from nesyjax.features.feature_map import FeatureMap, masked_quantile, uniform_draws
+from nesyjax.features.feature_map import FeatureMap, draw_uniform, masked_quantile
 
 _FREQUENCIES = (0.4, 1.0, 1.5, 2.1, 2.8)  # of kernels on all columns, over a row's usual length
 _CONCENTRATED = 16  # columns; with more, all rows lie about as far apart, and kernels must widen
@@ -26,9 +26,9 @@ _SINGLE_FREQUENCIES = (0.3, 12.0)  # of a column alone: from a trend to nearly a
 _SUBSET_SHARE = 1 / 4  # of the features
 _SINGLE_SHARE = 1 / 8
 _LINEAR_SHARE = 1 / 2  # at most; more columns than that are projected
-_SPREAD_QUANTILE = 0.75  # a quarter of the rows may be wild, and a skewed column keeps its bulk
+_SPREAD_QUANTILE = 0.75  # a quarter of the rows may be outliers; a skewed column keeps its bulk
 _LINEAR_WITHIN = 2.0  # units; further out, values grow as their logarithm
-_LINEAR_BOUND = 8.0  # units; as a feature of its own, a wild value would otherwise bend the fit
+_LINEAR_BOUND = 8.0  # units; as a feature of its own, an outlier would otherwise bend the fit
 _FARTHEST = 1e15  # units, whose square is still finite
 _LEAST_ACTIVE = 1 / 16  # of the columns count as varying, since more may come to
 
@@ -54,7 +54,7 @@ class FourierParameters(NamedTuple):
 
 @functools.cache
 def table_features(shape: tuple[int, ...], size: int) -> FeatureMap:
-    """For examples of any shape, as flat rows. A column's unit and offset change no feature."""
+    """Returns the map for flattened examples. A column's unit and offset change no feature."""
     columns = math.prod(shape)
     linear = min(columns, int(_LINEAR_SHARE * size))
     projected = linear if linear < columns else 0
@@ -77,11 +77,12 @@ def table_features(shape: tuple[int, ...], size: int) -> FeatureMap:
     def init(key: Key) -> FourierParameters:
         few = (max(_SUBSETS), len(subsets))
         shapes = (columns, len(frequencies)), few, few, (singles,), (size - linear,)
-        dense, weights, picks, pitches, phases = uniform_draws(key, shapes)
-        on_all = ndtri(dense) * frequencies
+        dense, weights, picks, pitches, phases = draw_uniform(key, shapes)
+        on_all = ndtri(dense) * frequencies.astype(np.float32)
         on_few = _sparse_directions(ndtri(weights), picks, columns, np.take(_SUBSETS, subsets))
         low, high = _SINGLE_FREQUENCIES
-        on_one = jax.nn.one_hot(single_columns, columns, axis=0) * low * (high / low) ** pitches
+        on_one = jax.nn.one_hot(single_columns, columns, dtype=np.float32, axis=0)
+        on_one = on_one * low * (high / low) ** pitches
         return FourierParameters(
             jnp.hstack([on_all, on_few, on_one]).astype(jnp.float16),  # random, so half will do
             2 * np.pi * phases,
@@ -92,59 +93,70 @@ def table_features(shape: tuple[int, ...], size: int) -> FeatureMap:
         )
 
     def apply(parameters: FourierParameters, x: Array) -> Array:
-        scaled = _scaled(parameters, x)
+        scaled = _scale_columns(parameters, x)
         directions = parameters.directions.astype(jnp.float32)
         angles = jnp.matmul(scaled, directions, precision="highest")
         radius = jnp.where(parameters.radius > 0, parameters.radius, 1)
         angles /= jnp.where(np.arange(angles.shape[1]) < len(frequencies), radius, 1)
         waves = _cosine(angles[:, projected:] + parameters.phases)
-        straight = angles[:, :projected] if projected else _scaled(parameters, x, bounded=True)
+        straight = (
+            angles[:, :projected] if projected else _scale_columns(parameters, x, bounded=True)
+        )
         return jnp.hstack([straight, waves])
 
     families = np.minimum(groups, first_single)
     return FeatureMap(
-        groups=groups, families=families, watched=True, init=init, adapt=_adapt, apply=apply
+        groups=groups,
+        families=families,
+        distance_is_novel=True,
+        init=init,
+        adapt=_adapt,
+        apply=apply,
     )
 
 
 def _sparse_directions(weights: Array, picks: Array, columns: int, counts: np.ndarray) -> Array:
-    """Each has its first `counts` weights, on columns that uniform `picks` choose."""
-    weights *= (np.arange(len(weights))[:, None] < counts) * _SUBSET_FREQUENCY / np.sqrt(counts)
+    """Returns directions with only their first `counts` weights, in the columns `picks` choose."""
+    scales = (np.arange(len(weights))[:, None] < counts) * _SUBSET_FREQUENCY / np.sqrt(counts)
+    weights *= scales.astype(np.float32)
     places = (picks * columns).astype(jnp.int32), np.arange(len(counts))
     return jnp.zeros((columns, len(counts)), weights.dtype).at[places].add(weights)
 
 
 def _cosine(angles: Array) -> Array:
-    """To within 0.02, by a cubic of a triangle wave. On a CPU `cos` is far slower."""
+    """Approximates the cosine to 0.02 by a cubic of a triangle wave, which a CPU runs faster."""
     turns = angles / (2 * np.pi)
     triangle = 1 - 4 * jnp.abs(turns - jnp.floor(turns + 0.5))
     return triangle * (3 - triangle**2) / 2
 
 
-def _scaled(
+def _scale_columns(
     parameters: FourierParameters, x: Array, bounded: bool = False
 ) -> Float[Array, "n columns"]:
-    """The logarithm keeps a wild value, or a unit that proves too small, from drowning the rest."""
+    """Scales the columns through arcsinh, so that no outlier or too small unit drowns the rest."""
     settled = parameters.units > 0
     units = _LINEAR_WITHIN * jnp.where(settled, parameters.units, 1)
 
-    def squeezed(values: Array) -> Array:
+    def squeeze(values: Array) -> Array:
         ratios = jnp.clip((values - parameters.centres) / units, -_FARTHEST, _FARTHEST)
         found = _LINEAR_WITHIN * jnp.arcsinh(ratios)
         return _LINEAR_BOUND * jnp.tanh(found / _LINEAR_BOUND) if bounded else found
 
-    rows = x.reshape(len(x), -1).astype(jnp.float32)
-    return jnp.where(settled, squeezed(rows) - squeezed(jnp.nan_to_num(parameters.origins)), 0)
+    rows = x.reshape(x.shape[0], -1).astype(jnp.float32)
+    return jnp.where(settled, squeeze(rows) - squeeze(jnp.nan_to_num(parameters.origins)), 0)
 
 
 def _adapt(parameters: FourierParameters, x: Array, real: Bool[Array, " n"]) -> FourierParameters:
-    rows = x.reshape(len(x), -1).astype(jnp.float32)
+    rows = x.reshape(x.shape[0], -1).astype(jnp.float32)
     news = (parameters.units == 0) & (rows != parameters.origins) & real[:, None]
-    return jax.lax.cond(news.any(), _settled, lambda old, *_: old, parameters, rows, real)
+    return jax.lax.cond(news.any(), _fit_scales, lambda old, *_: old, parameters, rows, real)
 
 
-def _settled(old: FourierParameters, rows: Array, real: Array) -> FourierParameters:
-    """A unit comes from the values that differ from the centre, so a rare 1 among 0s stays 1."""
+def _fit_scales(old: FourierParameters, rows: Array, real: Array) -> FourierParameters:
+    """Sets the centres, units and radius that are still open.
+
+    A unit comes from the values that differ from the centre, so a rare 1 among 0s stays 1.
+    """
     real = jnp.broadcast_to(real[:, None], rows.shape)
     centres = masked_quantile(rows, real, 0.5)
     origins = jnp.where(jnp.isnan(old.origins), centres, old.origins)
@@ -155,7 +167,7 @@ def _settled(old: FourierParameters, rows: Array, real: Array) -> FourierParamet
         old.units > 0, jnp.stack([old.centres, old.units]), jnp.stack([centres, units])
     )
     new = old._replace(origins=origins, centres=centres, units=units)
-    squares = (_scaled(new, rows) ** 2).sum(axis=1, keepdims=True)
+    squares = (_scale_columns(new, rows) ** 2).sum(axis=1, keepdims=True)
     usual = masked_quantile(squares, real[:, :1] & (squares > 0), 0.5)[0]
     radius = jnp.sqrt(jnp.maximum(usual, _LEAST_ACTIVE * rows.shape[1])) * (usual > 0)
     return new._replace(radius=jnp.where(old.radius > 0, old.radius, radius))

@@ -4,10 +4,10 @@ import math
 
 from nesyjax.core.records import Kind
 from nesyjax.features.convolutions import series_features
-from nesyjax.features.embeddings import embedding_features
 from nesyjax.features.feature_map import FeatureMap
 from nesyjax.features.fourier import table_features
 from nesyjax.features.patches import image_features
+from nesyjax.features.vectors import embedding_features
 
 _USUAL_WIDTH = 4096  # the most whose sums stay under 50 MB
 _WIDTH_PER_COLUMN = 256  # few columns leave less to resolve
@@ -19,6 +19,7 @@ _WIDTH_PER_DIMENSION = 64
 def feature_map_for(
     shape: tuple[int, ...], kind: Kind, width: int | None, embedding: bool = False
 ) -> FeatureMap:
+    """Returns the map for examples of this shape and kind, with `width` features or its usual."""
     if embedding:
         by_dimensions = _WIDTH_PER_DIMENSION * math.prod(shape)
         return embedding_features(shape, width or min(by_dimensions, _EMBEDDING_WIDTH))

@@ -17,7 +17,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from nesyjax.core.records import Key
-from nesyjax.features.feature_map import FeatureMap, masked_quantile
+from nesyjax.features.feature_map import FeatureMap, map_blocks, masked_quantile
 from nesyjax.features.fixed import fixed_features
 
 Images = Float[Array, "n height width channels"]
@@ -70,7 +70,7 @@ _dot = functools.partial(jnp.matmul, precision="highest")
 
 @functools.cache
 def image_features(shape: tuple[int, ...], size: int) -> FeatureMap:
-    """`size` features, a multiple of 64, of images shaped (height, width[, channels])."""
+    """Returns the map to `size` features, a multiple of 64, of `(height, width[, channels])`."""
     if len(shape) not in (2, 3) or min(shape) < 1:
         raise ValueError(f"an image has a height, a width and perhaps channels, not shape {shape}")
     if size < 1 or size % _UNIT:
@@ -114,7 +114,7 @@ class _Plan:
         return np.unique(names, return_inverse=True)[1]
 
     def init(self, key: Key) -> Parameters:
-        """Standard normal arrays, which `fit` builds on. One draw, as each is slow to compile."""
+        """Draws the normal noise that `fit` builds on, at once, as each draw is slow to compile."""
         one = jax.ShapeDtypeStruct((1, *self.shape), np.float32)
         tones, edges = (jax.eval_shape(inputs, one).shape[1] for inputs in (_tones, _edges))
         pixels, cells = _FIRST.side**2 * self.shape[2], _SECOND.side**2 * self.depth
@@ -135,7 +135,7 @@ class _Plan:
         return {"settled": jnp.array(False), "black": zero, "range": zero, "fitted": fitted}
 
     def adapt(self, parameters: Parameters, x: Array, real: Bool[Array, " n"]) -> Parameters:
-        def ranged(old: Parameters) -> Parameters:
+        def set_range(old: Parameters) -> Parameters:
             # Medians, so that an odd image sets nothing. While all pixels are black, the range
             # changes no feature, and stays open.
             pixels = x.reshape(len(x), -1).astype(jnp.float32)
@@ -145,16 +145,17 @@ class _Plan:
             ranges = jnp.abs(pixels - black).max(axis=1)
             return old | {"black": black, "range": masked_quantile(ranges, real & (ranges > 0))}
 
-        def fitted(old: Parameters) -> Parameters:
+        def set_dictionaries(old: Parameters) -> Parameters:
             # Evenly spaced, as a batch may be sorted by class.
             count = jnp.minimum(real.sum(), _MOST_REAL)
             ranks = jnp.arange(_MOST_REAL)
             chosen = jnp.searchsorted(jnp.cumsum(real), ranks * real.sum() // count, side="right")
-            found = self.fit(old["fitted"], self.prepared(old, x[chosen]), ranks < count)
+            found = self.fit(old["fitted"], self.prepare(old, x[chosen]), ranks < count)
             return old | {"settled": jnp.array(True), "fitted": found}
 
-        parameters = jax.lax.cond(parameters["range"] == 0, ranged, dict, parameters)
-        return jax.lax.cond(real.any() & ~parameters["settled"], fitted, dict, parameters)
+        parameters = jax.lax.cond(parameters["range"] == 0, set_range, dict, parameters)
+        due = real.any() & ~parameters["settled"]
+        return jax.lax.cond(due, set_dictionaries, dict, parameters)
 
     def apply(self, parameters: Parameters, x: Array) -> Float[Array, "n features"]:
         fitted = parameters["fitted"]
@@ -166,29 +167,23 @@ class _Plan:
             second = _overall(fitted["second"], maps[..., : self.depth])
             return spectra[:, self.mode, self.component], second
 
-        x = self.prepared(parameters, x)
+        x = self.prepare(parameters, x)
         views = jnp.concatenate([x, x[:, :, ::-1]])
-        chunks = jnp.pad(views, [(0, -len(views) % _CHUNK)] + [(0, 0)] * 3, "edge")
-        parts = [
-            each.reshape(len(chunks), -1)[: len(views)]
-            for each in jax.lax.map(layers, chunks.reshape(-1, _CHUNK, *self.shape))
-        ]
-        parts.append(_fourier(fitted["tones"], _tones(views)))
-        parts.append(_fourier(fitted["edges"], _edges(views)))
-        found = []
-        for part, (symmetric, antisymmetric) in zip(parts, self.counts, strict=True):
-            own, mirrored = jnp.split(part, 2)
+        waves = _fourier(fitted["tones"], _tones(views)), _fourier(fitted["edges"], _edges(views))
+        parts, found = (*map_blocks(layers, views, _CHUNK), *waves), []
+        for part, (symmetric, antisymmetric) in zip(parts, self.counts.tolist(), strict=True):
+            own, mirrored = part.reshape(2, x.shape[0], part.shape[1])
             found += [(own + mirrored)[:, :symmetric], (own - mirrored)[:, :antisymmetric]]
         return jnp.hstack(found) / 2
 
-    def prepared(self, parameters: Parameters, x: Array) -> Images:
-        """Of about unit range, in the shape that the layers take."""
-        x = x.reshape(len(x), *self.given).astype(jnp.float32) - parameters["black"]
+    def prepare(self, parameters: Parameters, x: Array) -> Images:
+        """Brings images to about unit range, in the shape that the layers take."""
+        x = x.reshape(-1, *self.given).astype(jnp.float32) - parameters["black"]
         x /= jnp.where(parameters["range"] > 0, parameters["range"], 1)
-        return jax.image.resize(jnp.clip(x, -_FINITE, _FINITE), (len(x), *self.shape), "linear")
+        return jax.image.resize(jnp.clip(x, -_FINITE, _FINITE), (x.shape[0], *self.shape), "linear")
 
     def fit(self, noise: Parameters, x: Images, real: Bool[Array, " n"]) -> Parameters:
-        """From the real images, and synthetic ones in place of the rest."""
+        """Fits the dictionaries to the real images, with synthetic ones in place of the rest."""
         x = jnp.clip(x, -_ORDINARY, _ORDINARY)
         usable = real & (x.var(axis=(1, 2, 3)) > _BLANK)
         sample = _dead_leaves(_SAMPLE, self.shape)
@@ -216,21 +211,21 @@ class _Plan:
 
 
 def _patches(x: Images, side: int) -> Images:
-    """Slices and a matrix product are several times faster on a CPU than XLA's convolution."""
+    """Returns all patches. Multiplying them is several times faster on a CPU than convolving."""
     height, width = x.shape[1] - side + 1, x.shape[2] - side + 1
     x = jnp.concatenate([x[:, :, j : j + width] for j in range(side)], axis=-1)
     return jnp.concatenate([x[:, i : i + height] for i in range(side)], axis=-1)
 
 
 def _pixel_patches(x: Images) -> Images:
-    """Without their brightness, or the image's contrast."""
+    """Returns the first layer's patches, without their brightness or the image's contrast."""
     x = x * jax.lax.rsqrt(x.var(axis=(1, 2, 3), keepdims=True) + _FLAT)
     patches = _patches(x, _FIRST.side)
     return patches - patches.mean(axis=-1, keepdims=True)
 
 
 def _dictionary(noise: Parameters, patches: Images, layer: _Layer) -> Parameters:
-    """Whitened patches, spread over those that are not flat."""
+    """Fits a whitening, and draws atoms evenly from the whitened patches that are not flat."""
     variances, axes = _principal(patches)
     whitening = axes * jax.lax.rsqrt(variances + layer.shrinkage * variances.mean())
     white = _dot(patches.reshape(-1, len(axes)), whitening)
@@ -239,11 +234,11 @@ def _dictionary(noise: Parameters, patches: Images, layer: _Layer) -> Parameters
     white *= jax.lax.rsqrt(energy + floor)[:, None]
     weights = jnp.cumsum(energy / (energy + floor))
     quantiles = (_GOLDEN * np.arange(1, noise["atoms"].shape[1] + 1) % 1).astype(np.float32)
-    drawn = white[jnp.searchsorted(weights, quantiles * weights[-1])]
-    drawn += _JITTER / math.sqrt(len(axes)) * noise["atoms"].T
-    drawn /= jnp.linalg.norm(drawn, axis=1, keepdims=True)
-    variance = (_dot(drawn, _dot(white.T, white) / len(white)) * drawn).sum(axis=1).mean()
-    return {"whitening": whitening, "floor": floor, "atoms": drawn.T * jax.lax.rsqrt(variance)}
+    atoms = white[jnp.searchsorted(weights, quantiles * weights[-1])]
+    atoms += _JITTER / math.sqrt(len(axes)) * noise["atoms"].T
+    atoms /= jnp.linalg.norm(atoms, axis=1, keepdims=True)
+    variance = (_dot(atoms, _dot(white.T, white) / len(white)) * atoms).sum(axis=1).mean()
+    return {"whitening": whitening, "floor": floor, "atoms": atoms.T * jax.lax.rsqrt(variance)}
 
 
 def _responses(dictionary: Parameters, patches: Images) -> Images:
@@ -253,7 +248,7 @@ def _responses(dictionary: Parameters, patches: Images) -> Images:
 
 
 def _cells(dictionary: Parameters, x: Images) -> Images:
-    """The first layer: roots of the mean responses in each cell, of either sign."""
+    """Applies the first layer: roots of the mean responses in each cell, of either sign."""
     found = _responses(dictionary, _pixel_patches(x))
     n, height, width, atoms = found.shape
     found = found.reshape(n, height // _CELL, _CELL, width // _CELL, _CELL, atoms)
@@ -264,15 +259,15 @@ def _cells(dictionary: Parameters, x: Images) -> Images:
 
 
 def _overall(dictionary: Parameters, maps: Images) -> Float[Array, "n features"]:
-    """The second layer: roots of the mean responses in the whole image, of either sign."""
+    """Applies the second layer: roots of the mean responses in the image, of either sign."""
     found = _responses(dictionary, _patches(maps, _SECOND.side))
     means = [jax.nn.relu(sign * found - _SECOND.threshold).mean(axis=(1, 2)) for sign in (1, -1)]
     return jnp.sqrt(jnp.concatenate(means, axis=-1) + _SECOND.offset)
 
 
 def _tones(x: Images) -> Float[Array, "n features"]:
-    coarse = jax.image.resize(x, (len(x), _TONE_CELLS, _TONE_CELLS, x.shape[3]), "linear")
-    return coarse.reshape(len(x), -1)
+    coarse = jax.image.resize(x, (x.shape[0], _TONE_CELLS, _TONE_CELLS, x.shape[3]), "linear")
+    return coarse.reshape(x.shape[0], -1)
 
 
 def _edges(x: Images) -> Float[Array, "n features"]:
@@ -280,7 +275,7 @@ def _edges(x: Images) -> Float[Array, "n features"]:
 
 
 def _waves(noise: Parameters, sample: Float[Array, "n inputs"]) -> Parameters:
-    """Random frequencies and phases, for a mixture of Gaussian kernels."""
+    """Returns random frequencies and phases, for a mixture of Gaussian kernels."""
     widths = np.geomspace(*_BANDWIDTHS, len(noise["phases"]), dtype=np.float32)
     return {
         "frequencies": noise["frequencies"] * widths * jax.lax.rsqrt(sample.var(axis=0).sum()),
@@ -293,7 +288,7 @@ def _fourier(waves: Parameters, x: Float[Array, "n inputs"]) -> Float[Array, "n 
 
 
 def _dead_leaves(n: int, shape: tuple[int, ...]) -> Images:
-    """Ellipses of every size that hide each other, whose patches are like those of photographs."""
+    """Draws overlapping ellipses of every size, whose patches are like those of photographs."""
     height, width, channels = shape
     rows, columns = np.mgrid[:height, :width].astype(np.float32)[..., None]
     draws = np.random.default_rng(0).random((_LEAVES, 6 + channels, n, 1, 1, 1), np.float32)
@@ -314,14 +309,14 @@ def _dead_leaves(n: int, shape: tuple[int, ...]) -> Images:
 
 
 def _principal(x: Array) -> tuple[Array, Array]:
-    """The eigenvalues of the last axis's second moments, largest first, and their vectors."""
+    """Returns the eigenvalues and vectors of the last axis's second moments, largest first."""
     x = x.reshape(-1, x.shape[-1])
     values, vectors = jnp.linalg.eigh(_dot(x.T, x) / len(x))
     return jnp.maximum(values[::-1], 0), vectors[:, ::-1]
 
 
 def _cosines(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """The orthonormal cosine basis of a grid, and its frequencies, lowest first."""
+    """Returns the orthonormal cosine basis of a grid, and its frequencies, lowest first."""
     down, across = (
         np.cos(np.pi * np.outer(np.arange(n), np.arange(n) + 0.5) / n) for n in (height, width)
     )

@@ -1,4 +1,4 @@
-"""Brings inputs to about unit size, by ranges that neither units nor wild rows sway.
+"""Brings inputs to about unit size, by ranges that neither units nor outliers sway.
 
 NumPy arrays are scaled by NumPy, at their own precision, and traced arrays by JAX.
 """
@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from nesyjax.core.records import Kind
 from nesyjax.core.tracing import array_namespace
-from nesyjax.features.ranges import SHOWN, Ranges, ranges_of
+from nesyjax.features.ranges import ENOUGH_VALUES, Ranges, ranges_of
 
 _FAR = 50.0  # ranges; further out, rounding in one column would drown all the others
 _LARGEST = 1e30  # ranges; keeps an overflow of float32 from becoming NaN
@@ -18,7 +18,7 @@ _SHARED_UNIT = 0.25  # most columns that share a unit reach this share of the wi
 
 
 class Scaling(NamedTuple):
-    """`(x - offset) / unit`, along the last axis. Far beyond the first range it grows as a log.
+    """The map `(x - offset) / unit` along the last axis. Far out, it grows as a logarithm.
 
     With an empty `unit` it only takes off the offset, for a learner that scales its own inputs.
     """
@@ -43,40 +43,32 @@ def no_scaling(columns: int = 1) -> Scaling:
     return Scaling(np.zeros(columns, np.float32), np.ones(columns, np.float32))
 
 
-def _own_scaling(ranges: Ranges) -> Scaling:
-    """Each column's range becomes 1, whatever its unit. A constant becomes 0."""
-    low, high, _ = ranges
+def scale_ranges(ranges: Ranges, revisable: bool = False) -> Scaling:
+    """Returns the scaling that takes each column's range to [0, 1], and a constant to 0.
+
+    A range that few values have shown is too narrow, and its column would drown the others in the
+    next task. If the caller will revise the scaling, such a range is widened by √(enough / count).
+    If not, and most columns rise from one floor to about one height, as pixels do, it takes theirs.
+    """
+    low, high, counts = ranges
     xp = array_namespace(low, high)
-    unit = xp.where(high > low, high - low, xp.where(low == 0, 1, xp.abs(low)))
+    spans = high - low
+    unit = xp.where(spans > 0, spans, xp.where(low == 0, 1, xp.abs(low))).astype(np.float32)
+    if revisable:
+        unit = unit * xp.sqrt(
+            ENOUGH_VALUES / xp.where(counts > 0, counts, ENOUGH_VALUES).clip(max=ENOUGH_VALUES)
+        )
+    else:
+        on_floor = low == low.min()
+        widest = xp.where(on_floor, spans, 0).max()
+        alike = on_floor & (spans > 0) & (spans >= _SHARED_UNIT * widest)
+        shared = (2 * alike.sum() > (spans > 0).sum()) & on_floor & (counts < ENOUGH_VALUES)
+        unit = xp.where(shared, widest, unit)
     return Scaling(low.astype(np.float32), unit.astype(np.float32))
 
 
-def open_scaling(ranges: Ranges) -> Scaling:
-    """For those who revise it. A range that few values have shown counts as wider."""
-    offset, unit = _own_scaling(ranges)
-    doubt = np.sqrt(SHOWN / np.where(ranges.moved > 0, ranges.moved, SHOWN).clip(max=SHOWN))
-    return Scaling(offset, (unit * doubt).astype(np.float32))
-
-
-def lasting_scaling(ranges: Ranges) -> Scaling:
-    """For those who cannot revise it.
-
-    Where most columns rise from one floor to about one height, as pixels do, a column that has
-    barely moved takes their unit. Otherwise it would drown the others in the next task.
-    """
-    low, high, moved = ranges
-    xp = array_namespace(low, high)
-    spans = high - low
-    on_floor = low == low.min()
-    widest = xp.where(on_floor, spans, 0).max()
-    alike = on_floor & (spans > 0) & (spans >= _SHARED_UNIT * widest)
-    shared = (2 * alike.sum() > (spans > 0).sum()) & on_floor & (moved < SHOWN)
-    offset, unit = _own_scaling(ranges)
-    return Scaling(offset, xp.where(shared, widest, unit).astype(np.float32))
-
-
 def fit_scaling(x: np.ndarray, kind: Kind) -> Scaling:
-    return lasting_scaling(ranges_of(x, kind))
+    return scale_ranges(ranges_of(x, kind))
 
 
 def fit_offset(x: np.ndarray) -> Scaling:

@@ -7,8 +7,7 @@ import numpy as np
 
 from nesyjax.core.records import Kind
 from nesyjax.data.readers.source import Chunk, Source
-from nesyjax.features.columns import extremes
-from nesyjax.features.outliers import HANDFUL, WILD_GAP, strays, wild_rows
+from nesyjax.features.ranges import HANDFUL, OUTLIER_GAP, extremes, find_outliers, spare_far_classes
 
 _MOST_SUSPECTS = 100  # bounds memory; the farthest are kept
 _NAMED = 5  # places; more would not fit a line
@@ -36,9 +35,9 @@ def report_outliers(source: Source, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         yield chunk
         kind: Kind = "vector" if chunk.x.ndim == 2 else "series"
         lows, highs = extremes(chunk.x, kind)
-        far = wild_rows(chunk.x, kind)
+        far = find_outliers(chunk.x, kind)
         if far.any() and chunk.labels is not None:
-            far = strays(far, np.array(list(map(str, chunk.labels))))
+            far = spare_far_classes(far, np.array(list(map(str, chunk.labels))))
         # A short last chunk cannot judge its own rows.
         far |= len(far) < HANDFUL and np.ndim(low) > 0
         low = np.minimum(low, lows.min(axis=0, where=~far[:, None], initial=np.inf))
@@ -48,7 +47,7 @@ def report_outliers(source: Source, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         ]
         if len(suspects) > _MOST_SUSPECTS:
             suspects, dropped = sorted(suspects, key=gap, reverse=True)[:_MOST_SUSPECTS], True
-    if places := [suspect[0] for suspect in suspects if gap(suspect) > WILD_GAP]:
+    if places := [suspect[0] for suspect in suspects if gap(suspect) > OUTLIER_GAP]:
         source.tell(_describe_outliers(source, places, dropped and len(places) == _MOST_SUSPECTS))
 
 

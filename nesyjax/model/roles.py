@@ -19,7 +19,7 @@ from nesyjax.data.readers.numbers import (
 )
 from nesyjax.data.readers.source import Source
 from nesyjax.errors import InputError
-from nesyjax.features.outliers import wild_rows, without
+from nesyjax.features.ranges import drop_rows, find_outliers
 from nesyjax.model.cells import (
     SPARE_CATEGORIES,
     TRUTHS,
@@ -62,7 +62,7 @@ class _ColumnStatistics:
     def add(self, cells: Any, places: Any, decimal: str) -> None:
         values, text = parse_numbers(cells, decimal)
         known = values[np.isfinite(values)]
-        inliers = without(known, wild_rows(known[:, None], "vector"))
+        inliers = drop_rows(known, find_outliers(known[:, None], "vector"))
         self.numbers += len(known)
         self.texts += int(text.sum())
         self.inliers += len(inliers)

@@ -15,12 +15,12 @@ _FEWEST = 30  # examples; with fewer, a constant may be chance, and new values o
 
 
 def no_bounds(classes: int, columns: int) -> np.ndarray:
-    """Bounds that all values are within."""
+    """Returns bounds that all values are within."""
     return np.tile(_ANY, (classes, 1, columns))
 
 
-def bounds_of(x: Float[np.ndarray, "n columns"], old: np.ndarray | None) -> np.ndarray:
-    """Of one class, with the `old` ones of its earlier examples."""
+def fit_bounds(x: Float[np.ndarray, "n columns"], old: np.ndarray | None) -> np.ndarray:
+    """Returns the bounds of one class's examples, which include any `old` bounds of that class."""
     values = x if old is None else np.vstack([x, old])
     if not len(values):
         return no_bounds(1, x.shape[1])[0]
@@ -28,8 +28,8 @@ def bounds_of(x: Float[np.ndarray, "n columns"], old: np.ndarray | None) -> np.n
 
 
 @jax.jit
-def binding(bounds: Bounds, counts: Int[Array | np.ndarray, " classes"]) -> Array:
-    """Those of large classes, in the columns where one always has a value that another never has.
+def select_bounds(bounds: Bounds, counts: Int[Array | np.ndarray, " classes"]) -> Array:
+    """Keeps large classes' bounds, in columns where one is constant beyond another's range.
 
     Elsewhere, as in the margins of images, many alike columns would each count the same surprise.
     """
@@ -44,7 +44,10 @@ def binding(bounds: Bounds, counts: Int[Array | np.ndarray, " classes"]) -> Arra
 def log_chances(
     bounds: Bounds, counts: Int[Array | np.ndarray, " classes"], x: Float[Array, "n columns"]
 ) -> Float[Array, "n classes"]:
-    """Whatever the distribution, one value in n + 1 at most is beyond each bound of n others."""
+    """Returns −log(n + 1) for each value that is outside the bounds of a class of n examples.
+
+    Whatever the distribution, one value in n + 1 at most is beyond each bound of n others.
+    """
     x = x.astype(jnp.float32)
     outside = jax.lax.map(lambda own: ((x < own[0]) | (x > own[1])).sum(axis=1), bounds)
     return -jnp.log1p(counts.astype(x.dtype)) * outside.T.astype(x.dtype)

@@ -16,18 +16,18 @@ from jaxtyping import Array, Bool, Float, Int
 from nesyjax.core.batching import CHUNK, capacity_for, chunks_of, resize
 from nesyjax.core.compiling import quick_jit
 from nesyjax.core.tracing import array_namespace
+from nesyjax.statistics.gram import gram
 from nesyjax.statistics.moments import (
     ClassMeans,
     RunningSum,
-    gram,
-    no_means,
-    sum_from,
+    init_means,
     update_means,
+    zero_remainders,
 )
 
 _LONE_VARIANCE = 1e-2  # stands in while no class has shown any
 _NO_VARIANCE = 1e-12  # of inputs of unit range, less is rounding
-_WILDEST = 10  # times the first task's widest class: the most that one adds to the typical variance
+_WIDEST = 10  # times the first task's widest class: the most that one adds to the typical variance
 _TARGET_CLASSES = 10  # the newest large classes make the shrinkage target; more would only cost
 _RESOLUTION = 1e-5  # an eigenvalue below this share of the largest is float32's rounding
 _RESERVED_ROWS = 1024  # kernels for classes up to this size are compiled with the first task's
@@ -67,7 +67,7 @@ def no_subspaces() -> Subspaces:
     return Subspaces(empty.astype(np.int32), empty, empty, empty, empty)
 
 
-def joined_subspaces(old: Subspaces, new: Subspaces) -> Subspaces:
+def join_subspaces(old: Subspaces, new: Subspaces) -> Subspaces:
     if not len(old.counts):
         return new
     return Subspaces(*map(array_namespace(old, new).concatenate, zip(old, new, strict=True)))
@@ -79,13 +79,13 @@ def typical_variance(
     first: Bool[Array, " classes"],
     features: int,
 ) -> Float[Array, ""]:
-    """Of one feature within one class.
+    """Returns the pooled variance of one feature within one class.
 
-    No class counts for much more than the `first` ones did, or a wild one would blur them all.
+    No class counts for much more than the `first` ones did, or an outlier would blur them all.
     """
     freedom = jnp.maximum(counts - 1, 0)
     widest = jnp.where(first, traces, 0).max()
-    traces = jnp.where(widest > _NO_VARIANCE, jnp.minimum(traces, _WILDEST * widest), traces)
+    traces = jnp.where(widest > _NO_VARIANCE, jnp.minimum(traces, _WIDEST * widest), traces)
     total = (freedom * traces).sum() / features
     return jnp.where(total > _NO_VARIANCE, total / jnp.maximum(freedom.sum(), 1), _LONE_VARIANCE)
 
@@ -94,7 +94,7 @@ def typical_variance(
 def measure(
     subspaces: Subspaces, x: Float[Array, "n features"], noise_variances: Float[Array, " noises"]
 ) -> tuple[Float[Array, "noises n classes"], Float[Array, "noises n classes"]]:
-    """Log densities and squared Mahalanobis distances. Classes with no examples are skipped."""
+    """Returns log densities and squared Mahalanobis distances. It skips empty classes."""
     noise = noise_variances[:, None]
 
     def distances_to(own: Subspaces) -> Array:
@@ -104,11 +104,11 @@ def measure(
         inside = jnp.matmul(1 / (own.variances + noise), along.T, precision="highest")
         return inside + beside / noise
 
-    def skipped(own: Subspaces) -> Array:
-        return jnp.zeros((len(noise), len(x)), jnp.result_type(x, noise))
+    def skip(own: Subspaces) -> Array:
+        return jnp.zeros((len(noise), x.shape[0]), jnp.result_type(x, noise))
 
     distances = jax.lax.map(
-        lambda own: jax.lax.cond(own.counts > 0, distances_to, skipped, own), subspaces
+        lambda own: jax.lax.cond(own.counts > 0, distances_to, skip, own), subspaces
     ).transpose(1, 2, 0)
     volumes = jnp.log1p(subspaces.variances / noise[..., None]).sum(axis=2)
     volumes += x.shape[1] * jnp.log(2 * np.pi * noise)
@@ -116,7 +116,7 @@ def measure(
 
 
 def distances_from(own: Subspaces, x: np.ndarray, noise_variance: float) -> np.ndarray:
-    """`measure`'s squared distances from one class, on the host, where nothing compiles."""
+    """Returns `measure`'s squared distances from one class, in NumPy, which compiles nothing."""
     centred = x - own.means
     along = (centred @ own.bases.astype(np.float32).T) ** 2
     beside = np.maximum((centred**2).sum(axis=1) - along.sum(axis=1), 0)
@@ -124,14 +124,14 @@ def distances_from(own: Subspaces, x: np.ndarray, noise_variance: float) -> np.n
 
 
 def mean_distances(subspaces: Subspaces, noise_variance: Any) -> Any:
-    """The mean squared Mahalanobis distance of each class's own examples."""
+    """Returns the mean squared Mahalanobis distance of each class's own examples."""
     variances = subspaces.variances
     beside = (subspaces.traces - variances.sum(axis=1)).clip(0)
     return (variances / (variances + noise_variance)).sum(axis=1) + beside / noise_variance
 
 
-def rescaled_subspaces(subspaces: Subspaces, ratio: np.ndarray, means: np.ndarray) -> Subspaces:
-    """As if each feature had been `ratio` times as large, about new `means`. On the host.
+def rescale_subspaces(subspaces: Subspaces, ratio: np.ndarray, means: np.ndarray) -> Subspaces:
+    """Returns, on the host, the fit of features `ratio` times as large, about new `means`.
 
     It is exact but for the variance beside the components, which is taken to be evenly spread.
     """
@@ -150,16 +150,16 @@ def rescaled_subspaces(subspaces: Subspaces, ratio: np.ndarray, means: np.ndarra
     )
 
 
-def no_sketches(classes: int, features: int, rank: int) -> Sketches:
+def init_sketches(classes: int, features: int, rank: int) -> Sketches:
     factors = np.zeros((classes, min(rank, features), features), np.float32)
-    squares = sum_from(np.zeros((classes, features), np.float32))
-    return Sketches(no_means(classes, features), factors, squares)
+    squares = RunningSum(np.zeros((classes, features), np.float32))
+    return zero_remainders(Sketches(init_means(classes, features), factors, squares))
 
 
 def update_sketches(
     sketches: Sketches, x: Float[Array, "n features"], y: Int[Array, " n"]
 ) -> Sketches:
-    """An incremental SVD, exact while a class has no more directions than the rank.
+    """Adds a batch by incremental SVD, which is exact while a class stays within the rank.
 
     Rows whose class is -1 are padding. See Ross, Lim, Lin and Yang, "Incremental Learning for
     Robust Visual Tracking".
@@ -167,23 +167,23 @@ def update_sketches(
     classes, deviations = update_means(sketches.classes, x, y)
     members = y == jnp.arange(len(classes.counts))[:, None]
 
-    def updated(factor: Array, own: Array) -> Array:
+    def update(factor: Array, own: Array) -> Array:
         rows = jnp.vstack([factor, own[:, None] * deviations])
         basis, values, _ = _components_of_rows(rows, len(factor))
         return jnp.sqrt(values)[:, None] * basis
 
     factors = jax.lax.map(
-        lambda pair: jax.lax.cond(pair[1].any(), updated, lambda factor, own: factor, *pair),
+        lambda pair: jax.lax.cond(pair[1].any(), update, lambda factor, own: factor, *pair),
         (sketches.factors, members),
     )
     squares = jnp.matmul(members.astype(x.dtype), deviations**2, precision="highest")
-    return Sketches(classes, factors, sketches.squares.plus(squares))
+    return Sketches(classes, factors, sketches.squares.add(squares))
 
 
-def rescaled_sketches(
+def rescale_sketches(
     sketches: Sketches, ratio: Float[Array, " features"], shift: Float[Array, " features"]
 ) -> Sketches:
-    """As if every example had been ratio · x + shift. An update makes the factors orthogonal."""
+    """Returns the sketches of ratio · x + shift. The next update makes the factors orthogonal."""
     counts, means = sketches.classes
     value = jnp.where(counts[:, None] > 0, ratio * means.value + shift, 0)
     classes = ClassMeans(counts, RunningSum(value, ratio * means.remainder))
@@ -193,11 +193,11 @@ def rescaled_sketches(
 
 def subspaces_of(sketches: Sketches) -> Subspaces:
     counts, means = sketches.classes
-    freedom = jnp.maximum(counts - 1, 1)
+    freedom = jnp.maximum(counts - 1, 1).astype(jnp.float32)
     rank = sketches.factors.shape[1]
     bases, values, _ = jax.lax.map(lambda rows: _components_of_rows(rows, rank), sketches.factors)
     traces = sketches.squares.value.sum(axis=1) / freedom
-    variances = values / freedom[:, None].astype(values.dtype)
+    variances = values / freedom[:, None]
     return Subspaces(counts, means.value, bases.astype(jnp.float16), variances, traces)
 
 
@@ -207,10 +207,11 @@ def fit_subspaces(
     earlier: Subspaces | None = None,
     joins: Sequence[Subspaces | None] = (),
 ) -> Subspaces:
-    """A class with too few examples to fill its components is shrunk toward those with enough.
+    """Fits a Gaussian to each group of examples.
 
-    Otherwise any of those would explain its examples better than it does itself. `joins` may give
-    each group the fit of its class's earlier examples, which then count too.
+    A class with too few examples to fill its components is shrunk toward those with enough, or any
+    of those would explain its examples better than it does itself. `joins` may give each group the
+    fit of its class's earlier examples, which then count too.
     """
     rank = min(rank, groups[0].shape[1])
     pairs = list(zip(groups, joins or [None] * len(groups), strict=True))
@@ -222,13 +223,13 @@ def fit_subspaces(
     known = earlier or no_subspaces()
     target = None
     if len(large) < len(groups):
-        fits = _stacked(list(large.values())) if large else None
-        target = _shrinkage_target(known if fits is None else joined_subspaces(known, fits), rank)
-    return _stacked([large.get(i) or _fit(*pair, rank, target) for i, pair in enumerate(pairs)])
+        fits = _stack_fits(list(large.values())) if large else None
+        target = _shrinkage_target(known if fits is None else join_subspaces(known, fits), rank)
+    return _stack_fits([large.get(i) or _fit(*pair, rank, target) for i, pair in enumerate(pairs)])
 
 
 def _shrinkage_target(known: Subspaces, rank: int) -> np.ndarray | None:
-    """Rows whose `gram` is the mean covariance of the newest large classes, if there are any."""
+    """Returns rows whose `gram` is the mean covariance of the newest large classes, if any."""
     counts, _, bases, variances, _ = jax.device_get(known)
     large = np.flatnonzero(counts > rank)[-_TARGET_CLASSES:]
     if not len(large):
@@ -237,14 +238,14 @@ def _shrinkage_target(known: Subspaces, rank: int) -> np.ndarray | None:
     return (spreads * bases[large]).reshape(-1, bases.shape[2])
 
 
-def _stacked(fits: Sequence[tuple[np.ndarray, ...]]) -> Subspaces:
+def _stack_fits(fits: Sequence[tuple[np.ndarray, ...]]) -> Subspaces:
     return Subspaces(*map(np.stack, zip(*fits, strict=True)))
 
 
 def _fit(
     x: np.ndarray, old: Subspaces | None, rank: int, target: np.ndarray | None = None
 ) -> tuple[np.ndarray, ...]:
-    """The fewer examples there are, the more the covariance is shrunk toward the target's."""
+    """Fits one class. The fewer its examples, the more its covariance moves to the target's."""
     count = len(x)
     mean = (x.sum(axis=0, dtype=float) / max(count, 1)).astype(np.float32)
     rows, beside = x - mean, 0.0
@@ -268,14 +269,14 @@ def _fit(
 
 
 def _components(rows: np.ndarray, rank: int) -> tuple[Array, Array, Array]:
-    """`_components_of_rows` for any number of rows, by kernels of a few fixed shapes."""
+    """Runs `_components_of_rows` on any number of rows, by kernels of a few fixed shapes."""
     features = rows.shape[1]
     capacity = capacity_for(max(len(rows), rank), CHUNK)
     if capacity < features:
         return _components_of_rows(resize(rows, capacity), rank)
     scatter: Any = np.zeros((features, features), np.float32)
     for chunk in chunks_of(rows, _SCATTER_CHUNK):
-        scatter = _plus_gram(scatter, chunk).block_until_ready()
+        scatter = _add_gram(scatter, chunk).block_until_ready()
     return _components_of_scatter(scatter, rank)
 
 
@@ -289,13 +290,13 @@ def _compile_up_to(capacity: int, features: int, rank: int) -> None:
 
 
 @jax.jit
-def _plus_gram(scatter: Array, rows: Array) -> Array:
+def _add_gram(scatter: Array, rows: Array) -> Array:
     return scatter + gram(rows)
 
 
 @functools.partial(quick_jit, static_argnames="rank")
 def _components_of_rows(rows: Array, rank: int) -> tuple[Array, Array, Array]:
-    """As `_components_of_scatter(gram(rows))`. The product over the shorter side is enough."""
+    """Returns `_components_of_scatter(gram(rows))`, from the smaller of the two products."""
     if len(rows) >= rows.shape[1]:
         return _components_of_scatter(gram(rows), rank)
     vectors, values, trace = _components_of_scatter(gram(rows.T), rank)
@@ -305,7 +306,7 @@ def _components_of_rows(rows: Array, rank: int) -> tuple[Array, Array, Array]:
 
 @functools.partial(quick_jit, static_argnames="rank")
 def _components_of_scatter(scatter: Array, rank: int) -> tuple[Array, Array, Array]:
-    """The leading eigenvectors as rows, their eigenvalues in rising order, and the trace."""
+    """Returns the leading eigenvectors as rows, their rising eigenvalues, and the trace."""
     values, vectors = jnp.linalg.eigh(scatter)
     real = values[-rank:] > _RESOLUTION * values[-1]
     basis = jnp.where(real[:, None], vectors[:, -rank:].T, 0)

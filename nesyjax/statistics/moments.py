@@ -4,6 +4,7 @@ The update is that of Chan, Golub and LeVeque, "Updating Formulae and a Pairwise
 Computing Sample Variances". Neither the order nor the sizes of the batches change the result.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,17 +14,17 @@ from jaxtyping import Array, Float, Int
 
 
 class RunningSum(NamedTuple):
-    """Kahan's compensated sum. A plain float32 sum stalls once its terms are small beside it.
+    """Kahan's compensated sum, since a plain float32 sum stalls once its terms are small.
 
     Attributes:
         value: the sum, rounded.
-        remainder: what rounding has left out of it.
+        remainder: what rounding has left out of it, or `None` for a sum that is at rest.
     """
 
     value: Any
-    remainder: Any
+    remainder: Any = None
 
-    def plus(self, term: Array) -> "RunningSum":
+    def add(self, term: Array) -> "RunningSum":
         owed = term + self.remainder
         value = self.value + owed
         return RunningSum(value, owed - (value - self.value))
@@ -36,23 +37,29 @@ class ClassMeans(NamedTuple):
     means: RunningSum
 
 
-def sum_from(value: Any) -> RunningSum:
-    return RunningSum(value, np.zeros(value.shape, np.float32))
-
-
-def no_means(classes: int, features: int) -> ClassMeans:
+def init_means(classes: int, features: int) -> ClassMeans:
     means = np.zeros((classes, features), np.float32)
-    return ClassMeans(np.zeros(classes, np.int32), sum_from(means))
+    return ClassMeans(np.zeros(classes, np.int32), RunningSum(means))
+
+
+def zero_remainders(tree: Any) -> Any:
+    """Gives each `RunningSum` in a pytree a remainder of zero, so that it can take terms."""
+    return _map_sums(lambda value: RunningSum(value, np.zeros(value.shape, np.float32)), tree)
+
+
+def drop_remainders(tree: Any) -> Any:
+    """Leaves only the value of each `RunningSum` in a pytree, which halves its size."""
+    return _map_sums(RunningSum, tree)
 
 
 def update_means(
     before: ClassMeans, x: Float[Array, "n features"], y: Int[Array, " n"]
 ) -> tuple[ClassMeans, Float[Array, "n features"]]:
-    """Takes in a batch. Rows whose class is -1 are padding.
+    """Adds a batch to the means. Rows whose class is -1 are padding.
 
     Returns:
         The new means, and a deviation for each row. A class's scatter about its mean grows by
-        exactly `gram` of its rows' deviations, which include the move of that mean.
+        exactly the Gram matrix of its rows' deviations, which include the move of that mean.
     """
     members = jax.nn.one_hot(y, len(before.counts), dtype=jnp.int32)
     added = members.sum(axis=0, dtype=jnp.int32)
@@ -69,12 +76,14 @@ def update_means(
     remainder = jnp.asarray(before.means.remainder)
     centred = jnp.where(real, x - start[y] - remainder[y], 0)
     shift = class_means(centred)
-    new_share = (added / jnp.maximum(counts, 1)).astype(x.dtype)[:, None]
-    old_share = (before.counts / jnp.maximum(counts, 1)).astype(x.dtype)[:, None]
+    new_share = (added.astype(x.dtype) / jnp.maximum(counts, 1))[:, None]
+    old_share = (before.counts.astype(x.dtype) / jnp.maximum(counts, 1))[:, None]
     deviations = jnp.where(real, centred - ((1 - jnp.sqrt(old_share)) * shift)[y], 0)
-    return ClassMeans(counts, RunningSum(start, remainder).plus(new_share * shift)), deviations
+    return ClassMeans(counts, RunningSum(start, remainder).add(new_share * shift)), deviations
 
 
-def gram(rows: Float[Array, "n features"]) -> Float[Array, "features features"]:
-    """rowsᵀ · rows, in full float32 on accelerators too."""
-    return jnp.matmul(rows.T, rows, precision="highest")
+def _map_sums(change: Callable[[Any], RunningSum], tree: Any) -> Any:
+    def is_sum(node: Any) -> bool:
+        return isinstance(node, RunningSum)
+
+    return jax.tree.map(lambda n: change(n.value) if is_sum(n) else n, tree, is_leaf=is_sum)

@@ -1,4 +1,4 @@
-"""The sufficient statistics of ridge regression onto one-hot labels. They only ever add up."""
+"""The sufficient statistics of ridge regression onto one-hot labels, which are plain sums."""
 
 from typing import NamedTuple
 
@@ -7,35 +7,39 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-PANELS = 8  # the Gram matrix is symmetric; in this many panels, 9/16 of it is computed and kept
+from nesyjax.statistics.gram import Bands, gram_bands, zero_bands
 
 
 class Sums(NamedTuple):
-    """Of weighted examples' features φ, measured from `origin`.
+    """Weighted sums of the examples' features φ, which are measured from `origin`.
 
     Attributes:
-        origin: the mean of the first batch. Sums about it lose little to float32.
+        origin: zero, or a point among the examples, so that the sums lose little to float32.
         counts: the total weight of each class.
-        by_class: Σ φ over each class.
-        gram: Σ φ φᵀ, as bands of rows, each from the diagonal to the right.
-        magnitudes: Σ φ² of all that was added or taken out, in proportion to which sums round.
+        class_sums: Σ φ over each class.
+        gram: Σ φ φᵀ.
+        magnitudes: Σ φ² of all that was added or taken out. Rounding is in proportion to it.
         unlabelled: the weight of examples in `gram` whose class was forgotten.
     """
 
     origin: Float[Array | np.ndarray, " features"]
     counts: Float[Array | np.ndarray, " classes"]
-    by_class: Float[Array | np.ndarray, "classes features"]
-    gram: tuple[Float[Array | np.ndarray, "band _rest"], ...]
+    class_sums: Float[Array | np.ndarray, "classes features"]
+    gram: Bands
     magnitudes: Float[Array | np.ndarray, " features"]
     unlabelled: Float[Array | np.ndarray, ""]
 
 
-def no_sums(classes: int, features: int) -> Sums:
-    band = features // PANELS
-    gram = tuple(np.zeros((band, rest), np.float32) for rest in range(features, 0, -band))
-    row = np.zeros(features, np.float32)
-    by_class = np.zeros((classes, features), np.float32)
-    return Sums(row, np.zeros(classes, np.float32), by_class, gram, row, np.zeros((), np.float32))
+def init_sums(classes: int, features: int) -> Sums:
+    row, counts = np.zeros(features, np.float32), np.zeros(classes, np.float32)
+    return Sums(row, counts, np.outer(counts, row), zero_bands(features), row, np.zeros((), "f4"))
+
+
+def place_origin(sums: Sums, features: Float[Array, "n features"], real: Array) -> Sums:
+    """Moves the origin of sums that are still empty to the mean of the real rows of a batch."""
+    empty = ~sums.magnitudes.any() & ~sums.counts.any()
+    mean = jnp.where(real[:, None], features, 0).sum(axis=0) / jnp.maximum(real.sum(), 1)
+    return sums._replace(origin=jnp.where(empty, mean, sums.origin))
 
 
 def add_examples(
@@ -44,50 +48,30 @@ def add_examples(
     y: Int[Array, " n"],
     weights: Float[Array, " n"],
 ) -> Sums:
-    """A weight of -1 takes an example out again, and one of 0 marks padding."""
-    real = (weights != 0)[:, None]
-    features = jnp.where(real, features, 0)
-    fresh = ~sums.magnitudes.any() & ~sums.counts.any()
-    origin = jnp.where(fresh, features.sum(axis=0) / jnp.maximum(real.sum(), 1), sums.origin)
-    rows = features - origin
+    """Adds a batch. A weight of -1 takes an example out again, and one of 0 marks padding."""
+    rows = jnp.where((weights != 0)[:, None], features - sums.origin, 0)
     members = jax.nn.one_hot(y, len(sums.counts), dtype=rows.dtype, axis=0) * weights
     return sums._replace(
-        origin=origin,
         counts=sums.counts + members.sum(axis=1),
-        by_class=sums.by_class + jnp.matmul(members, rows, precision="highest"),
-        gram=_gram_plus(sums.gram, rows, weights),
+        class_sums=sums.class_sums + jnp.matmul(members, rows, precision="highest"),
+        gram=jax.tree.map(jnp.add, sums.gram, gram_bands(rows, weights)),
         magnitudes=sums.magnitudes + (jnp.abs(weights)[:, None] * rows**2).sum(axis=0),
     )
 
 
-def faded(sums: Sums, factor: Array) -> Sums:
+def discount_sums(sums: Sums, factor: Array) -> Sums:
+    """Multiplies the weight of every example so far by `factor`."""
     return jax.tree.map(lambda each: factor * each, sums)._replace(origin=sums.origin)
 
 
-def without_mean(sums: Sums, row: Array) -> Sums:
-    """Takes out a class's count and mean. Its scatter about that mean cannot be told apart."""
+@jax.jit
+def remove_class(sums: Sums, row: Array) -> Sums:
+    """Takes out a class's count and mean. Its scatter stays, as it is mixed with the others'."""
     count = sums.counts[row]
-    weight = -1 / jnp.where(count > 0, count, jnp.inf)
+    of_mean = gram_bands(sums.class_sums[row][None], -1 / jnp.where(count > 0, count, jnp.inf))
     return sums._replace(
         counts=jnp.asarray(sums.counts).at[row].set(0),
-        by_class=jnp.asarray(sums.by_class).at[row].set(0),
-        gram=_gram_plus(sums.gram, sums.by_class[row][None], weight[None]),
+        class_sums=jnp.asarray(sums.class_sums).at[row].set(0),
+        gram=jax.tree.map(jnp.add, sums.gram, of_mean),
         unlabelled=sums.unlabelled + jnp.maximum(count - 1, 0),
-    )
-
-
-def upper_gram(sums: Sums) -> Float[Array, "features features"]:
-    """Right on and above the diagonal."""
-    features = len(sums.origin)
-    return jnp.vstack(
-        [jnp.pad(band, [(0, 0), (features - band.shape[1], 0)]) for band in sums.gram]
-    )
-
-
-def _gram_plus(gram: tuple, rows: Array, weights: Array) -> tuple[Array, ...]:
-    weighted = (rows * weights[:, None]).T
-    starts = range(0, rows.shape[1], len(gram[0]))
-    return tuple(
-        band + jnp.matmul(weighted[start : start + len(band)], rows[:, start:], precision="highest")
-        for start, band in zip(starts, gram, strict=True)
     )

@@ -1,4 +1,4 @@
-"""Whether two samples of labelled examples have one distribution, and where a sequence changes.
+"""A permutation test of two samples of labelled examples, and the change point of a sequence.
 
 The statistic is the maximum mean discrepancy (Gretton et al., "A Kernel Two-Sample Test") under
 three kernels: on inputs, on labels, and on both. It runs on the host, since sizes and the number of
@@ -24,13 +24,13 @@ class Sample(NamedTuple):
     y: Int[np.ndarray, " examples"]
 
 
-def joined(*samples: Sample) -> Sample:
+def join_samples(*samples: Sample) -> Sample:
     return Sample(*map(np.concatenate, zip(*samples, strict=True)))
 
 
 def p_value(rng: np.random.Generator, old: Sample, new: Sample, permutations: int) -> float:
-    """Exact, whatever the distribution, if the examples are exchangeable."""
-    kernels = _kernels(joined(old, new))
+    """Tests whether the samples have one distribution. It is exact for exchangeable examples."""
+    kernels = _kernels(join_samples(old, new))
     is_new = (np.arange(kernels.shape[1]) >= len(old.y)).astype(np.float32)[None]
 
     def statistics(members: np.ndarray) -> np.ndarray:
@@ -47,23 +47,25 @@ def p_value(rng: np.random.Generator, old: Sample, new: Sample, permutations: in
 
 
 def change_point(old: Sample, recent: Sample) -> int:
-    """The row of `recent` from which the rest differs most from all before it."""
-    kernel = _kernels(joined(old, recent)).sum(axis=0)[len(old.y) :, len(old.y) :]
+    """Returns the row of `recent` from which the rest differs most from all before it."""
+    kernel = _kernels(join_samples(old, recent)).sum(axis=0)[len(old.y) :, len(old.y) :]
     within_rest = np.cumsum(2 * np.triu(kernel).sum(axis=1, dtype=float)[::-1])[::-1]
     rest = np.arange(len(recent.y), 0, -1)
     return int(np.argmax(within_rest / (rest * (len(old.y) + len(recent.y) - rest))))
 
 
 def _kernels(sample: Sample) -> Float[np.ndarray, "3 examples examples"]:
-    """None depends on the order of the examples, which is what makes a permutation test exact."""
+    """Returns the kernel matrices. None depends on the order, which keeps the test exact."""
     x = sample.x - sample.x.mean(axis=0, dtype=float)
     x = (x / np.maximum(x.std(axis=0), _TINY)).astype(np.float32)
     squares = (x**2).sum(axis=1)
     # Negated distance is the energy kernel, which has no bandwidth to choose.
-    inputs = _centred(-np.sqrt(np.maximum(squares[:, None] + squares - 2 * x @ x.T, 0)))
+    inputs = _centre_kernel(-np.sqrt(np.maximum(squares[:, None] + squares - 2 * x @ x.T, 0)))
     same = (sample.y[:, None] == sample.y).astype(np.float32)
     # Dividing by a class's size gives Pearson's χ², in which a rare new class counts.
-    kernels = np.stack([inputs, _centred(same / same.sum(axis=1)), _centred(same * inputs)])
+    kernels = np.stack(
+        [inputs, _centre_kernel(same / same.sum(axis=1)), _centre_kernel(same * inputs)]
+    )
     for kernel in kernels:
         kernel += kernel.trace() / (kernel.size - len(kernel))  # for a mean of 0 off the diagonal
         np.fill_diagonal(kernel, 0)
@@ -72,6 +74,6 @@ def _kernels(sample: Sample) -> Float[np.ndarray, "3 examples examples"]:
     return kernels
 
 
-def _centred(kernel: np.ndarray) -> np.ndarray:
+def _centre_kernel(kernel: np.ndarray) -> np.ndarray:
     means = kernel.mean(axis=0)
     return kernel - means - (means - means.mean())[:, None]

@@ -107,13 +107,13 @@ def test_each_row_is_on_its_own():
     )
 
 
-def test_one_wild_row_spoils_no_group():
-    wild = walks(0)
-    wild[0, 5] = 3e38
-    usual, found = (features(adapted(x), walks(1)).var(axis=0) for x in (walks(0), wild))
+def test_one_outlier_spoils_no_group():
+    spiked = walks(0)
+    spiked[0, 5] = 3e38
+    usual, found = (features(adapted(x), walks(1)).var(axis=0) for x in (walks(0), spiked))
     ratios = np.bincount(FEATURES.groups, found) / np.bincount(FEATURES.groups, usual)
     np.testing.assert_allclose(ratios, 1, atol=0.3)
-    features(adapted(wild), wild)
+    features(adapted(spiked), spiked)
 
 
 @pytest.mark.parametrize("constant", [[1], [0, 1, 2]])

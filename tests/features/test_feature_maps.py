@@ -48,9 +48,9 @@ def test_a_column_that_was_constant_gets_its_unit_and_changes_no_earlier_feature
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-def test_wild_values_leave_the_features_finite():
-    wild = rows() * np.float32(1e37)
-    assert np.isfinite(features(TABLES, adapted(TABLES, 1e-30 * rows()), wild)).all()
+def test_huge_values_leave_the_features_finite():
+    huge = rows() * np.float32(1e37)
+    assert np.isfinite(features(TABLES, adapted(TABLES, 1e-30 * rows()), huge)).all()
 
 
 def test_patches_are_sliding_windows():

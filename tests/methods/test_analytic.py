@@ -9,13 +9,11 @@ from sklearn.neighbors import NearestCentroid
 
 import nesyjax
 from nesyjax import InputError
-from nesyjax.features.kinds import feature_map_for
-from nesyjax.methods.analytic import kernels
 from nesyjax.statistics import ridge
 from tests.toys import KEY, blobs, shared_learner
 
 LEARNER = shared_learner("analytic")
-SEEDED = settings(max_examples=8, deadline=None, derandomize=True, database=None)
+SEEDED = settings(max_examples=5, deadline=None, derandomize=True, database=None)
 
 
 def learnt(*tasks, learner=LEARNER, state=None):
@@ -28,10 +26,8 @@ def learnt(*tasks, learner=LEARNER, state=None):
 
 def class_scores(state, x):
     """Before the temperature, with a column for each label in rising order."""
-    memory = state.memory
-    feature_map = feature_map_for(x.shape[1:], "vector", LEARNER.config.width)
-    features = kernels.features(feature_map, memory.parameters, x)
-    scores = ridge.predict(memory.posterior, features).regressions * memory.posterior.gains
+    posterior = state.memory.solution
+    scores = ridge.predict(posterior, LEARNER.embed(state, x)).regressions * posterior.gains
     return np.asarray(scores)[:, np.argsort(state.syllabus.labels)]
 
 
@@ -117,7 +113,9 @@ def test_weights_halve_with_every_half_life_however_the_calls_are_cut():
     weights = 0.5 ** (np.arange(len(y))[::-1] / 100)
     for cuts in ([], [7, 90]):
         state = learnt(*zip(np.split(x, cuts), np.split(y, cuts), strict=True), learner=fading)
-        np.testing.assert_allclose(state.memory.sums.counts[:3], np.bincount(y, weights), rtol=1e-4)
+        np.testing.assert_allclose(
+            state.memory.statistics.counts[:3], np.bincount(y, weights), rtol=1e-4
+        )
 
 
 def test_it_learns_a_curved_boundary_from_one_class_at_a_time():

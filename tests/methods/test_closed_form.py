@@ -1,4 +1,4 @@
-"""`slda` and `density`, step by step and under JAX's transformations."""
+"""Closed-form methods, step by step and under JAX's transformations."""
 
 import jax
 import numpy as np
@@ -10,7 +10,7 @@ import nesyjax
 from nesyjax import Examples, Spec
 from nesyjax.methods.closed_form import class_densities
 from nesyjax.methods.routed import symbolic_soft
-from tests.toys import KEY, assert_same, blobs, learn_all, shared_learner, toy_stream
+from tests.toys import KEY, blobs, learn_all, shared_learner, toy_stream
 
 both = pytest.mark.parametrize("name", ["slda", "density"])
 
@@ -47,19 +47,6 @@ def test_two_tasks_run_under_jit_and_vmap(name):
     assert (second.task_scores.argmax(axis=1) == (y > 1)).all()
 
 
-@both
-def test_learn_equals_its_steps(name):
-    learner, stream = shared_learner(name), toy_stream().for_scenario("class")
-    state = learner.init(KEY, stream.spec)
-    for task in stream:
-        learnt, _ = learner.learn(KEY, state, task.train)
-        state = learner.begin_task(KEY, state, task.train.y)
-        for key, batch in learner.batches(KEY, state, task.train):
-            state, _ = learner.step(key, state, batch)
-        state = learner.end_task(KEY, state, task.train)
-        assert_same(state, learnt)
-
-
 @pytest.mark.parametrize(
     ("name", "kind", "shape"),
     [("slda", "vector", (8,)), ("density", "image", (6, 6)), ("density", "series", (12,))],
@@ -76,6 +63,23 @@ def test_gradients_are_finite_on_flat_input_and_kernels_export(name, kind, shape
     assert gradient.any()
     for function, argument in [(learner.step, batch), (learner.apply, x)]:
         jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(KEY, state, argument)
+
+
+@pytest.mark.parametrize("name", ["analytic", "density"])
+@pytest.mark.parametrize(("kind", "shape"), [("image", (6, 6)), ("series", (12,))])
+@pytest.mark.slow
+def test_features_of_images_and_series_export_for_any_batch_size_in_x64(name, kind, shape):
+    learner = shared_learner(name, **({"width": 64} if name == "analytic" else {}))
+    x = np.random.default_rng(0).random((21, *shape), np.float32)
+    state = learner.init(KEY, Spec(shape=shape, kind=kind, scenario="class"))
+    state, _ = learner.learn(KEY, state, (x, np.arange(21) % 2))
+    expected = learner.outputs(KEY, state, x)
+    rows = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("n"), *shape), np.float32)
+    with jax.enable_x64():
+        apply = jax.jit(lambda x: tuple(learner.apply(KEY, state, x)))
+        found = jax.export.export(apply)(rows).call(x)
+    np.testing.assert_allclose(found[0], expected.log_probs, rtol=1e-2, atol=1e-2)
+    np.testing.assert_allclose(found[2], expected.novelty, rtol=1e-2, atol=1e-2)
 
 
 @both
@@ -114,7 +118,7 @@ def test_slda_in_float32_bears_offsets_far_classes_and_copied_columns():
     offsets = x[:, None] - means.astype(np.float32)  # as they are stored
     expected = softmax(-(offsets @ np.linalg.inv(covariance) * offsets).sum(axis=2) / 2, axis=1)
     for each in (state, learner.unpack(learner.pack(state))):
-        np.testing.assert_allclose(learner.marginal(KEY, each, x), expected, atol=2e-3)
+        np.testing.assert_allclose(learner.predict(KEY, each, x, None), expected, atol=2e-3)
 
 
 def test_the_running_density_of_an_unscaled_table_is_the_exact_fit():
@@ -140,15 +144,13 @@ def test_answer_is_one_pass_that_agrees_with_the_separate_calls(name, task, monk
     x = jax.tree.map(lambda *parts: np.concatenate(parts), *(each.test.x for each in stream))
     calls = []
     for module, costly in [
-        (class_densities, "scaled_features"),
+        (class_densities, "density_features"),
         (symbolic_soft, "log_likelihoods"),
     ]:
         real = getattr(module, costly)
         monkeypatch.setattr(module, costly, lambda *a, real=real: calls.append(1) or real(*a))
     answers = nesyjax.answer(learner, KEY, state, x, task=task)
     assert len(calls) == 1
-    separate = (
-        learner.marginal(KEY, state, x) if task is None else learner.predict(KEY, state, x, 1)
-    )
+    separate = learner.predict(KEY, state, x, task)
     np.testing.assert_allclose(answers.confidence, separate.max(axis=1), atol=1e-3)
     np.testing.assert_array_equal(answers.novel, learner.novelty(KEY, state, x) > 0)

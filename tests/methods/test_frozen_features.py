@@ -74,7 +74,7 @@ def test_fecam_scores_by_the_mahalanobis_distance_of_shrunk_correlations():
 def test_ranpac_is_ridge_regression_on_its_projection():
     learner = nesyjax.ranpac(width=100, ridge=30.0)
     state = learnt(learner)
-    projection = np.float64(state.memory.projection)
+    projection = np.float64(state.memory.feature_params)
     assert (projection.mean(), projection.std()) == pytest.approx((0, 1), abs=0.15)
     ridge = Ridge(30.0, fit_intercept=False).fit((X @ projection).clip(0), np.eye(CLASSES)[Y])
     expected = log_softmax(10 * ridge.predict((QUERIES @ projection).clip(0)), axis=1)
@@ -87,7 +87,7 @@ def test_ranpac_chooses_the_ridge_that_is_best_on_a_held_out_fifth(scale):
     x, y = scale * X[:100], Y[:100]
     state = learner.init(KEY, nesyjax.Spec(shape=(WIDTH,), scenario="class", labels=range(4)))
     state, info = learner.learn(KEY, state, (x, y))
-    hidden = (x @ np.float64(state.memory.projection)).clip(0)
+    hidden = (x @ np.float64(state.memory.feature_params)).clip(0)
     targets = np.eye(CLASSES)[y]
     held, fit = np.split(host_rng(KEY).permutation(100), [20])
 
@@ -103,6 +103,36 @@ def test_ranpac_chooses_the_ridge_that_is_best_on_a_held_out_fifth(scale):
 @pytest.mark.parametrize("learner", [nesyjax.ncm(), nesyjax.fecam(), nesyjax.ranpac(width=100)])
 def test_rows_of_zeros_and_repeated_rows_give_finite_answers(learner):
     x = np.where(Y[:, None] == 0, 0, 1000 * np.eye(WIDTH, dtype=np.float32)[Y])
-    probabilities = learner.marginal(KEY, learnt(learner, x), x[:50])
+    probabilities = learner.predict(KEY, learnt(learner, x), x[:50], None)
     assert np.isfinite(probabilities).all()
     np.testing.assert_array_equal(probabilities.argmax(axis=1)[Y[:50] > 0], Y[:50][Y[:50] > 0])
+
+
+@pytest.mark.parametrize("name", ["ncm", "fecam"])
+def test_classes_that_differ_only_in_length_are_refused(name):
+    column = np.array([[1.5], [1.2], [1.3], [5.5], [5.1], [5.3], [9.1], [9.3], [9.0]])
+    with pytest.raises(nesyjax.InputError, match="differ in length"):
+        nesyjax.Model(name).learn(column, np.repeat(["a", "b", "c"], 3))
+
+    learner = getattr(nesyjax, name)()
+    start = learner.init(KEY, nesyjax.Spec(shape=(WIDTH,), scenario="class", labels=range(CLASSES)))
+    noisy_ray = (1 + Y[:, None]) * (10 + np.random.default_rng(0).normal(size=X.shape))
+    with pytest.raises(nesyjax.InputError, match="differ in length"):
+        learner.learn(KEY, start, (noisy_ray, Y))
+
+    ray = np.outer([1, 2], np.arange(WIDTH))
+    state, _ = learner.learn(KEY, start, (ray, [0, 0]))
+    state, _ = learner.learn(KEY, state, (-ray, [1, 1]))  # a line has two directions
+    assert nesyjax.classify(learner, KEY, state, [ray[0], -ray[0]]).tolist() == [0, 1]
+    with pytest.raises(nesyjax.InputError, match="differ in length"):
+        learner.learn(KEY, state, (9 * ray, [2, 2]))
+
+
+@pytest.mark.parametrize("name", ["ncm", "fecam"])
+def test_a_step_learns_the_classes_of_earlier_tasks_too(name):
+    learner = getattr(nesyjax, name)()
+    state = learner.init(KEY, nesyjax.Spec(shape=(WIDTH,), scenario="class", labels=range(CLASSES)))
+    state = learner.begin_task(KEY, learner.begin_task(KEY, state, [0, 1]), [2, 3])
+    found = learner.apply(KEY, learner.step(KEY, state, (X, Y))[0], QUERIES).log_probs
+    expected = learner.apply(KEY, learnt(learner), QUERIES).log_probs
+    np.testing.assert_allclose(found, expected, atol=1e-3)

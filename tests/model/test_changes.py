@@ -61,5 +61,5 @@ def test_a_long_task_is_learnt_in_blocks_and_stays_one_task(model, monkeypatch):
     in_blocks = model.learn(X, Y, task="again")
     assert in_blocks.tasks == whole.tasks
     assert in_blocks.learnt.state.syllabus == whole.learnt.state.syllabus
-    found, expected = (each.learnt.state.memory.posterior.weights for each in (in_blocks, whole))
+    found, expected = (each.learnt.state.memory.solution.weights for each in (in_blocks, whole))
     np.testing.assert_allclose(found, expected, atol=1e-3)

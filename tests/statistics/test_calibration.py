@@ -21,8 +21,12 @@ def test_calibration_error_pools_the_tasks_before_it_takes_gaps():
 
 
 def test_a_run_that_is_right_but_unsure_has_that_gap():
-    sure = nesyjax.slda()
-    unsure = dataclasses.replace(sure, predict=lambda *a: 0.4 * sure.predict(*a) + 0.1)
+    sure = nesyjax.slda().method
+
+    def apply(*arguments):
+        return nesyjax.Outputs(np.log(0.4 * np.exp(sure.apply(*arguments).log_probs) + 0.1))
+
+    unsure = nesyjax.Learner(dataclasses.replace(sure, apply=apply))
     (run,) = nesyjax.compare(unsure, toy_stream())
     assert (run.a_all, run.calibration_error) == (1, pytest.approx(0.5))
 

@@ -8,8 +8,8 @@ from nesyjax.features.fixed import fixed_features
 from nesyjax.features.scaling import fit_scaling
 from nesyjax.statistics.low_rank import (
     fit_subspaces,
+    init_sketches,
     measure,
-    no_sketches,
     subspaces_of,
     update_sketches,
 )
@@ -52,7 +52,7 @@ def test_the_incremental_svd_finds_the_principal_components(size):
     y = rng.integers(0, 2, 400)
     sketches, _ = jax.lax.scan(
         lambda sketches, batch: (update_sketches(sketches, *batch), None),
-        no_sketches(3, 40, 5),
+        init_sketches(3, 40, 5),
         ((x + 7).reshape(-1, size, 40), y.reshape(-1, size)),
     )
     found = subspaces_of(sketches)

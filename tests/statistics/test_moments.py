@@ -2,7 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from nesyjax.statistics.moments import gram, no_means, sum_from, update_means
+from nesyjax.statistics.gram import gram
+from nesyjax.statistics.moments import RunningSum, init_means, update_means, zero_remainders
 
 
 @pytest.mark.parametrize(("size", "offset"), [(1, 0), (50, 0), (20_000, 0), (1, 1e5), (50, 1e5)])
@@ -14,9 +15,9 @@ def test_batches_of_any_size_give_the_moments_of_all_data(size, offset):
 
     def step(carry, batch):
         classes, deviations = update_means(carry[0], *batch)
-        return (classes, carry[1].plus(gram(deviations))), None
+        return (classes, carry[1].add(gram(deviations))), None
 
-    start = no_means(4, 4), sum_from(np.zeros((4, 4), np.float32))
+    start = zero_remainders((init_means(4, 4), RunningSum(np.zeros((4, 4), np.float32))))
     (classes, scatter), _ = jax.lax.scan(step, start, (x.reshape(-1, size, 4), y.reshape(-1, size)))
     groups = [x[y == each].astype(float) for each in range(3)]
     assert classes.counts.tolist() == [*map(len, groups), 0]

@@ -4,7 +4,8 @@ import pytest
 from sklearn.linear_model import Ridge
 
 from nesyjax.statistics import held_out, ridge
-from nesyjax.statistics.sums import add_examples, no_sums, upper_gram
+from nesyjax.statistics.gram import join_bands
+from nesyjax.statistics.sums import add_examples, init_sums
 
 WIDTH = 16
 GROUPS = np.arange(WIDTH) // 8
@@ -16,10 +17,10 @@ def problem():
     rng = np.random.default_rng(0)
     y = rng.integers(0, 3, 200)
     x = (5 + rng.normal(size=(200, WIDTH)) + 2 * np.eye(WIDTH)[y]).astype(np.float32)
-    sums = no_sums(3, WIDTH)
+    sums = init_sums(3, WIDTH)._replace(origin=x[0])
     for rows in np.split(np.arange(200), 2):
         sums = jax.jit(add_examples)(sums, x[rows], y[rows], np.ones(100, np.float32))
-    return x, y, sums, *ridge.solve(sums, ridge.Prior(GROUPS, GROUPS, None))
+    return x, y, sums, *ridge.solve_posterior(sums, ridge.Prior(GROUPS, GROUPS, None))
 
 
 def reference(x, y, factor, asked):
@@ -30,7 +31,7 @@ def reference(x, y, factor, asked):
 def test_the_sums_are_those_of_all_rows(problem):
     x, _, sums, *_ = problem
     rows = x - np.asarray(sums.origin, float)
-    np.testing.assert_allclose(np.triu(upper_gram(sums)), np.triu(rows.T @ rows), atol=1e-3)
+    np.testing.assert_allclose(np.triu(join_bands(sums.gram)), np.triu(rows.T @ rows), atol=1e-3)
 
 
 def test_the_posterior_mean_is_scikit_learns_ridge(problem):
@@ -61,33 +62,37 @@ def test_leaving_one_out_equals_fitting_without_it(problem):
         np.testing.assert_allclose(regressions, expected, atol=1e-4)
 
 
-def tallied(inverse_temperature, count=4000):
+def calibrate(inverse_temperature, count=4000):
     rng = np.random.default_rng(0)
     scores = rng.normal(0, 0.2, (count, 4)).astype(np.float32)
     y = (inverse_temperature * scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
-    strangeness = rng.exponential(size=count).astype(np.float32)
-    every = np.ones(4, bool), strangeness, y, np.ones(count, np.float32)
-    return jax.jit(held_out.tally)(held_out.no_tallies(), scores, *every), strangeness
+    nonconformity = rng.exponential(size=count).astype(np.float32)
+    every = np.ones(4, bool), nonconformity, y, np.ones(count, np.float32)
+    return jax.jit(held_out.add_held_out)(
+        held_out.init_calibration(), scores, *every
+    ), nonconformity
 
 
 @pytest.mark.parametrize("true", [3.0, 20.0])
 def test_the_temperature_that_made_the_labels_is_found(true):
-    assert held_out.inverse_temperature(tallied(true)[0]) == pytest.approx(true, rel=0.1)
+    assert held_out.inverse_temperature(calibrate(true)[0]) == pytest.approx(true, rel=0.1)
 
 
-def test_the_novelty_limit_is_the_quantile_of_the_strangeness():
-    tallies, strangeness = tallied(8.0)
-    flagged = np.mean(strangeness > held_out.novelty_limit(tallies))
+def test_the_novelty_limit_is_the_quantile_of_the_nonconformity():
+    calibration, nonconformity = calibrate(8.0)
+    flagged = np.mean(nonconformity > held_out.novelty_limit(calibration))
     assert 0.8 * held_out.FALSE_ALARMS < flagged < held_out.FALSE_ALARMS
 
 
 @pytest.mark.parametrize(("error", "solvable"), [(1e-4, True), (0.5, False)])
-def test_sums_that_rounding_made_indefinite_are_still_solved(error, solvable):
+@pytest.mark.parametrize("fixed", [False, True])
+def test_sums_that_rounding_made_indefinite_are_still_solved(error, solvable, fixed):
     """Every feature is the label, so nothing but the prior keeps the matrix definite."""
     y = np.arange(100) % 3
     x = np.eye(3, dtype=np.float32)[y][:, np.arange(WIDTH) % 3]
-    sums = jax.jit(add_examples)(no_sums(3, WIDTH), x, y, np.ones(100, np.float32))
+    sums = jax.jit(add_examples)(init_sums(3, WIDTH), x, y, np.ones(100, np.float32))
     gram = tuple(band * (1 - error * np.eye(*band.shape, dtype=np.float32)) for band in sums.gram)
-    posterior, _ = ridge.solve(sums._replace(gram=gram), ridge.Prior(GROUPS, GROUPS, None))
+    prior = ridge.Prior(GROUPS, GROUPS, 1e4 if fixed else None)
+    posterior, _ = ridge.solve_posterior(sums._replace(gram=gram), prior, fixed)
     found = ridge.predict(posterior, x).regressions
     assert np.allclose(found, np.eye(3)[y], atol=0.01) == solvable

@@ -1,11 +1,9 @@
 """Takes classes and examples out of `analytic` again, on the host."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from nesyjax.core.batching import chunks_of, resize
@@ -16,18 +14,17 @@ from nesyjax.core.records import Examples, State
 from nesyjax.errors import InputError
 from nesyjax.features.feature_map import FeatureMap
 from nesyjax.methods.analytic import kernels
-from nesyjax.methods.analytic.kernels import AnalyticMemory
-from nesyjax.statistics.held_out import after_removal
-from nesyjax.statistics.sums import Sums, without_mean
+from nesyjax.methods.closed_form.skeleton import BATCH, map_class_rows
+from nesyjax.statistics.held_out import rescale_calibration
+from nesyjax.statistics.sums import Sums, remove_class
 
-BATCH = 1024  # each step rewrites the whole Gram matrix, so few large steps are quickest
 _LEFT_OVER = 0.01  # of the root of all squares: more than rounding leaves of an emptied class
 _NOT_LEARNT = "these examples are not all among those learnt, so they cannot be unlearnt"
 
 
 def forget(feature_map: FeatureMap, state: State, label: Label) -> State:
     (row,) = _learnt_rows(state, [label], "forget")
-    return _solved_again(feature_map, state, jax.jit(without_mean)(state.memory.sums, row), [row])
+    return _solve_again(feature_map, state, remove_class(state.memory.statistics, row), [row])
 
 
 def unlearn(
@@ -37,35 +34,18 @@ def unlearn(
         raise InputError("with a half_life, how far an example has faded is unknown; use forget")
     x, labels = as_examples(examples, state.syllabus.spec)
     rows = _learnt_rows(state, labels, "unlearn")
-    sums = state.memory.sums
+    sums = state.memory.statistics
     left = np.asarray(sums.counts) - np.bincount(rows, minlength=len(sums.counts))
     if (left < 0).any():
         raise InputError(f"{_NOT_LEARNT}: a class has fewer examples than would be taken out")
     for batch, y in chunks_of((features_of(x), rows.astype(np.int32) + 1), BATCH):
-        features = kernels.real_features(feature_map, state.memory.parameters, batch, y - 1)
-        sums = jax.block_until_ready(kernels.taken_out(sums, features, y - 1))
+        features = kernels.batch_features(feature_map, state.memory.feature_params, batch, y - 1)
+        sums = jax.block_until_ready(kernels.remove_examples(sums, features, y - 1))
     emptied = [row for row in np.unique(rows).tolist() if left[row] == 0]
-    left_over = np.linalg.norm(np.asarray(sums.by_class)[emptied])
+    left_over = np.linalg.norm(np.asarray(sums.class_sums)[emptied])
     if left_over > _LEFT_OVER * np.sqrt(np.sum(sums.magnitudes)):
         raise InputError(_NOT_LEARNT)
-    return _solved_again(feature_map, state, sums, emptied)
-
-
-def with_rows(memory: AnalyticMemory, rows: int) -> AnalyticMemory:
-    """With room for that many classes."""
-    if len(memory.sums.counts) == rows:
-        return memory
-    return _by_class(memory, lambda array: resize(array, rows))
-
-
-def _by_class(memory: AnalyticMemory, change: Callable[[Any], Any]) -> AnalyticMemory:
-    def changed(record: Any, *fields: str) -> Any:
-        return record._replace(**{name: change(getattr(record, name)) for name in fields})
-
-    return memory._replace(
-        sums=changed(memory.sums, "counts", "by_class"),
-        posterior=changed(memory.posterior, "weights", "shares", "gains"),
-    )
+    return _solve_again(feature_map, state, sums, emptied)
 
 
 def _learnt_rows(state: State, labels: Any, purpose: str) -> np.ndarray:
@@ -79,8 +59,8 @@ def _learnt_rows(state: State, labels: Any, purpose: str) -> np.ndarray:
     return rows
 
 
-def _solved_again(feature_map: FeatureMap, state: State, sums: Sums, gone: list[int]) -> State:
-    """Later labels move up in place of those that are gone, and a task with none left goes too."""
+def _solve_again(feature_map: FeatureMap, state: State, sums: Sums, gone: list[int]) -> State:
+    """Solves without the classes that are gone. Later labels move up, and empty tasks go too."""
     old = state.syllabus
     kept = [row for row in range(len(old.labels)) if row not in gone]
     new_row = {row: place for place, row in enumerate(kept)}
@@ -90,13 +70,15 @@ def _solved_again(feature_map: FeatureMap, state: State, sums: Sums, gone: list[
     )
     if not syllabus.tasks:
         raise InputError("no class would be left; start a new model instead")
-    memory = _by_class(state.memory._replace(sums=sums), lambda array: np.asarray(array)[kept])
-    memory = with_rows(memory, label_capacity(syllabus))
-    posterior, _ = kernels.solved(feature_map, memory.sums)
+    memory = map_class_rows(
+        lambda rows: resize(np.asarray(rows)[kept], label_capacity(syllabus)),
+        state.memory._replace(statistics=sums, solution=None),
+        kernels.CLASS_FIELDS,
+    )
+    posterior, _ = kernels.solve_posterior(feature_map, memory.statistics)
     if not np.isfinite(posterior.weights).all():  # the sums are those of no data
         raise InputError(_NOT_LEARNT)
-    gain = float(
-        state.memory.posterior.misfit / jnp.maximum(posterior.misfit, kernels.LEAST_MISFIT)
-    )
-    tallies = after_removal(memory.tallies, gain)
-    return State(syllabus, memory._replace(posterior=posterior, tallies=tallies))
+    error = max(float(posterior.residual_error), kernels.LEAST_ERROR)
+    gain = float(state.memory.solution.residual_error) / error
+    calibration = rescale_calibration(memory.calibration, gain)
+    return State(syllabus, memory._replace(solution=posterior, calibration=calibration))

@@ -2,24 +2,19 @@
 
 from typing import Any
 
-import numpy as np
-
-from nesyjax.core.batching import CHUNK
 from nesyjax.core.evidence import held_out, read_evidence
 from nesyjax.core.factories import configured_by
 from nesyjax.core.learner import Learner
 from nesyjax.core.method import Method
 from nesyjax.core.records import Examples, Footprint, Key, Outputs, State
-from nesyjax.methods.closed_form.batches import in_order
 from nesyjax.methods.closed_form.class_densities import (
     DensityConfig,
     DensityMemory,
-    compact_density,
-    density_assessment,
-    density_forward,
+    assess_density,
+    density_features,
     density_parameters,
-    expand_density,
-    no_density,
+    feature_kind,
+    init_density,
 )
 from nesyjax.methods.closed_form.density_fit import fit_density
 from nesyjax.methods.closed_form.density_running import begin_running, keep_running, update_running
@@ -29,6 +24,7 @@ from nesyjax.methods.closed_form.density_running import begin_running, keep_runn
 def density(config: DensityConfig) -> Learner:
     """Answers with the class whose low-rank Gaussian makes an example likeliest.
 
+    Each class has x ~ N(μ, Uᵀ · diag(λ) · U + σ² I), with its own mean and principal components.
     Classes are fitted apart, so none is forgotten and no task id is needed. The noise variance and
     an inverse temperature are chosen on examples that each task holds out for a moment.
 
@@ -60,27 +56,25 @@ def density(config: DensityConfig) -> Learner:
         return state._replace(memory=keep_running(state)) if state.syllabus.in_task else state
 
     def apply(key: Key, state: State, x: Any, task: int | None) -> Outputs:
-        if isinstance(x, np.ndarray):
-            assessment = density_assessment(config, so_far(state), x, task)
-            return read_evidence(state.syllabus, task, *assessment)
-        return density_forward(config, so_far(state), task)(x)
+        return read_evidence(state.syllabus, task, *assess_density(config, so_far(state), x, task))
+
+    def embed(state: State, x: Any) -> Any:
+        return density_features(state.memory.scaling, x, feature_kind(config, state.syllabus.spec))
 
     return Learner(
         Method(
             name="density",
             config=config,
-            init=lambda key, spec: no_density(spec),
+            init=lambda key, spec: init_density(spec),
             fit=lambda key, state, examples: (end_task(key, state, examples), {}),
-            begin_task=lambda key, state, size: begin_running(config, state),
+            begin_task=lambda key, state, preview: begin_running(config, state),
             step=lambda key, state, batch: (update_running(config, state, batch), {}),
             end_task=end_task,
             apply=apply,
-            batches=lambda key, state, examples: in_order(key, examples, CHUNK),
             chunk_size=None,
             detects_novelty=True,
             self_scaling=("vector",),
-            compact=lambda state: compact_density(state.memory),
-            expand=lambda state: expand_density(state.memory),
+            embed=embed,
             footprint=lambda state: Footprint(density_parameters(so_far(state).memory)),
         )
     )

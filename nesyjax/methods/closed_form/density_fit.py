@@ -10,13 +10,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from nesyjax.core.batching import map_chunks, resize
-from nesyjax.core.evidence import LogWeights
-from nesyjax.core.inputs import features_of, take
+from nesyjax.core.inputs import take
 from nesyjax.core.records import Examples, State, Syllabus
-from nesyjax.features.columns import is_table
-from nesyjax.features.outliers import HANDFUL, WILD_GAP, strays, wild_rows
-from nesyjax.features.ranges import widened
-from nesyjax.features.scaling import Scaling, open_scaling
+from nesyjax.features import ranges
+from nesyjax.features.scaling import Scaling, scale_ranges
 from nesyjax.methods.closed_form.class_densities import (
     INVERSE_TEMPERATURES,
     KEPT_DISTANCES,
@@ -24,26 +21,24 @@ from nesyjax.methods.closed_form.class_densities import (
     USUAL_NOISE_SHARE,
     DensityConfig,
     DensityMemory,
-    bounded,
-    bounded_columns,
-    density_assessment,
+    bounded_values,
+    density_features,
     feature_kind,
     first_task,
     gaussian_capacity,
+    log_joint,
     novelty_noise,
-    padded,
-    scaled_features,
-    tempered,
+    pad_rows,
 )
-from nesyjax.statistics.bounds import binding, bounds_of, log_chances
+from nesyjax.statistics.bounds import fit_bounds, log_chances, select_bounds
 from nesyjax.statistics.low_rank import (
     Subspaces,
     distances_from,
     fit_subspaces,
-    joined_subspaces,
+    join_subspaces,
     mean_distances,
     measure,
-    rescaled_subspaces,
+    rescale_subspaces,
     typical_variance,
 )
 
@@ -65,55 +60,55 @@ _novelty_noise = jax.jit(novelty_noise, static_argnums=3)
 def fit_density(
     config: DensityConfig, state: State, examples: Examples, held: np.ndarray
 ) -> tuple[DensityMemory, DensityMemory]:
-    """The memory with the newest task, and the same as fitted without the held-out rows."""
+    """Returns the memory with the newest task, and the same fitted without the held-out rows."""
     syllabus = state.syllabus
-    x, y = features_of(examples.x), examples.y
+    x, y = examples
     before = jax.device_get(state.memory._replace(running=None))
-    memory = _rescaled(syllabus, before, x)
+    memory = _rescale(syllabus, before, x)
     kind = feature_kind(config, syllabus.spec)
-    features = map_chunks(functools.partial(scaled_features, memory.scaling, kind=kind), x)
-    # A wild row would drag its class's mean away, and blur every class.
-    kept = ~strays(wild_rows(x, syllabus.spec.kind), y)
+    features = map_chunks(functools.partial(density_features, memory.scaling, kind=kind), x)
+    # An outlier would drag its class's mean away, and blur every class.
+    kept = ~ranges.spare_far_classes(ranges.find_outliers(x, syllabus.spec.kind), y)
     held = held & kept
     members = [kept & (y == each) for each in syllabus.tasks[-1]]
-    homes = _homes(syllabus, memory, features, members)
+    indices = _assign_gaussians(syllabus, memory, features, members)
     earlier = memory.subspaces
-    joins = [take(earlier, home) if home < len(earlier.counts) else None for home in homes]
-    # Of the earlier Gaussians followed by the new ones, each new one takes its home's place.
-    order = np.arange(max(len(earlier.counts), homes.max() + 1))
-    order[homes] = len(earlier.counts) + np.arange(len(homes))
-    values = bounded(x, bounded_columns(syllabus.spec))
+    joins = [take(earlier, index) if index < len(earlier.counts) else None for index in indices]
+    # Of the earlier Gaussians followed by the new ones, each new one goes to its index.
+    order = np.arange(max(len(earlier.counts), indices.max() + 1))
+    order[indices] = len(earlier.counts) + np.arange(len(indices))
+    values = bounded_values(x, syllabus.spec)
 
-    def fitted(rows: np.ndarray) -> tuple[Subspaces, np.ndarray]:
+    def fit(rows: np.ndarray) -> tuple[Subspaces, np.ndarray]:
         new = fit_subspaces([features[rows & own] for own in members], config.rank, earlier, joins)
         bounds = [
-            bounds_of(values[rows & own], old and before.bounds[home])
-            for home, old, own in zip(homes, joins, members, strict=True)
+            fit_bounds(values[rows & own], old and before.bounds[index])
+            for index, old, own in zip(indices, joins, members, strict=True)
         ]
-        return take((joined_subspaces(earlier, new), np.vstack([before.bounds, bounds])), order)
+        return take((join_subspaces(earlier, new), np.vstack([before.bounds, bounds])), order)
 
-    (whole, bounds), (trial, trial_bounds) = fitted(kept), fitted(kept & ~held)
+    (whole, bounds), (trial, trial_bounds) = fit(kept), fit(kept & ~held)
     gaussians = len(whole.counts)
     noise = _noise_of(syllabus, whole)
-    limits, distances = padded(_carried_limits(syllabus, before, earlier, noise), gaussians)
+    limits, distances = pad_rows(_carry_limits(syllabus, before, earlier, noise), gaussians)
     typical = mean_distances(whole, noise)
-    for home, old, own in zip(homes, joins, members, strict=True):
+    for index, old, own in zip(indices, joins, members, strict=True):
         # If most of a class came earlier, its old fit can be tested on all the new examples.
         tested, rows = (
-            (old, own) if old and old.counts >= own.sum() else (take(trial, home), own & held)
+            (old, own) if old and old.counts >= own.sum() else (take(trial, index), own & held)
         )
         new = np.maximum(distances_from(tested, features[rows], noise), 1)
-        found = np.append(distances[home, distances[home] > 0], new)
+        found = np.append(distances[index, distances[index] > 0], new)
         # Those from a fit of under half the examples would overstate the distances to come.
-        found = found[-max(whole.counts[home] // 2, len(new), 1) :]
-        limits[home] = novelty_limit(np.maximum(found, typical[home]), features.shape[1])
-        distances[home] = resize(found[::-1], KEPT_DISTANCES)[::-1]
+        found = found[-max(whole.counts[index] // 2, len(new), 1) :]
+        limits[index] = novelty_limit(np.maximum(found, typical[index]), features.shape[1])
+        distances[index] = resize(found[::-1], KEPT_DISTANCES)[::-1]
     memory = memory._replace(
         subspaces=whole,
         limits=limits,
         distances=distances,
         bounds=bounds,
-        homes=np.append(memory.homes, homes).astype(np.int32),
+        component_indices=np.append(memory.component_indices, indices).astype(np.int32),
         sizes=np.append(memory.sizes, [own.sum() for own in members]).astype(np.int32),
     )
     on_trial = memory._replace(subspaces=trial, bounds=trial_bounds)
@@ -123,28 +118,16 @@ def fit_density(
     return memory._replace(losses=losses), on_trial._replace(losses=losses)
 
 
-def extend_density(
-    config: DensityConfig, state: State, examples: Examples, held: np.ndarray
-) -> tuple[DensityMemory, LogWeights]:
-    """The memory with the newest task, and its held-out examples' evidence from a fit without."""
-    syllabus = state.syllabus
-    newest = len(syllabus.tasks) - 1
-    memory, trial = fit_density(config, state, examples, held)
-    if not held.any():
-        return memory, np.zeros((0, len(syllabus.tasks[newest])))
-    return memory, density_assessment(
-        config, State(syllabus, trial), take(examples.x, held), newest
-    )[0]
-
-
 def adds_little(syllabus: Syllabus, memory: DensityMemory) -> bool:
-    """Whether each class of the newest task joined a Gaussian of as many examples or more."""
-    homes, sizes = take((memory.homes, memory.sizes), syllabus.rows_of(len(syllabus.tasks) - 1))
-    return bool((memory.subspaces.counts[homes] >= 2 * sizes).all())
+    """Tells whether each class of the newest task joined a Gaussian of at least its own size."""
+    indices, sizes = take(
+        (memory.component_indices, memory.sizes), syllabus.rows_of(len(syllabus.tasks) - 1)
+    )
+    return bool((memory.subspaces.counts[indices] >= 2 * sizes).all())
 
 
 def novelty_limit(distances: Float[np.ndarray, " held"], features: int) -> float:
-    """From squared distances of examples that its fit did not see. Few make it generous."""
+    """Returns a high quantile of the squared distances of held-out examples, widened if few."""
     if not (held := len(distances)):
         return blind_limit(features)
     quantile = np.quantile(distances, _KNOWN_SHARE)
@@ -155,62 +138,64 @@ def blind_limit(features: int) -> float:
     return _BLIND_MARGIN * (features + _BLIND_EXTRA_FEATURES) / USUAL_NOISE_SHARE
 
 
-def _rescaled(syllabus: Syllabus, memory: DensityMemory, x: np.ndarray) -> DensityMemory:
-    """With the ranges that `x` widens, and a table's Gaussians moved to the new scaling."""
+def _rescale(syllabus: Syllabus, memory: DensityMemory, x: np.ndarray) -> DensityMemory:
+    """Widens the ranges by `x`, and moves a table's Gaussians to the new scaling."""
     spec = syllabus.spec
-    ranges = widened(memory.ranges, x, spec.kind)
-    new, old, subspaces = open_scaling(ranges), memory.scaling, memory.subspaces
+    wider = ranges.widen_ranges(memory.ranges, x, spec.kind)
+    new, old, subspaces = scale_ranges(wider, revisable=True), memory.scaling, memory.subspaces
     if len(subspaces.counts):
-        changed = np.not_equal(ranges, memory.ranges).any(axis=0)
+        changed = np.not_equal(wider, memory.ranges).any(axis=0)
         new = Scaling(*np.where(changed, new, old))
-        if changed.any() and is_table(spec.shape, spec.kind):
+        if changed.any() and ranges.is_table(spec.shape, spec.kind):
             means = new(old.offset + old.unit * subspaces.means.astype(float))
             means = np.where(changed, means, subspaces.means)
             # A column that was constant holds only rounding, which a new unit must not blow up.
             varied = memory.ranges.high > memory.ranges.low
             ratio = np.where(varied, old.unit.astype(float) / new.unit, 1)
-            subspaces = rescaled_subspaces(subspaces, ratio, means)
-    return memory._replace(scaling=new, ranges=ranges, subspaces=subspaces)
+            subspaces = rescale_subspaces(subspaces, ratio, means)
+    return memory._replace(scaling=new, ranges=wider, subspaces=subspaces)
 
 
 def _noise_of(syllabus: Syllabus, subspaces: Subspaces) -> float:
     capacity = gaussian_capacity(syllabus, len(subspaces.counts))
-    counts, traces = padded((subspaces.counts, subspaces.traces), capacity)
+    counts, traces = pad_rows((subspaces.counts, subspaces.traces), capacity)
     first = first_task(syllabus, capacity)
     return float(_novelty_noise(counts, traces, first, subspaces.means.shape[1]))
 
 
-def _carried_limits(
+def _carry_limits(
     syllabus: Syllabus, before: DensityMemory, rescaled: Subspaces, noise: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The old limits and distances, which keep their proportion to each class's mean distance."""
+    """Rescales the old limits and distances in proportion to each class's mean distance."""
     ratio = np.ones(len(before.limits), np.float32)
     if len(ratio):
         then = mean_distances(before.subspaces, _noise_of(syllabus, before.subspaces))
         ratio = np.maximum(mean_distances(rescaled, noise), 1) / np.maximum(then, 1)
-    return np.asarray(before.limits * ratio, np.float32), np.asarray(
-        before.distances * ratio[:, None]
-    )
+    ratio = np.asarray(ratio, np.float32)
+    return before.limits * ratio, before.distances * ratio[:, None]
 
 
 def _labels_of(syllabus: Syllabus, memory: DensityMemory) -> np.ndarray:
-    """The class of each Gaussian."""
+    """Returns the class of each Gaussian."""
     labels = np.zeros(len(memory.limits), np.int32)
-    labels[memory.homes] = np.concatenate(syllabus.tasks)[: len(memory.homes)]
+    labels[memory.component_indices] = np.concatenate(syllabus.tasks)[
+        : len(memory.component_indices)
+    ]
     return labels
 
 
-def _homes(
+def _assign_gaussians(
     syllabus: Syllabus, memory: DensityMemory, features: np.ndarray, members: list[np.ndarray]
 ) -> np.ndarray:
-    """A class that returns joins its nearest Gaussian, unless most of its examples are novel to it.
+    """Returns the index of the Gaussian that each class of the newest task is fitted to.
 
-    A handful cannot show that the class has changed, so they stay apart only if they are wild.
+    A class that returns joins its nearest Gaussian, unless most of its examples are novel to it. A
+    handful cannot show that the class has changed, so they stay apart only if they are outliers.
     """
     labels, subspaces = _labels_of(syllabus, memory), memory.subspaces
     joinable = (subspaces.counts > 0) & (syllabus.spec.scenario == "class")
     noise = _noise_of(syllabus, subspaces) if joinable.any() else 0.0
-    homes, unused = [], itertools.count(len(labels))
+    indices, unused = [], itertools.count(len(labels))
     for label, own in zip(syllabus.tasks[-1], members, strict=True):
         found = np.flatnonzero(joinable & (labels == label) & own.any())
         ratios = [
@@ -218,22 +203,24 @@ def _homes(
             / memory.limits[row]
             for row in found
         ]
-        near = min(ratios, default=np.inf) <= (1 if own.sum() >= HANDFUL else WILD_GAP**2)
-        homes.append(found[np.argmin(ratios)] if near else next(unused))
-    return np.array(homes)
+        near = min(ratios, default=np.inf) <= (
+            1 if own.sum() >= ranges.HANDFUL else ranges.OUTLIER_GAP**2
+        )
+        indices.append(found[np.argmin(ratios)] if near else next(unused))
+    return np.array(indices)
 
 
 def _held_out_losses(
     syllabus: Syllabus, trial: DensityMemory, rows: tuple[np.ndarray, ...]
 ) -> Float[np.ndarray, "noise_shares inverse_temperatures"]:
-    """Summed over the rows, which have features, bounded values and a class."""
+    """Returns the loss in each cell of the grid, summed over the held-out rows."""
     capacity, count = gaussian_capacity(syllabus, len(trial.limits)), len(rows[0])
-    sizes = np.bincount(trial.homes, trial.sizes).astype(np.int32)
-    shared = padded((trial.subspaces, trial.bounds, sizes, _labels_of(syllabus, trial)), capacity)
+    sizes = np.bincount(trial.component_indices, trial.sizes).astype(np.int32)
+    shared = pad_rows((trial.subspaces, trial.bounds, sizes, _labels_of(syllabus, trial)), capacity)
     first = first_task(syllabus, capacity)
     kernel = functools.partial(_grid_losses, *jax.device_put((*shared, first)))
     # At least one row, so that a task with none held out compiles the kernel as any other does.
-    losses = map_chunks(kernel, padded(rows, max(count, 1)), _GRID_CHUNK)
+    losses = map_chunks(kernel, pad_rows(rows, max(count, 1)), _GRID_CHUNK)
     return losses[:count].sum(axis=0, dtype=float)
 
 
@@ -246,15 +233,15 @@ def _grid_losses(
     first: Array,
     rows: tuple[Array, ...],
 ) -> Float[Array, "n noise_shares inverse_temperatures"]:
-    """The loss is the negative log-likelihood of an example's label among all classes so far."""
+    """Returns the negative log-likelihood of each example's label among all classes so far."""
     features, values, y = rows
-    chances = log_chances(binding(bounds, trial.counts), trial.counts, values)
+    chances = log_chances(select_bounds(bounds, trial.counts), trial.counts, values)
     grid = NOISE_SHARES * typical_variance(trial.counts, trial.traces, first, features.shape[1])
     densities, _ = measure(trial, features, grid)
     right = labels == y[:, None]
 
     def loss(inverse_temperature: Array) -> Array:
-        probabilities = jax.nn.softmax(tempered(densities, inverse_temperature, counts) + chances)
+        probabilities = jax.nn.softmax(log_joint(densities, inverse_temperature, counts) + chances)
         return -jnp.log((probabilities * right).sum(axis=2) + _LABEL_NOISE)
 
     return jax.lax.map(loss, INVERSE_TEMPERATURES).T

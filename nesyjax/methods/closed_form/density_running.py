@@ -8,34 +8,32 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from nesyjax.core.inputs import features_of
 from nesyjax.core.readout import class_capacity, class_positions
 from nesyjax.core.records import Examples, Kind, State
 from nesyjax.core.tracing import array_namespace
-from nesyjax.features.columns import is_table, scaled_columns
 from nesyjax.features.fixed import feature_count, is_flattened
-from nesyjax.features.ranges import SHOWN, Ranges
-from nesyjax.features.scaling import Scaling, lasting_scaling, no_scaling
+from nesyjax.features.ranges import ENOUGH_VALUES, Ranges, is_table, scaled_columns
+from nesyjax.features.scaling import Scaling, no_scaling, scale_ranges
 from nesyjax.methods.closed_form.class_densities import (
     ENOUGH_EXAMPLES,
     KEPT_DISTANCES,
     DensityConfig,
     DensityMemory,
     bounded_columns,
+    density_features,
     feature_kind,
     novelty_noise,
-    padded,
-    scaled_features,
+    pad_rows,
 )
 from nesyjax.methods.closed_form.density_fit import blind_limit
 from nesyjax.statistics.bounds import no_bounds
 from nesyjax.statistics.low_rank import (
     Sketches,
     Subspaces,
-    joined_subspaces,
+    init_sketches,
+    join_subspaces,
     mean_distances,
-    no_sketches,
-    rescaled_sketches,
+    rescale_sketches,
     subspaces_of,
     update_sketches,
 )
@@ -57,7 +55,7 @@ def begin_running(config: DensityConfig, state: State) -> DensityMemory:
     syllabus, memory = state
     spec = syllabus.spec
     features = feature_count(spec.shape, feature_kind(config, spec))
-    sketches = no_sketches(class_capacity(syllabus), features, config.rank)
+    sketches = init_sketches(class_capacity(syllabus), features, config.rank)
     columns = scaled_columns(spec.shape, spec.kind)
     endless = np.full(columns, np.inf, np.float32)
     scaling = no_scaling(columns) if len(syllabus.tasks) == 1 else memory.scaling
@@ -67,10 +65,10 @@ def begin_running(config: DensityConfig, state: State) -> DensityMemory:
 
 def update_running(config: DensityConfig, state: State, batch: Examples) -> DensityMemory:
     syllabus, memory = state
-    scaling, running = _updated(
+    scaling, running = _update(
         memory.scaling,
         memory.running,
-        features_of(batch.x),
+        batch.x,
         class_positions(syllabus, batch.y),
         len(syllabus.tasks) == 1,
         feature_kind(config, syllabus.spec),
@@ -79,74 +77,77 @@ def update_running(config: DensityConfig, state: State, batch: Examples) -> Dens
 
 
 def keep_running(state: State) -> DensityMemory:
-    """The memory in which the running estimate stands as the current task's fit."""
+    """Returns the memory with the running estimate as the current task's fit."""
     syllabus, memory = state
     earlier = memory.subspaces
-    first_rows = padded((earlier.counts, earlier.traces), len(syllabus.tasks[0]))
-    first = padded(first_rows, class_capacity(syllabus))
-    new, limits = padded(_estimate(memory.running.sketches, first), len(syllabus.tasks[-1]))
+    first_rows = pad_rows((earlier.counts, earlier.traces), len(syllabus.tasks[0]))
+    first = pad_rows(first_rows, class_capacity(syllabus))
+    new, limits = pad_rows(_estimate(memory.running.sketches, first), len(syllabus.tasks[-1]))
     xp = array_namespace(memory, limits)
     ranges = memory.ranges
     if len(syllabus.tasks) == 1:  # the scaling stands, but where a column has been constant
         offset, unit = memory.scaling
         varied = memory.running.ranges.high > memory.running.ranges.low
-        ranges = Ranges(offset, offset + unit * varied, (SHOWN * varied).astype(np.int32))
-    homes = len(memory.limits) + np.arange(len(limits), dtype=np.int32)
-    return DensityMemory(
-        memory.scaling,
-        joined_subspaces(earlier, new),
-        xp.concatenate([memory.limits, limits]),
-        memory.losses,
-        ranges,
-        xp.concatenate([memory.distances, np.zeros((len(limits), KEPT_DISTANCES), np.float32)]),
-        xp.concatenate([memory.bounds, no_bounds(len(limits), bounded_columns(syllabus.spec))]),
-        xp.concatenate([memory.homes, homes]),
-        xp.concatenate([memory.sizes, new.counts]),
-    )
+        ranges = Ranges(offset, offset + unit * varied, (ENOUGH_VALUES * varied).astype(np.int32))
+    additions = {
+        "limits": limits,
+        "distances": np.zeros((len(limits), KEPT_DISTANCES), np.float32),
+        "bounds": no_bounds(len(limits), bounded_columns(syllabus.spec)),
+        "component_indices": len(memory.limits) + np.arange(len(limits), dtype=np.int32),
+        "sizes": new.counts,
+    }
+    longer = {name: xp.concatenate([getattr(memory, name), additions[name]]) for name in additions}
+    subspaces = join_subspaces(earlier, new)
+    return memory._replace(subspaces=subspaces, ranges=ranges, running=None, **longer)
 
 
 @functools.partial(jax.jit, static_argnames="kind")
-def _updated(
+def _update(
     scaling: Scaling, running: Running, x: Array, y: Array, first_task: Array, kind: Kind
 ) -> tuple[Scaling, Running]:
     x = x.astype(jnp.float32)
     scaling, running = jax.lax.cond(
         first_task & (y >= 0).any(),
-        lambda: _with_range_of(scaling, running, x, y >= 0, kind),
+        lambda: _widen_ranges(scaling, running, x, y >= 0, kind),
         lambda: (scaling, running),
     )
-    sketches = update_sketches(running.sketches, scaled_features(scaling, x, kind), y)
+    sketches = update_sketches(running.sketches, density_features(scaling, x, kind), y)
     return scaling, running._replace(sketches=sketches)
 
 
-def _with_range_of(
+def _widen_ranges(
     old: Scaling, running: Running, x: Array, real: Array, kind: Kind
 ) -> tuple[Scaling, Running]:
-    """In the first task, the scaling follows the range so far, and the moments move with it.
+    """Moves the scaling to the range so far, and the moments with it, during the first task.
 
-    Moments of features that are not linear cannot, so there the first batch fixes the scaling.
+    Moments of nonlinear features cannot be moved, so there the first batch fixes the scaling.
     """
     before = running.ranges
     columns = x.reshape(len(x), -1, len(before.low))
     real = real[:, None, None]
     low = jnp.minimum(before.low, columns.min(axis=(0, 1), where=real, initial=jnp.inf))
     high = jnp.maximum(before.high, columns.max(axis=(0, 1), where=real, initial=-jnp.inf))
-    moved = before.moved + (real & (columns > low)).sum(axis=(0, 1), dtype=jnp.int32)
-    moved = moved if is_table(x.shape[1:], kind) else SHOWN * (high > low).astype(jnp.int32)
-    ranges = Ranges(low, high, jnp.minimum(moved, SHOWN))
-    new = lasting_scaling(ranges)
+    counts = before.counts + (real & (columns > low)).sum(axis=(0, 1), dtype=jnp.int32)
+    counts = (
+        counts if is_table(x.shape[1:], kind) else ENOUGH_VALUES * (high > low).astype(jnp.int32)
+    )
+    ranges = Ranges(low, high, jnp.minimum(counts, ENOUGH_VALUES))
+    new = scale_ranges(ranges)
     sketches = running.sketches
     if is_flattened(x.shape[1:], kind):
         ratio = jnp.broadcast_to(old.unit / new.unit, x.shape[1:]).ravel()
         shift = jnp.broadcast_to((old.offset - new.offset) / new.unit, x.shape[1:]).ravel()
-        return new, Running(rescaled_sketches(sketches, ratio, shift), ranges)
+        return new, Running(rescale_sketches(sketches, ratio, shift), ranges)
     fixed = (before.high > before.low).any()  # a blank first batch shows no range
     return jax.tree.map(functools.partial(jnp.where, fixed), old, new), Running(sketches, ranges)
 
 
 @jax.jit
 def _estimate(sketches: Sketches, first: tuple[Array, Array]) -> tuple[Subspaces, Array]:
-    """With novelty limits. `first` has the first task's counts and traces, or zeros during it."""
+    """Returns the Gaussians and their novelty limits.
+
+    `first` has the first task's counts and traces, or zeros during that task.
+    """
     subspaces = subspaces_of(sketches)
     _, rank, features = subspaces.bases.shape
     own = subspaces.counts, subspaces.traces

@@ -2,69 +2,60 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jax.tree_util import Partial
+from jaxtyping import Array, Float
 
-from nesyjax.core.evidence import UNSEEN
+from nesyjax.core.config import Config, Positive
 from nesyjax.core.factories import configured_by
-from nesyjax.core.inputs import features_of
+from nesyjax.core.inputs import take
 from nesyjax.core.learner import Learner
-from nesyjax.core.method import Method, Preview
-from nesyjax.core.readout import Readout, outputs_in_chunks, read_scores
-from nesyjax.core.records import Examples, Footprint, Info, Key, Outputs, Spec, State
-from nesyjax.errors import require_positive
-from nesyjax.features.vectors import flat, unit_length
-from nesyjax.methods.closed_form import class_rows
-from nesyjax.methods.closed_form.batches import in_order
-from nesyjax.statistics.moments import ClassMeans, gram, sum_from, update_means
+from nesyjax.core.method import Batches, padded_batches
+from nesyjax.core.records import Examples, Key, Outputs, Spec, State
+from nesyjax.features.vectors import flatten, normalise
+from nesyjax.methods.closed_form import skeleton
+from nesyjax.methods.closed_form.directions import require_directions
+from nesyjax.methods.closed_form.skeleton import Memory
+from nesyjax.statistics.gram import cholesky, gram
+from nesyjax.statistics.moments import ClassMeans, init_means, update_means
 
 MAX_FEATURES = 2048  # a ResNet-50's; each class then takes 34 MB of memory
-_BATCH = 512
+_BATCH = 512  # each class of a batch costs a product of all its rows
 _LEAST_VARIANCE = 1e-12  # of unit vectors: less is rounding. A class without any gets the identity
+_CLASS_FIELDS = {"statistics"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FecamConfig:
+class FecamConfig(Config):
     """Settings of `fecam`.
 
     Attributes:
         shrinkage: γ₁, how many times a class's mean variance is added to its diagonal.
     """
 
-    shrinkage: float = 1.0
-
-    def __post_init__(self) -> None:
-        require_positive("shrinkage", self.shrinkage)
+    shrinkage: Positive = 1.0
 
 
-class FecamMoments(NamedTuple):
-    """The memory during a task."""
+class ClassMoments(NamedTuple):
+    """The mean of each class, and its scatter about that mean. Files hold the lower triangles."""
 
     classes: ClassMeans
     scatters: Float[Array | np.ndarray, "classes features features"]
 
 
-class FecamMemory(NamedTuple):
-    """Between tasks. A whitener W has WᵀW as the inverse of the class's correlation matrix."""
-
-    counts: Int[Array | np.ndarray, " classes"]
-    means: Float[Array | np.ndarray, "classes features"]
-    scatters: Float[Array | np.ndarray, "classes features features"]
-    whiteners: Any
-
-
 @configured_by(FecamConfig)
 def fecam(config: FecamConfig) -> Learner:
-    """A mean and a covariance for each class, of inputs that are scaled to unit length.
+    """Keeps a mean and a covariance for each class, of inputs that are scaled to unit length.
 
     Each covariance is shrunk, Σ + γ₁ · mean(diag Σ) · I, and normalised to correlations, so that
     the distances to different classes compare. This is the paper's form for pretrained
-    transformers, whose features may be negative: it has no Tukey transform, and γ₂ = 0.
+    transformers, whose features may be negative: it has no Tukey transform, and γ₂ = 0. It scales
+    each mean to unit length too, as the authors' code for ResNets does and that for transformers
+    does not. `learn` refuses classes that differ in length and not in direction.
 
     `step` folds in each batch exactly and takes no gradient. `end_task` needs no examples and can
     be traced. During a task, each call of `apply` factorises the covariances. Its probabilities
@@ -84,135 +75,105 @@ def fecam(config: FecamConfig) -> Learner:
         Exemplar-Free Continual Learning", https://arxiv.org/abs/2309.14062
     """
 
-    def whitened(counts: Any, means: Any, scatters: Any) -> FecamMemory:
-        return FecamMemory(counts, means, scatters, _whiteners(counts, scatters, config.shrinkage))
+    def expand(state: State) -> Memory:
+        moments = skeleton.expand_class_rows(state, _CLASS_FIELDS).statistics
+        capacity, width = moments.classes.means.value.shape
+        rows, columns = np.tril_indices(width)
+        scatters = np.zeros((capacity, width, width), np.float32)
+        scatters[:, rows, columns] = scatters[:, columns, rows] = moments.scatters
+        moments = moments._replace(scatters=scatters)
+        return Memory(moments, _solve(moments, config.shrinkage))
 
-    def end_task(key: Key, state: State, examples: Any) -> FecamMemory:
-        (counts, means), scatters = state.memory
-        return whitened(counts, means.value, scatters)
-
-    def forward(key: Key, state: State, task: int | None) -> Callable[[Any], Outputs]:
-        memory = end_task(key, state, None) if state.syllabus.in_task else state.memory
-        readout = class_rows.readout_for(state.syllabus, task)
-        shared = jax.tree.map(jnp.asarray, (readout, memory.counts, memory.means, memory.whiteners))
-        return lambda x: _outputs(*shared, features_of(x))
-
-    def expand(state: State) -> FecamMemory:
-        counts, means, lower, _ = class_rows.from_seen_rows(state.memory, state.syllabus)
-        rows, columns = np.tril_indices(means.shape[1])
-        scatters = np.zeros((*means.shape, means.shape[1]), np.float32)
-        scatters[:, rows, columns] = lower
-        scatters[:, columns, rows] = lower
-        return whitened(counts, means, scatters)
-
-    return Learner(
-        Method(
-            name="fecam",
-            config=config,
-            init=_init,
-            begin_task=_begin_task,
-            step=_step,
-            end_task=end_task,
-            apply=lambda key, state, x, task: outputs_in_chunks(forward(key, state, task), x),
-            batches=_batches,
-            chunk_size=None,
-            compact=_compact,
-            expand=expand,
-            refusal=_refusal,
-            footprint=_footprint,
-        )
+    method = skeleton.closed_form_method(
+        name="fecam",
+        config=config,
+        init=_init,
+        features=lambda state, x: _directions(x),
+        update=_update,
+        solve=lambda state: _solve(state.memory.statistics, config.shrinkage),
+        score=lambda memory: Partial(_score, memory.statistics.classes, memory.solution),
+        calibrate=_check_directions,
+        class_fields=_CLASS_FIELDS,
+        batches=_batches,
+        compact=_compact,
+        expand=expand,
+        refusal=lambda spec: skeleton.refuse_wide_inputs(spec, MAX_FEATURES),
+        footprint=lambda state: skeleton.count_statistics(state, len(state.syllabus.seen)),
     )
+    return Learner(method)
 
 
-def _init(key: Key, spec: Spec) -> FecamMemory:
-    features = math.prod(spec.shape)
-    matrices = np.zeros((0, features, features), np.float32)
-    return FecamMemory(np.zeros(0, np.int32), matrices[:, 0], matrices, matrices)
+def _init(key: Key, spec: Spec) -> Memory:
+    width = math.prod(spec.shape)
+    return Memory(ClassMoments(init_means(0, width), np.zeros((0, width, width), np.float32)))
 
 
-def _begin_task(key: Key, state: State, preview: Preview) -> FecamMoments:
-    counts, means, scatters = class_rows.with_room(state.memory[:3], state.syllabus)
-    return FecamMoments(ClassMeans(counts, sum_from(means)), scatters)
-
-
-def _step(key: Key, state: State, batch: Examples) -> tuple[FecamMoments, Info]:
-    syllabus = state.syllabus
-    classes = class_rows.task_classes(syllabus)
-    rows = class_rows.rows_of_task(syllabus, batch.y)
-    return _folded(state.memory, classes, features_of(batch.x), rows), {}
-
-
-def _batches(key: Key, state: State, examples: Examples) -> Iterator[tuple[Key, Examples]]:
-    """Class by class, so that a step has few scatter matrices to update."""
-    order = np.argsort(examples.y, kind="stable")
-    return in_order(key, Examples(features_of(examples.x)[order], examples.y[order]), _BATCH)
+def _batches(key: Key, state: State, examples: Examples) -> Batches:
+    """Goes class by class, so that a step has few scatter matrices to update."""
+    return padded_batches(key, take(examples, np.argsort(examples.y, kind="stable")), _BATCH)
 
 
 @jax.jit
-def _folded(moments: FecamMoments, classes: Array, x: Array, rows: Array) -> FecamMoments:
-    means, deviations = update_means(moments.classes, unit_length(flat(x)), rows)
+def _directions(x: Any) -> Array:
+    return normalise(flatten(x))
+
+
+@jax.jit
+def _update(moments: ClassMoments, x: Array, y: Array) -> ClassMoments:
+    classes, deviations = update_means(moments.classes, x, y)
+    capacity = len(classes.counts)
 
     def add(scatters: Array, row: Array) -> tuple[Array, None]:
-        own = (rows == row) & (row >= 0)
         scatter = jax.lax.cond(
-            own.any(),
-            lambda: gram(jnp.where(own[:, None], deviations, 0)),
+            row < capacity,
+            lambda: gram(jnp.where((y == row)[:, None], deviations, 0)),
             lambda: jnp.zeros_like(scatters[0]),
         )
-        return scatters.at[row].add(scatter), None
+        return scatters.at[row].add(scatter, mode="drop"), None
 
-    return FecamMoments(means, jax.lax.scan(add, jnp.asarray(moments.scatters), classes)[0])
+    (present,) = jnp.nonzero(
+        classes.counts > moments.classes.counts, size=min(len(y), capacity), fill_value=capacity
+    )
+    return ClassMoments(classes, jax.lax.scan(add, jnp.asarray(moments.scatters), present)[0])
 
 
 @jax.jit
-def _whiteners(counts: Array, scatters: Array, shrinkage: Array) -> Array:
-    identity = jnp.eye(scatters.shape[1], dtype=scatters.dtype)
+def _solve(moments: ClassMoments, shrinkage: Array) -> Float[Array, "classes features features"]:
+    """Returns for each class a whitener W, such that WᵀW inverts its shrunk correlation matrix."""
+    identity = jnp.eye(moments.scatters.shape[1], dtype=jnp.float32)
 
-    def whitener(count: Array, scatter: Array) -> Array:
-        variance = jnp.maximum(jnp.diag(scatter).mean(), _LEAST_VARIANCE * count)
+    def whiten(count: Array, scatter: Array) -> Array:
+        variance = jnp.maximum(jnp.diag(scatter).mean(), _LEAST_VARIANCE * jnp.float32(count))
         shrunk = scatter + shrinkage * variance * identity
         scale = jax.lax.rsqrt(jnp.diag(shrunk))
-        # It reads the lower triangle alone, which is all that a file keeps.
-        factor = jax.lax.linalg.cholesky(shrunk * scale * scale[:, None], symmetrize_input=False)
+        factor = cholesky(shrunk * scale * scale[:, None])
         return jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
 
     return jax.lax.map(
-        lambda own: jax.lax.cond(own[0] > 0, whitener, lambda *_: identity, *own),
-        (counts, scatters),
+        lambda own: jax.lax.cond(own[0] > 0, whiten, lambda *_: identity, *own),
+        (moments.classes.counts, moments.scatters),
     )
 
 
 @jax.jit
-def _outputs(readout: Readout, counts: Array, means: Array, whiteners: Array, x: Array) -> Outputs:
-    x = unit_length(flat(x))
-    # A Gaussian's log density, if each feature of a unit vector has an equal share of its length.
-    precision = x.shape[1]
+def _score(classes: ClassMeans, whiteners: Array, candidates: Array, x: Array) -> Outputs:
+    def measure(mean: Array, whitener: Array) -> Array:
+        white = jnp.matmul(x - normalise(mean), whitener.T, precision="highest")
+        return jnp.square(white).sum(axis=1)
 
-    def score(mean: Array, whitener: Array) -> Array:
-        white = jnp.matmul(x - unit_length(mean), whitener.T, precision="highest")
-        return -precision * jnp.square(white).sum(axis=1) / 2
-
-    def unseen(*_: Array) -> Array:
-        return jnp.full(len(x), UNSEEN, x.dtype)
-
-    scores = jax.lax.map(
-        lambda own: jax.lax.cond(own[0] > 0, score, unseen, *own[1:]), (counts, means, whiteners)
+    distances = jax.lax.map(
+        lambda own: jax.lax.cond(own[0], measure, lambda *_: jnp.zeros_like(x[:, 0]), *own[1:]),
+        (candidates & (classes.counts > 0), classes.means.value, whiteners),
     )
-    return read_scores(readout, scores.T)
+    # This is a Gaussian's log density, if each feature has an equal share of the unit length.
+    return skeleton.softmax_outputs(-x.shape[1] * distances.T / 2, classes.counts, candidates)
 
 
-def _compact(state: State) -> FecamMemory:
-    counts, means, scatters = class_rows.seen_rows(state.memory[:3], state.syllabus)
-    return FecamMemory(counts, means, scatters[:, *np.tril_indices(means.shape[1])], None)
+def _check_directions(key: Key, state: State, examples: Examples) -> Memory:
+    require_directions("fecam", state, state.memory.statistics.classes, examples)
+    return state.memory
 
 
-def _footprint(state: State) -> Footprint:
-    features = math.prod(state.syllabus.spec.shape)
-    return Footprint(len(state.syllabus.seen) * (features + features * (features + 1) // 2))
-
-
-def _refusal(spec: Spec) -> str | None:
-    features = math.prod(spec.shape)
-    if features > MAX_FEATURES:
-        return f"it takes at most {MAX_FEATURES} features, not {features}"
-    return None
+def _compact(state: State) -> Memory:
+    classes, scatters = skeleton.compact_class_rows(state, _CLASS_FIELDS).statistics
+    return Memory(ClassMoments(classes, scatters[:, *np.tril_indices(scatters.shape[1])]))

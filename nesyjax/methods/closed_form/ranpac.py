@@ -2,36 +2,37 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Array, Float
 
 from nesyjax.core.batching import capacity_for, host_rng, resize
+from nesyjax.core.config import Config, Count, OptionalPositive
 from nesyjax.core.factories import configured_by
-from nesyjax.core.inputs import features_of
 from nesyjax.core.learner import Learner
-from nesyjax.core.method import Method, Preview
-from nesyjax.core.readout import outputs_in_chunks
-from nesyjax.core.records import Examples, Footprint, Info, Key, Outputs, Spec, State
-from nesyjax.errors import InputError, require_count, require_positive
-from nesyjax.methods.closed_form import class_rows
-from nesyjax.methods.closed_form import ranpac_kernels as kernels
-from nesyjax.methods.closed_form.batches import in_order
-from nesyjax.methods.closed_form.ranpac_kernels import ClassRows, RanpacMemory
+from nesyjax.core.readout import class_capacity
+from nesyjax.core.records import Examples, Key, Outputs, Spec, State
+from nesyjax.errors import InputError
+from nesyjax.features.vectors import flatten
+from nesyjax.methods.closed_form import skeleton
+from nesyjax.methods.closed_form.skeleton import MAX_WIDTH, Memory
+from nesyjax.statistics.gram import cholesky, gram, join_bands, rounding_margin, solve_with_retries
+from nesyjax.statistics.sums import Sums, add_examples, init_sums
 
-MAX_WIDTH = 16_384  # the Gram matrix of more would take gigabytes
-MAX_FEATURES = 16_384  # and so would the projection
-_BATCH = 512  # each step rewrites the whole Gram matrix, so few large steps are quickest
+RIDGES = 10.0 ** np.arange(-8, 9, dtype=np.float32)  # the paper's
+_FIRST_RIDGE = 1.0  # the middle of that range
+_BATCH = 512  # its features then take 20 MB
 _FOLDS = 5  # the paper holds out a fifth of the task
 _MOST_SEARCHED = 5120  # examples, since the search is cubic in them; a task of CIFAR-100 fits
 _LEAST_HELD = 64  # rows that the search is padded to, so that small tasks compile it once
-_FIRST_RIDGE = 1.0  # the middle of the search's range
+_SCORE_SCALE = 10.0  # a softmax of scores from 0 to 1 is nearly flat; no label depends on it
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RanpacConfig:
+class RanpacConfig(Config):
     """Settings of `ranpac`.
 
     Attributes:
@@ -39,20 +40,18 @@ class RanpacConfig:
         ridge: a fixed λ. By default each task chooses one from 1e-8 to 1e8.
     """
 
-    width: int = 10_000
-    ridge: float | None = None
+    width: Count = 10_000
+    ridge: OptionalPositive = None
 
     def __post_init__(self) -> None:
-        require_count("width", self.width)
+        super().__post_init__()
         if self.width > MAX_WIDTH:
             raise InputError(f"width must be at most {MAX_WIDTH}; got {self.width}")
-        if self.ridge is not None:
-            require_positive("ridge", self.ridge)
 
 
 @configured_by(RanpacConfig)
 def ranpac(config: RanpacConfig) -> Learner:
-    """Ridge regression onto one-hot labels from H = ReLU(x · W), for a fixed standard-normal W.
+    """Fits ridge regression to one-hot labels from H = ReLU(x · W), for a fixed random W.
 
     It keeps HᵀH and HᵀY, and has none of the paper's adaptation to the first task. After each task
     it takes the λ that, fitted to four fifths of that task, has the least squared error on the
@@ -76,91 +75,99 @@ def ranpac(config: RanpacConfig) -> Learner:
         Learning", https://arxiv.org/abs/2307.02251
     """
 
-    def init(key: Key, spec: Spec) -> RanpacMemory:
-        rows = np.zeros((0, config.width), np.float32)
-        return RanpacMemory(
-            projection=jax.random.normal(key, (math.prod(spec.shape), config.width), np.float32),
-            gram=kernels.no_gram(config.width),
-            classes=ClassRows(np.zeros(0, np.int32), rows, rows),
-            ridge=jax.numpy.asarray(config.ridge or _FIRST_RIDGE, np.float32),
-        )
+    def init(key: Key, spec: Spec) -> Memory:
+        sums, ridge = init_sums(0, config.width), jnp.float32(config.ridge or _FIRST_RIDGE)
+        projection = jax.random.normal(key, (math.prod(spec.shape), config.width), np.float32)
+        return Memory(sums, sums.class_sums, feature_params=projection, calibration=ridge)
 
-    def end_task(key: Key, state: State, examples: Examples | None) -> RanpacMemory:
-        memory = state.memory
-        if config.ridge is None and examples is not None and len(examples.y) >= _FOLDS:
-            memory = memory._replace(ridge=_searched(key, state, examples))
-        weights = kernels.solved(memory.gram, memory.classes.sums, memory.ridge)
-        return memory._replace(classes=memory.classes._replace(weights=weights))
-
-    def forward(key: Key, state: State, task: int | None) -> Callable[[Any], Outputs]:
-        memory = end_task(key, state, None) if state.syllabus.in_task else state.memory
-        readout = class_rows.readout_for(state.syllabus, task)
-        shared = jax.device_put((readout, memory.projection, memory.classes))
-        return lambda x: kernels.outputs(*shared, features_of(x))
-
-    return Learner(
-        Method(
-            name="ranpac",
-            config=config,
-            init=init,
-            begin_task=_begin_task,
-            step=_step,
-            end_task=end_task,
-            apply=lambda key, state, x, task: outputs_in_chunks(forward(key, state, task), x),
-            batches=_batches,
-            chunk_size=None,
-            task_info=lambda state: {"ridge": float(state.memory.ridge)},
-            compact=lambda state: _with_rows(class_rows.seen_rows, state),
-            expand=lambda state: _with_rows(class_rows.from_seen_rows, state),
-            refusal=_refusal,
-            footprint=_footprint,
-        )
+    method = skeleton.closed_form_method(
+        name="ranpac",
+        config=config,
+        init=init,
+        features=lambda state, x: _project(state.memory.feature_params, x),
+        update=_update,
+        solve=lambda state: _solve(state.memory.statistics, state.memory.calibration),
+        score=lambda memory: Partial(_score, memory.statistics.counts, memory.solution),
+        calibrate=_choose_ridge if config.ridge is None else None,
+        class_fields={"counts", "class_sums", "solution"},
+        batch_size=_BATCH,
+        task_info=lambda state: {"ridge": float(state.memory.calibration)},
+        refusal=skeleton.refuse_wide_inputs,
+        footprint=lambda state: skeleton.count_statistics(state, 1, config.width),
     )
+    return Learner(method)
 
 
-def _with_rows(change: Callable[..., ClassRows], state: State) -> RanpacMemory:
-    return state.memory._replace(classes=change(state.memory.classes, state.syllabus))
+@jax.jit
+def _project(projection: Array, x: Array) -> Float[Array, "n width"]:
+    return jax.nn.relu(jnp.matmul(flatten(x), projection, precision="highest"))
 
 
-def _begin_task(key: Key, state: State, preview: Preview) -> RanpacMemory:
-    return _with_rows(class_rows.with_room, state)
+@jax.jit
+def _update(sums: Sums, hidden: Array, y: Array) -> Sums:
+    return add_examples(sums, hidden, y, (y >= 0).astype(jnp.float32))
 
 
-def _step(key: Key, state: State, batch: Examples) -> tuple[RanpacMemory, Info]:
-    projection, gram, classes, ridge = state.memory
-    rows = class_rows.rows_of_task(state.syllabus, batch.y)
-    gram, classes = kernels.absorbed(projection, gram, classes, features_of(batch.x), rows)
-    return RanpacMemory(projection, gram, classes, ridge), {}
+@jax.jit
+def _solve(sums: Sums, ridge: Array) -> Float[Array, "classes width"]:
+    """Returns (HᵀH + λI)⁻¹ HᵀY, with no less λ than float32 can tell from none."""
+    lower = join_bands(sums.gram).T
+    ridge = jnp.maximum(ridge, rounding_margin(jnp.diag(lower)).mean())
+
+    def solve(jitter: Array) -> Array:
+        return _regress(lower, sums.class_sums.T, jitter * ridge).T
+
+    # After a failure the next λ of the grid serves.
+    return solve_with_retries(solve, sums.class_sums, 1, growth=10, most=RIDGES[-1])[0]
 
 
-def _batches(key: Key, state: State, examples: Examples) -> Iterator[tuple[Key, Examples]]:
-    return in_order(key, examples, _BATCH)
+@jax.jit
+def _score(counts: Array, weights: Array, candidates: Array, hidden: Array) -> Outputs:
+    scores = jnp.matmul(hidden, weights.T, precision="highest")
+    return skeleton.softmax_outputs(_SCORE_SCALE * scores, counts, candidates)
 
 
-def _searched(key: Key, state: State, examples: Examples) -> jax.Array:
+def _choose_ridge(key: Key, state: State, examples: Examples) -> Memory:
+    syllabus, memory = state
+    if len(examples.y) < _FOLDS:
+        return memory
     rows = host_rng(key).permutation(len(examples.y))[:_MOST_SEARCHED]
     held = -(-len(rows) // _FOLDS)
-    room = capacity_for(held, _LEAST_HELD)
+    capacity = capacity_for(held, _LEAST_HELD)
+    classes = resize(np.array(syllabus.tasks[-1]), class_capacity(syllabus), -1)
 
-    def padded(own: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-        y = examples.y[own].astype(np.int32)
-        return resize(features_of(examples.x)[own], size), resize(y, size, -1)
+    def pad(own: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+        targets = (examples.y[own, None] == classes).astype(np.float32)
+        return resize(examples.x[own], size), resize(targets, size)
 
-    return kernels.best_ridge(
-        state.memory.projection,
-        padded(rows[held:], (_FOLDS - 1) * room),
-        padded(rows[:held], room),
-        class_rows.task_classes(state.syllabus),
+    parts = *pad(rows[held:], (_FOLDS - 1) * capacity), *pad(rows[:held], capacity)
+    return memory._replace(calibration=_search_ridges(memory.feature_params, *parts))
+
+
+@jax.jit
+def _search_ridges(projection: Array, x: Array, y: Array, held_x: Array, held_y: Array) -> Array:
+    """Returns the λ whose regression has the least squared error on the held-out examples.
+
+    It solves with HHᵀ, which gives the same predictions as HᵀH and is far smaller for one task.
+    """
+    hidden = _project(projection, x)
+    kernel = gram(hidden.T)
+    across = jnp.matmul(_project(projection, held_x), hidden.T, precision="highest")
+
+    def error(ridge: Array) -> Array:
+        found = jnp.matmul(across, _regress(kernel, y, ridge), precision="highest")
+        return jnp.square(found - held_y).sum()
+
+    # Smaller ones are all lost in rounding, and need no factorisation of their own.
+    least = jnp.minimum(rounding_margin(jnp.diag(kernel)).mean(), RIDGES[-1])
+    errors = jax.lax.map(
+        lambda ridge: jax.lax.cond(ridge >= least, error, lambda _: jnp.float32(jnp.inf), ridge),
+        RIDGES,
     )
+    return jnp.asarray(RIDGES)[jnp.argmin(jnp.nan_to_num(errors, nan=jnp.inf))]
 
 
-def _footprint(state: State) -> Footprint:
-    width = state.memory.projection.shape[1]
-    return Footprint(len(state.syllabus.seen) * width + width * (width + 1) // 2)
-
-
-def _refusal(spec: Spec) -> str | None:
-    features = math.prod(spec.shape)
-    if features > MAX_FEATURES:
-        return f"it takes at most {MAX_FEATURES} features, not {features}"
-    return None
+def _regress(lower: Array, targets: Array | np.ndarray, ridge: Array) -> Array:
+    diagonal = jnp.arange(len(lower))
+    factor = cholesky(lower.at[diagonal, diagonal].add(ridge))
+    return jax.scipy.linalg.cho_solve((factor, True), targets)

@@ -1,67 +1,57 @@
 """SLDA: streaming linear discriminant analysis."""
 
 import dataclasses
-import functools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, Int
+from jax.tree_util import Partial
+from jaxtyping import Array, Float
 
-from nesyjax.core.batching import resize
+from nesyjax.core.config import Check, Config, Positive
+from nesyjax.core.evidence import UNSEEN
 from nesyjax.core.factories import configured_by
-from nesyjax.core.inputs import features_of
 from nesyjax.core.learner import Learner
-from nesyjax.core.method import Method, Preview
-from nesyjax.core.readout import Readout, look_up, outputs_in_chunks, read_scores, readout_of
-from nesyjax.core.records import Examples, Footprint, Info, Key, Outputs, Spec, State, Syllabus
-from nesyjax.errors import require_fraction, require_positive
-from nesyjax.methods.closed_form.batches import in_order
-from nesyjax.statistics.discriminant import discriminant_scores, discriminant_weights
-from nesyjax.statistics.moments import ClassMeans, RunningSum, gram, sum_from, update_means
-from nesyjax.training.heads import heads_of
+from nesyjax.core.records import Key, Outputs, Spec
+from nesyjax.errors import require_fraction
+from nesyjax.features.vectors import flatten
+from nesyjax.methods.closed_form.skeleton import (
+    Memory,
+    closed_form_method,
+    count_statistics,
+    refuse_wide_inputs,
+    softmax_outputs,
+)
+from nesyjax.statistics.gram import gram_bands, join_bands, rounding_margin, zero_bands
+from nesyjax.statistics.moments import ClassMeans, RunningSum, init_means, update_means
 
-MAX_FEATURES = 16_384  # the covariance of more would take gigabytes
-_BATCH = 1024  # each step rewrites the whole scatter matrix, so few large steps are quickest
+_RIVALS = 16  # the likeliest classes of an example, which hold nearly all of its probability
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SldaConfig:
+class SldaConfig(Config):
     """Settings of `slda`.
 
     Attributes:
         shrinkage: ε, which moves the covariance to (1 − ε) · Σ + ε · I.
     """
 
-    shrinkage: float = 1e-4
-
-    def __post_init__(self) -> None:
-        require_positive("shrinkage", self.shrinkage)
-        require_fraction("shrinkage", self.shrinkage)
+    shrinkage: Annotated[Positive, Check(require_fraction)] = 1e-4
 
 
-class SldaMemory(NamedTuple):
-    """Between tasks. Classes are in the order of their arrival, and spare rows follow them."""
-
-    counts: Int[Array | np.ndarray, " classes"]
-    means: Float[Array | np.ndarray, "classes features"]
-    scatter: Float[Array | np.ndarray, "features features"]  # summed within classes
-    weights: Float[Array | np.ndarray, "classes features"]  # see `discriminant_weights`
-
-
-class SldaMoments(NamedTuple):
-    """The memory during a task."""
+class PooledMoments(NamedTuple):
+    """The class means, and the bands of the scatter within classes, summed over the classes."""
 
     classes: ClassMeans
-    scatter: RunningSum
+    scatter: tuple[RunningSum, ...]
 
 
 @configured_by(SldaConfig)
 def slda(config: SldaConfig) -> Learner:
-    """A mean for each class and one covariance for all, on the inputs as they are.
+    """Keeps a mean μₖ for each class and one covariance Σ, of the inputs as they are.
+
+    The score of class k is −(x − μₖ)ᵀ Σ⁻¹ (x − μₖ) / 2.
 
     The paper updates the covariance example by example, which depends on their order. Here `step`
     folds in each batch exactly, so the result is that of all data at once. It takes no gradient.
@@ -82,125 +72,69 @@ def slda(config: SldaConfig) -> Learner:
         Hayes and Kanan, "Lifelong Machine Learning with Deep Streaming Linear Discriminant
         Analysis", https://arxiv.org/abs/1909.01520
     """
-
-    def end_task(key: Key, state: State, examples: Any) -> SldaMemory:
-        return _solved(state.memory, config.shrinkage)
-
-    def forward(key: Key, state: State, task: int | None) -> Callable[[Any], Outputs]:
-        syllabus = state.syllabus
-        memory = end_task(key, state, None) if syllabus.in_task else state.memory
-        classes = list(syllabus.seen if task is None else syllabus.tasks[task])
-        readout = readout_of(syllabus, classes, _rows(syllabus)[classes].tolist())
-        shared = jax.device_put((readout, memory.counts, memory.means, memory.weights))
-        return lambda x: _outputs(*shared, features_of(x))
-
-    return Learner(
-        Method(
-            name="slda",
-            config=config,
-            init=_init,
-            begin_task=_begin_task,
-            step=_step,
-            end_task=end_task,
-            apply=lambda key, state, x, task: outputs_in_chunks(forward(key, state, task), x),
-            batches=_batches,
-            chunk_size=None,
-            compact=_compact,
-            expand=_expand,
-            refusal=_refusal,
-            footprint=_footprint,
-        )
+    method = closed_form_method(
+        name="slda",
+        config=config,
+        init=_init,
+        update=_update,
+        solve=lambda state: _solve(state.memory.statistics, config.shrinkage),
+        score=lambda memory: Partial(_score, memory.statistics.classes, memory.solution),
+        class_fields={"classes", "solution"},
+        refusal=refuse_wide_inputs,
+        footprint=lambda state: count_statistics(state, matrices=1),
     )
+    return Learner(method)
 
 
-def _init(key: Key, spec: Spec) -> SldaMemory:
-    features = math.prod(spec.shape)
-    rows = np.zeros((0, features), np.float32)
-    return SldaMemory(np.zeros(0, np.int32), rows, np.zeros((features, features), np.float32), rows)
-
-
-def _begin_task(key: Key, state: State, preview: Preview) -> SldaMoments:
-    memory = state.memory
-    capacity = heads_of(state.syllabus, "per_class").capacity
-    classes = ClassMeans(resize(memory.counts, capacity), sum_from(resize(memory.means, capacity)))
-    return SldaMoments(classes, sum_from(memory.scatter))
-
-
-def _step(key: Key, state: State, batch: Examples) -> tuple[SldaMoments, Info]:
-    rows = look_up(_rows(state.syllabus), batch.y)
-    return _folded(state.memory, features_of(batch.x), rows), {}
-
-
-def _batches(key: Key, state: State, examples: Examples) -> Iterator[tuple[Key, Examples]]:
-    return in_order(key, examples, _BATCH)
-
-
-def _rows(syllabus: Syllabus) -> Int[np.ndarray, " labels"]:
-    """Each label's row in the memory, or -1 if no task has had it."""
-    rows = np.full(len(syllabus.labels), -1, np.int32)
-    for classes, own in zip(syllabus.tasks, heads_of(syllabus, "per_class").outputs, strict=True):
-        rows[list(classes)] = own
-    return rows
+def _init(key: Key, spec: Spec) -> Memory:
+    width = math.prod(spec.shape)
+    classes, scatter = init_means(0, width), tuple(map(RunningSum, zero_bands(width)))
+    return Memory(PooledMoments(classes, scatter), solution=classes.means.value)
 
 
 @jax.jit
-def _folded(moments: SldaMoments, x: Array, rows: Array) -> SldaMoments:
-    classes, deviations = update_means(moments.classes, _flat(x), rows)
-    return SldaMoments(classes, moments.scatter.plus(gram(deviations)))
-
-
-@functools.partial(jax.jit, static_argnames="shrinkage")
-def _solved(moments: SldaMoments, shrinkage: float) -> SldaMemory:
-    counts, means = moments.classes
-    # A product may round its two triangles apart, and a file keeps only the upper one.
-    scatter = jnp.triu(moments.scatter.value) + jnp.triu(moments.scatter.value, 1).T
-    weights = discriminant_weights(means.value, scatter / jnp.maximum(counts.sum(), 1), shrinkage)
-    return SldaMemory(counts, means.value, scatter, weights)
+def _update(moments: PooledMoments, x: Array, y: Array) -> PooledMoments:
+    classes, deviations = update_means(moments.classes, flatten(x), y)
+    scatter = map(RunningSum.add, moments.scatter, gram_bands(deviations))
+    return PooledMoments(classes, tuple(scatter))
 
 
 @jax.jit
-def _outputs(readout: Readout, counts: Array, means: Array, weights: Array, x: Array) -> Outputs:
-    allowed = jnp.isin(jnp.arange(len(counts)), readout) & (counts > 0)
-    return read_scores(readout, discriminant_scores(means, weights, allowed, _flat(x)))
+def _solve(moments: PooledMoments, shrinkage: Array) -> Float[Array, "classes features"]:
+    """Returns the weights Σ⁻¹ (μₖ − μ₀) of each class k.
+
+    Where a variance is so large that rounding would swallow the shrinkage, the diagonal gets as
+    much as rounding could take.
+    """
+    upper = jnp.triu(join_bands(tuple(band.value for band in moments.scatter)))
+    total = jnp.maximum(moments.classes.counts.sum(), 1)
+    covariance = (1 - shrinkage) * ((upper + jnp.triu(upper, 1).T) / total)
+    variances = jnp.diag(covariance)
+    ridge = jnp.maximum(shrinkage, rounding_margin(variances))
+    scale = jax.lax.rsqrt(variances + ridge)
+    correlation = (covariance + jnp.diag(ridge)) * scale * scale[:, None]
+    offsets = moments.classes.means.value - _first_mean(moments.classes)
+    weights = jnp.linalg.solve(correlation, (offsets * scale).T).T * scale
+    return jnp.where(moments.classes.counts[:, None] > 0, weights, 0)
 
 
-def _flat(x: Array) -> Array:
-    return x.reshape(len(x), -1).astype(jnp.float32)
+@jax.jit
+def _score(classes: ClassMeans, weights: Array, candidates: Array, x: Array) -> Outputs:
+    """Scores each class by its log density, less a constant for each example."""
+    x, means, origin = flatten(x), classes.means.value, _first_mean(classes)
+    biases = (weights * (means - origin)).sum(axis=1) / 2
+    rough = jnp.matmul(x - origin, weights.T, precision="highest") - biases
+    rough = jnp.where(candidates & (classes.counts > 0), rough, UNSEEN)
+    # Far from the first class these are huge, and round away the difference between neighbours.
+    # So the likeliest classes are scored again, against the best of them.
+    highest, rivals = jax.lax.top_k(rough, min(_RIVALS, len(means)))
+    best = rivals[:, :1]
+    from_middle = x[:, None] - means[best] - (means[rivals] - means[best]) / 2
+    exact = ((weights[rivals] - weights[best]) * from_middle).sum(axis=2)
+    scores = (rough - highest[:, :1]).at[jnp.arange(x.shape[0])[:, None], rivals].set(exact)
+    return softmax_outputs(scores, classes.counts, candidates)
 
 
-def _compact(state: State) -> SldaMemory:
-    """Files hold the scatter's upper triangle, and Σ⁻¹ · μ for each class, in float64."""
-    counts, means, scatter, weights = jax.device_get(state.memory)
-    used = len(state.syllabus.seen)
-    weights = weights[:used].astype(np.float64)
-    weights[1:] += weights[:1]
-    upper = scatter[_upper(len(scatter))].astype(np.float64)
-    return SldaMemory(counts[:used], means[:used], upper, weights)
-
-
-def _expand(state: State) -> SldaMemory:
-    counts, means, upper, weights = state.memory
-    features = means.shape[1]
-    scatter = np.zeros((features, features), np.float32)
-    scatter[_upper(features)] = upper
-    scatter.T[_upper(features)] = upper
-    weights = np.concatenate([weights[:1], weights[1:] - weights[:1]]).astype(np.float32)
-    capacity = heads_of(state.syllabus, "per_class").capacity
-    counts, means, weights = (resize(each, capacity) for each in (counts, means, weights))
-    return SldaMemory(counts, means, scatter, weights)
-
-
-def _upper(size: int) -> np.ndarray:
-    return np.tri(size, dtype=bool).T
-
-
-def _footprint(state: State) -> Footprint:
-    features = math.prod(state.syllabus.spec.shape)
-    return Footprint(len(state.syllabus.seen) * features + features * (features + 1) // 2)
-
-
-def _refusal(spec: Spec) -> str | None:
-    features = math.prod(spec.shape)
-    if features > MAX_FEATURES:
-        return f"it takes at most {MAX_FEATURES} features, not {features}"
-    return None
+def _first_mean(classes: ClassMeans) -> Array:
+    """Returns μ₀, the mean of the first class with examples. An offset cancels against it."""
+    return classes.means.value[jnp.argmax(classes.counts > 0)]

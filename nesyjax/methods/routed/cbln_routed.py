@@ -6,22 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nesyjax.core.factories import configured_by
-from nesyjax.core.inputs import features_of, take
+from nesyjax.core.inputs import take
 from nesyjax.core.learner import Learner
 from nesyjax.core.records import Examples, Key, State
-from nesyjax.features.columns import is_table
-from nesyjax.features.ranges import ranges_of
+from nesyjax.features.ranges import is_table, ranges_of
 from nesyjax.features.scaling import Scaling
 from nesyjax.methods.closed_form.class_densities import (
     DensityConfig,
     DensityMemory,
-    compact_density,
-    density_assessment,
+    assess_density,
     density_parameters,
-    expand_density,
-    no_density,
+    init_density,
 )
-from nesyjax.methods.closed_form.density_fit import adds_little, extend_density
+from nesyjax.methods.closed_form.density_fit import adds_little, fit_density
 from nesyjax.methods.routed.experts import ExpertSettings
 from nesyjax.methods.routed.hybrid import Generative, hybrid_learner
 
@@ -30,7 +27,7 @@ _NO_SCALINGS = Scaling(np.zeros((0, 1), np.float32), np.zeros((0, 1), np.float32
 
 
 class RoutedDensity(NamedTuple):
-    """`density`'s scaling may move on, so each task's network keeps the one that it learnt with."""
+    """The densities, whose scaling may change, and the scaling that each network learnt with."""
 
     density: DensityMemory
     scalings: Scaling  # with a row for each task
@@ -43,7 +40,7 @@ class CblnRoutedConfig(ExpertSettings, DensityConfig):
 
 @configured_by(CblnRoutedConfig)
 def cbln_routed(config: CblnRoutedConfig) -> Learner:
-    """`density` weighs the tasks, and in each it shares the answer with CBLN's merged network.
+    """Weighs the tasks by `density`, which within each shares the answer with CBLN's network.
 
     The networks read the scaled inputs, not the fixed features, so the two halves err differently.
     A task that only brings more examples of known classes, and no more than they had, gets none.
@@ -68,39 +65,33 @@ def cbln_routed(config: CblnRoutedConfig) -> Learner:
     def extend(
         key: Key, state: State, examples: Examples, held: np.ndarray
     ) -> tuple[RoutedDensity, Any]:
-        density, evidence = extend_density(config, own(state), examples, held)
-        new = _network_scaling(state, density.scaling, features_of(examples.x))
+        density, trial = fit_density(config, own(state), examples, held)
+        tasks = state.syllabus.tasks
+        evidence = np.zeros((0, len(tasks[-1])))
+        if held.any():
+            without_held = State(state.syllabus, trial)
+            evidence, _ = assess_density(config, without_held, examples.x[held], len(tasks) - 1)
+        new = _network_scaling(state, density.scaling, examples.x)
         rows = zip(state.memory.scalings, new, strict=True)
         scalings = Scaling(*(np.stack([*old, row]) for old, row in rows))
         return RoutedDensity(density, scalings), evidence
 
     half = Generative(
-        init=lambda spec: RoutedDensity(no_density(spec), _NO_SCALINGS),
+        init=lambda spec: RoutedDensity(init_density(spec), _NO_SCALINGS),
         fit=extend,
-        score=lambda state, x, task: density_assessment(config, own(state), x, task),
+        score=lambda state, x, task: assess_density(config, own(state), x, task),
         parameters=lambda memory: density_parameters(memory.density),
-        inputs=lambda memory, x, task: take(memory.scalings, task)(features_of(x)),
+        inputs=lambda memory, x, task: take(memory.scalings, task)(x),
         adds_little=lambda state: adds_little(*own(state)),
-        compact=_compacted,
-        expand=_expanded,
     )
     return hybrid_learner(half, config, name="cbln_routed", self_scaling=("vector",))
 
 
 def _network_scaling(state: State, scaling: Scaling, x: np.ndarray) -> Scaling:
-    """A table's network reads its task at unit size, and no column that taught it nothing."""
+    """Returns the scaling for a task's network, which ignores a table's constant columns."""
     spec = state.syllabus.spec
     if not is_table(spec.shape, spec.kind):
         return scaling
     low, high, _ = ranges_of(x, spec.kind)
     unit = np.where(high > low, np.maximum(high - low, scaling.unit), _UNREAD)
     return Scaling(low.astype(np.float32), unit.astype(np.float32))
-
-
-def _compacted(memory: RoutedDensity) -> dict[str, Any]:
-    return compact_density(memory.density)._asdict() | {"scalings": memory.scalings}
-
-
-def _expanded(stored: dict[str, Any]) -> RoutedDensity:
-    density = DensityMemory(*(stored[name] for name in DensityMemory._fields))
-    return RoutedDensity(expand_density(density), stored["scalings"])

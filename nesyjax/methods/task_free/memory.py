@@ -15,7 +15,7 @@ from nesyjax.core.percepts import NamedObjects, Objects, Percepts
 from nesyjax.core.records import Examples, State
 from nesyjax.errors import InputError
 from nesyjax.methods.task_free.monitor import Monitor
-from nesyjax.statistics.two_sample import Sample, joined
+from nesyjax.statistics.two_sample import Sample, join_samples
 from nesyjax.storage.arrays import Arrays, arrays_under, decode_json, encode_json
 from nesyjax.storage.migrations import migrate_detection
 
@@ -82,7 +82,7 @@ def pack_detection(learner: Learner, state: State) -> Arrays:
         "plain": encode_json(plain),
         "key": memory.key,
         "held": jax.tree.leaves(held),
-        "sketches": list(joined(*monitor.blocks)) if monitor.blocks else [],
+        "sketches": list(join_samples(*monitor.blocks)) if monitor.blocks else [],
         "references": jax.tree.leaves(memory.references),
         "learnt": learner.pack(memory.learnt),
     }

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nesyjax.statistics.two_sample import Sample, change_point, joined, p_value
+from nesyjax.statistics.two_sample import Sample, change_point, join_samples, p_value
 
 BLOCK = 50  # examples; three blocks of a plain change are enough for the default rate
 REFERENCE = 200  # examples that stand for a task; more add little to a test of one block
@@ -71,7 +71,7 @@ class Monitor(NamedTuple):
         return first + change_point(self.reference(rng, first), self.since(first))
 
     def since(self, first: int) -> Sample:
-        return Sample(*(part[first:] for part in joined(*self.blocks)))
+        return Sample(*(part[first:] for part in join_samples(*self.blocks)))
 
 
 def sketch_examples(x: np.ndarray, y: np.ndarray) -> Sample:

@@ -1,0 +1,54 @@
+"""The refusal of classes that differ in length and not in direction.
+
+`ncm` and `fecam` scale each example to unit length, so on such data they would only guess.
+"""
+
+import numpy as np
+
+from nesyjax.core.records import Examples, State
+from nesyjax.errors import InputError
+from nesyjax.statistics.moments import ClassMeans
+
+_SAMPLE = 512  # examples, which give an accuracy to within a few points
+_PARALLEL = 1e-6  # unit vectors that differ by less differ by rounding
+# Lengths must make a third of the errors, gain this much accuracy, and gain two standard errors.
+_ERROR_RATIO, _LEAST_GAIN, _STANDARD_ERRORS = 3, 0.2, 2
+
+
+def require_directions(name: str, state: State, classes: ClassMeans, examples: Examples) -> None:
+    """Raises if all classes so far lie on one line, or if lengths part this task's far better."""
+    if state.syllabus.spec.kind == "percepts":
+        return
+    if _share_a_line(np.asarray(classes.means.value)) or _lengths_tell_more(examples):
+        raise InputError(
+            f"{name} scales each example to unit length, but these classes differ in length and "
+            'hardly in direction, as in any single column; use slda, analytic or ncm(metric="'
+            'euclidean")'
+        )
+
+
+def _share_a_line(means: np.ndarray) -> bool:
+    """Tells whether all means lie on one line through 0, and two of them on the same side."""
+    directions = _normalise(means[means.any(axis=1)].astype(float))
+    sides = np.sign(directions @ directions[:1].T)
+    on_line = np.abs(directions - sides * directions[:1]).max(initial=0) < _PARALLEL
+    return bool(on_line) and len(np.unique(sides)) < len(sides)
+
+
+def _lengths_tell_more(examples: Examples) -> bool:
+    """Compares the nearest mean length with the nearest mean direction, on a sample."""
+    rows = np.linspace(0, len(examples.y) - 1, min(len(examples.y), _SAMPLE)).astype(int)
+    x = examples.x[rows].reshape(len(rows), -1).astype(float)
+    classes, y = np.unique(examples.y[rows], return_inverse=True)
+    members = np.equal.outer(np.arange(len(classes)), y) / np.bincount(y)[:, None]
+    lengths, directions = np.linalg.norm(x, axis=1), _normalise(x)
+    by_length = np.abs(lengths[:, None] - members @ lengths).argmin(axis=1) != y
+    by_direction = (directions @ _normalise(members @ directions).T).argmax(axis=1) != y
+    gain, chance = by_direction.sum() - by_length.sum(), np.sqrt(np.sum(by_length != by_direction))
+    clear = gain >= max(_LEAST_GAIN * len(y), _STANDARD_ERRORS * chance)
+    return bool(clear and by_direction.sum() >= _ERROR_RATIO * by_length.sum())
+
+
+def _normalise(rows: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows / np.where(lengths > 0, lengths, 1)
