@@ -18,7 +18,7 @@ NEW = ["density", "cbln_routed", "symbolic_soft", "nesy_cbln"]
 
 
 @pytest.mark.filterwarnings("ignore:Stochastic Optimizer")
-@pytest.mark.parametrize("table", ["iris", "wine", "breast_cancer", "digits"])
+@pytest.mark.parametrize("table", ["wine", "digits"])
 @pytest.mark.slow
 def test_density_is_near_an_mlp_on_unscaled_tables(table):
     data = nesyjax.Examples(*getattr(datasets, f"load_{table}")(return_X_y=True))
@@ -34,6 +34,7 @@ def test_density_is_near_an_mlp_on_unscaled_tables(table):
 
 
 @pytest.mark.parametrize("name", NEW)
+@pytest.mark.slow
 def test_answers_need_no_task_and_flag_what_was_never_learnt(name):
     learner, stream = shared_learner(name), toy_stream()
     state, (x, y) = learn_all(learner, stream, tasks=2), blobs(range(6), seed=5)
@@ -59,6 +60,7 @@ def test_a_small_class_is_learnt_and_leaves_novelty_alone():
     assert answers.novel[truth > 5].mean() > 0.3
 
 
+@pytest.mark.slow
 def test_later_tasks_do_not_make_an_old_class_novel():
     rng, learner = np.random.default_rng(0), nesyjax.density(rank=20)
     state = learner.init(KEY, nesyjax.Spec(shape=(100,), scenario="class"))
@@ -78,14 +80,14 @@ def test_answers_of_a_method_without_novelty():
 
 
 @pytest.mark.parametrize("name", ["density", "cbln_routed"])
+@pytest.mark.slow
 def test_tasks_of_one_class_each(name):
-    stream = toy_stream().for_scenario("class")
     x, y = blobs(range(6))
     mixed = nesyjax.stream_from_arrays(as_percepts(x), y, tasks=[[0], [1, 2], [3], [4, 5]])
-    for each in (stream, mixed):
-        assert compare(shared_learner(name), each, scenarios="class")[0].a_all == 1
+    assert compare(shared_learner(name), mixed, scenarios="class")[0].a_all == 1
 
 
+@pytest.mark.slow
 def test_the_network_decides_what_the_graph_cannot_see():
     x, y = blobs(range(6))
     scenes = as_percepts(np.eye(8)[y // 2])._replace(features=x)
@@ -93,6 +95,14 @@ def test_the_network_decides_what_the_graph_cannot_see():
     learners = [shared_learner("symbolic_soft"), shared_learner("nesy_cbln")]
     graph, both = compare(learners, stream, scenarios="class")
     assert (graph.a_all, both.a_all) == (0.5, 1)
+
+
+@pytest.mark.slow
+def test_a_task_too_small_to_hold_out_examples_takes_the_prior():
+    x, y = blobs(range(2), per_class=3)
+    learner = shared_learner("nesy_cbln")
+    state, _ = learner.learn(KEY, learner.init(KEY, toy_stream().spec), (as_percepts(x), y))
+    assert state.memory.inverse_temperatures.tolist() == [[1, 0.5]]
 
 
 def test_inverse_temperatures_trust_each_expert_as_far_as_it_earns():

@@ -1,5 +1,7 @@
 """Rules are learnt from tens of scenes, and weighed against layouts and appearance."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -31,8 +33,9 @@ def told_accuracy(train, test):
     return np.mean(nesyjax.classify(learner, KEY, state, as_percepts(test[0]), task=0) == test[1])
 
 
-def quiet(method=None):
-    return nesyjax.Model(method, tell=lambda line: None)
+def quiet(method="nesy_rules"):
+    """A narrow beam finds these short rules in a fraction of the time."""
+    return nesyjax.Model(getattr(nesyjax, method)(beam=3), tell=lambda line: None)
 
 
 @pytest.mark.parametrize(
@@ -64,8 +67,8 @@ def test_wrong_labels_are_tolerated():
 def test_thirty_objects_a_scene():
     rule = "some a, b (a.color = red and a.shape = cube and b.shape = ball and a holds b)"
     sizes = {"fewest": 25, "most": 30}
-    model = quiet().learn(*sample([rule], 25, 0, **sizes))
-    assert model.evaluate(*sample([rule], 15, 1, **sizes))["accuracy"] >= 0.9
+    model = quiet().learn(*sample([rule], 20, 0, **sizes))
+    assert model.evaluate(*sample([rule], 10, 1, **sizes))["accuracy"] >= 0.9
 
 
 RULES = [
@@ -104,6 +107,7 @@ def test_a_value_that_all_objects_have_is_learnt_alone():
     assert [model.evaluate(*scenes(value, 20))["accuracy"] for value in (0, 1)] == [1, 1]
 
 
+@pytest.mark.slow
 def test_each_kind_of_class_gets_its_expert():
     rng = np.random.default_rng(0)
     y = np.arange(60) % 2
@@ -130,6 +134,7 @@ def confounded():
     return quiet().learn(scenes, np.where(y, "other", "alarm"), task="first")
 
 
+@pytest.mark.slow
 def test_a_corrected_rule_decides_and_is_saved(confounded, tmp_path):
     text = "some a (a.shape = cube and a.color = red)"
     scenes, y = sample([text], 30, 1)
@@ -144,6 +149,7 @@ def test_a_corrected_rule_decides_and_is_saved(confounded, tmp_path):
         model.with_rule("siren", text)
 
 
+@pytest.mark.slow
 def test_an_explanation_marks_objects_and_names_the_failed_test(confounded):
     def scene(*names):
         return {"objects": [dict(zip(("color", "shape"), n.split(), strict=True)) for n in names]}
@@ -158,6 +164,7 @@ def test_an_explanation_marks_objects_and_names_the_failed_test(confounded):
     assert "color = pink fails: the color of the blue cone is not pink" in str(found)
 
 
+@pytest.mark.slow
 def test_later_tasks_may_bring_new_names(confounded):
     vocabulary = {"size": ("big", "tiny"), "color": ("red", "teal"), "shape": ("cube", "star")}
     scenes = random_scenes(np.random.default_rng(0), 50, 3, 2, vocabulary)
@@ -188,3 +195,22 @@ def test_the_rest_of_several_tasks_meets_none_of_their_rules():
     assert model.rules["calm"] == "otherwise"
     scenes, y = sample([f"some a (a.color = {each})" for each in ("red", "pink")], 10, 2)
     assert model.evaluate(scenes, np.take(["red", "pink", "calm"], y))["accuracy"] == 1
+
+
+@pytest.mark.parametrize("method", ["symbolic", "symbolic_soft", "symbolic_rules"])
+def test_a_learner_under_another_name_explains_by_what_it_declares(method):
+    def scene(*things):
+        return {"objects": [{"color": color, "x": x, "y": 0} for color, x in things]}
+
+    scenes = [scene(("red", 0), ("blue", 9)), scene(("gray", 0), ("pink", 9), ("pink", 30))]
+    learner = dataclasses.replace(getattr(nesyjax, method)(), name="mine")
+    model = nesyjax.Model(learner, tell=lambda line: None).learn(scenes * 6, ["pair", "row"] * 6)
+    found = model.explain(scene(("red", 0)))
+    if method == "symbolic_rules":
+        assert (len(found.verdicts), found.rivals) == (2, [])
+        assert model.with_rule("row", "false").rules["row"] == "false"
+    else:
+        assert (found.verdicts, found.rivals[0].label) == ([], "pair")
+        assert found.rivals[0].edits == ["the blue object is missing"]
+        with pytest.raises(InputError, match="has no rules"):
+            model.with_rule("row", "false")

@@ -125,7 +125,7 @@ def nesybicl(config: NesybiclConfig) -> Learner:
             name="nesybicl",
             config=config,
             init=init,
-            **trainer.method_fields() | ON_SCENES,
+            **trainer.method_fields() | dict(ON_SCENES),
             end_task=end_task,
             apply=apply,
             needs_task=True,

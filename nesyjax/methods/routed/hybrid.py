@@ -73,6 +73,7 @@ def hybrid_learner(
     did not train on. `fields` go to its `Method`.
     """
     experts = Experts(config, integration_weight)
+    fields.setdefault("chunk_size", None)
 
     def fit(key: Key, state: State, examples: Examples) -> tuple[HybridMemory, Info]:
         held_key, train_key, ask_key = jax.random.split(key, 3)
@@ -80,28 +81,27 @@ def hybrid_learner(
         x, y, task = examples.x, examples.y, len(syllabus.tasks) - 1
         held, fit_key = held_out(held_key, y), jax.random.fold_in(held_key, 1)
         generative, first = half.fit(fit_key, generative_state(state), examples, held)
+
+        def finish(networks: MergedNetworks, pair: np.ndarray) -> tuple[HybridMemory, Info]:
+            return HybridMemory(generative, networks, np.vstack([pairs, pair])), {}
+
         needless = half.adds_little(State(syllabus, generative)) and not config.network_alone
-        pair = _NO_NETWORK
-        if not needless and len(syllabus.tasks[-1]) > 1:
-            inputs = half.inputs(generative, x, task)
-            counts = (
-                attribute_counts(x.objects)
-                if integration_weight
-                else np.zeros((len(y), 1), np.float32)
-            )
-            data = take(CountedExamples(inputs, y, counts), ~held)
-            networks = experts.learn(train_key, State(syllabus, networks), data)
-            pair = _NETWORK_ALONE
-            if not config.network_alone:
-                row = _have_networks(pairs).sum()
-                second = experts.ask(ask_key, State(syllabus, networks), task, row, inputs[held])
-                if not held.any():  # the prior alone decides
-                    first = second
-                elif first is None:
-                    first, _ = half.score(State(syllabus, generative), take(x, held), task)
-                targets = np.searchsorted(syllabus.tasks[-1], y[held])
-                pair = fit_inverse_temperatures(first, second, targets)
-        return HybridMemory(generative, networks, np.vstack([pairs, pair])), {}
+        if needless or len(syllabus.tasks[-1]) == 1:
+            return finish(networks, _NO_NETWORK)
+        inputs = half.inputs(generative, x, task)
+        counts = attribute_counts(x.objects) if integration_weight else np.zeros((len(y), 1), "f4")
+        data = take(CountedExamples(inputs, y, counts), ~held)
+        networks = experts.learn(train_key, State(syllabus, networks), data)
+        if config.network_alone:
+            return finish(networks, _NETWORK_ALONE)
+        row = _have_networks(pairs).sum()
+        second = experts.ask(ask_key, State(syllabus, networks), task, row, inputs[held])
+        if not held.any():  # there is nothing to score, and the prior alone decides
+            first = np.zeros_like(second)
+        elif first is None:
+            first, _ = half.score(State(syllabus, generative), take(x, held), task)
+        targets = np.searchsorted(syllabus.tasks[-1], y[held])
+        return finish(networks, fit_inverse_temperatures(first, second, targets))
 
     def apply(key: Key, state: State, x: Inputs, task: int | None) -> Outputs:
         syllabus, (generative, networks, stored) = state
@@ -140,7 +140,7 @@ def hybrid_learner(
             footprint=footprint,
             compact=functools.partial(convert, half.compact, pack_mixture),
             expand=functools.partial(convert, half.expand, unpack_mixture),
-            **{"chunk_size": None} | fields,
+            **fields,
         )
     )
 

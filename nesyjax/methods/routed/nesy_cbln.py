@@ -36,7 +36,7 @@ class NesyCblnConfig(ExpertSettings, SymbolicSoftConfig):
 
 @configured_by(NesyCblnConfig)
 def nesy_cbln(config: NesyCblnConfig) -> Learner:
-    """NeSyBiCL whose neural reasoner is merged, not reset, and whose reasoners always both answer.
+    """Joins NeSyBiCL with CBLN: its networks are merged, not reset, and both reasoners answer.
 
     `symbolic_soft` weighs the tasks, so no task id is needed. It needs `Percepts`.
     It has the host layer alone: `step` and `apply` are `None`.

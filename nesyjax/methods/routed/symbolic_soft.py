@@ -191,11 +191,11 @@ def _sizes(objects: Objects) -> np.ndarray:
 
 
 def _unit_of_length(objects: Objects) -> np.ndarray:
+    """Returns the deviation of the positions or, if they all coincide, the mean side of a box."""
     found = objects.presence >= DETECTED
     if not found.any():
         return np.array(1.0)
     centres = objects.centres[found].astype(float)
     boxes = objects.boxes[found].astype(float)
-    return np.array(
-        centres.var(axis=0).mean() ** 0.5 or (boxes[:, 2:] - boxes[:, :2]).mean() or 1.0
-    )
+    side = (boxes[:, 2:] - boxes[:, :2]).mean()
+    return np.array(centres.var(axis=0).mean() ** 0.5 or side or 1.0)

@@ -15,15 +15,10 @@ from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import take
 from nesyjax.core.learner import Learner
 from nesyjax.core.method import Symbols
-from nesyjax.core.percepts import Objects, Percepts
+from nesyjax.core.percepts import Percepts
 from nesyjax.core.records import Examples, Key, Spec, State
 from nesyjax.methods.nesybicl.symbolic import ON_SCENES
-from nesyjax.methods.routed.hybrid import (
-    Generative,
-    HybridMemory,
-    hybrid_learner,
-    ignore_networks,
-)
+from nesyjax.methods.routed.hybrid import Generative, HybridMemory, hybrid_learner, ignore_networks
 from nesyjax.methods.routed.nesy_cbln import NesyCblnConfig
 from nesyjax.methods.routed.symbolic_soft import (
     SoftMemory,
@@ -44,7 +39,7 @@ from nesyjax.methods.rules.rule_book import RuleBook, empty_book, extend_book, r
 from nesyjax.methods.rules.symbolic_rules import SymbolicRulesConfig
 from nesyjax.scenes.graphs.names import align_names
 from nesyjax.scenes.graphs.scenes import DETECTED
-from nesyjax.scenes.graphs.soft_matching import detections_of, log_likelihood
+from nesyjax.scenes.graphs.soft_matching import Detections, detections_of, log_likelihood
 from nesyjax.scenes.graphs.soft_prototypes import MAX_OBJECTS, fit_prototype
 from nesyjax.scenes.rules.worlds import compact_objects
 
@@ -55,7 +50,7 @@ _LEVELS = ((0, 0.5, 1), (0, 0.03, 0.1, 0.25, 0.5, 1), (0, 0.003, 0.01, 0.03, 0.1
 _GRID = np.array([each for each in itertools.product(*_LEVELS) if any(each)])
 # Under the prior, each expert is as likely to take part as not.
 _LOG_PRIOR = -((_GRID > 0) * np.log([len(each) - 1 for each in _LEVELS])).sum(axis=1)
-_DECIMALS = 3  # of a weight, so that an expert with no support gets exactly 0
+_DECIMALS = 3  # a weight is rounded, so that an expert with no support gets exactly 0
 # Rules are scored on the scenes that they were learnt from. This share of their description length
 # is about how much better they do there.
 _OPTIMISM = 0.25
@@ -165,7 +160,8 @@ def _fit_ensemble(config: NesyRulesConfig, key: Key, state: State, examples: Exa
     within = between = np.zeros(len(_GRID))
     if min(map(len, classes)) >= _FEWEST_TO_VALIDATE:
         folds = [np.concatenate([rows[half::2][:_FOLD] for rows in classes]) for half in (0, 1)]
-        layout = _cross_validate(config, ensemble.layouts, limited.objects, y, folds)
+        seen = detections_of(limited.objects, float(ensemble.layouts.unit))
+        layout = _cross_validate(config, seen, y, folds)
         asked = None if search.against_chance else len(syllabus.tasks) - 1
         held = take(examples, np.concatenate(folds))
         within, between = _validation_losses(State(syllabus, ensemble), held, layout, asked, length)
@@ -221,14 +217,9 @@ def _posterior_mean(losses: Float[np.ndarray, " grid"]) -> Float[np.ndarray, " e
 
 
 def _cross_validate(
-    config: NesyRulesConfig,
-    layouts: SoftMemory,
-    objects: Objects,
-    y: np.ndarray,
-    folds: list[np.ndarray],
+    config: NesyRulesConfig, seen: Detections, y: np.ndarray, folds: list[np.ndarray]
 ) -> LogWeights:
     """Returns each fold's log-likelihoods under prototypes that were fitted on the other."""
-    seen = detections_of(objects, float(layouts.unit))
 
     def column(asked: np.ndarray, fitted: np.ndarray) -> np.ndarray:
         prototype = fit_prototype(take(seen, fitted), config.shrinkage)
@@ -248,16 +239,14 @@ def _score_ensemble(state: State, x: Any, task: int | None) -> tuple[LogWeights,
     rules_within, rules_between = rule_scores(ensemble.book, syllabus, x.objects, task)
     layout, novelty = _layout_scores(state, x, task)
     tasks = range(len(syllabus.tasks)) if task is None else [task]
-    appearance = [
-        appearance_scores(ensemble.appearance, syllabus, _flat_features(x), each) for each in tasks
-    ]
+    features = _flat_features(x)
+    appearance = [appearance_scores(ensemble.appearance, syllabus, features, t) for t in tasks]
     weights = np.repeat(ensemble.weights[tasks], [each.shape[1] for each in appearance], axis=0)
-    within = np.einsum(
-        "ec,cne->ne", weights, np.stack([rules_within, layout, np.hstack(appearance)])
-    )
+    scores = np.stack([rules_within, layout, np.hstack(appearance)])
+    within = np.einsum("ec,cne->ne", weights, scores)
     if task is not None:
         return within, novelty
-    every = appearance_scores(ensemble.appearance, syllabus, _flat_features(x), None)
+    every = appearance_scores(ensemble.appearance, syllabus, features, None)
     scores = np.stack([rules_between - log_counts, layout, every])
     between = np.tensordot(_posterior_mean(ensemble.losses), scores, 1) + log_counts
     return two_level(syllabus, None, within, between), novelty

@@ -91,9 +91,8 @@ def paired_edit_distance(
         for m, members in _group_sizes(object_counts(b)[columns[alike]]):
             for block in _split_pairs(len(members), n, m, a.nodes.shape[2], costs):
                 p = alike[members[block]]
-                distances[p] = _solve_pairs(
-                    _take_pairs(a, rows[p], n), _take_pairs(b, columns[p], m), costs
-                )
+                i, j = rows[p], columns[p]
+                distances[p] = _solve_pairs(_take_pairs(a, i, n), _take_pairs(b, j, m), costs)
     return distances[inverse]
 
 

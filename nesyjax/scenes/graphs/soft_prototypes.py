@@ -20,10 +20,10 @@ from nesyjax.scenes.graphs.soft_matching import (
 )
 
 MAX_OBJECTS = 20  # the matchings of more would overflow the beam
-_ROLE_QUANTILE = 0.97  # of the scenes' numbers of objects: the fullest, but for stray detections
+_ROLE_QUANTILE = 0.97  # of the object counts, so that stray detections add no role
 _STARTS = 4  # EM finds a local optimum, so several starts get a short trial
 _TRIAL_ITERATIONS = 3  # enough to tell a good start from a bad one
-_TRIAL_SCENES = 100  # likewise
+_TRIAL_SCENES = 100  # also enough to tell starts apart
 _ITERATIONS = 25  # a bound on the time; the tolerance mostly ends EM first
 _TOLERANCE = 1e-2  # the least gain in mean log-likelihood that is worth another iteration
 # A start is vaguer than the scene that it copies, so that other scenes can match it.
@@ -43,8 +43,8 @@ _MANY_SCENES = 100  # up to here the prior variance fades as 1 / scenes², and t
 _PRIOR_VARIANCE = 0.3**2  # of a role's position, where the positions of all objects have 1
 _POOLING = 10  # scenes' worth of belief that all roles move equally
 _PLAUSIBLE = 10.0  # a class whose bound is this far below the best log-likelihood is not matched
-_PAIRS_AT_ONCE = 2**18  # of a scene and a role, which bounds the memory
-_FEWEST_ROLES = 128  # counted for that bound, since a scene's slots take memory too
+_PAIRS_AT_ONCE = 2**18  # pairs of a scene and a role in one chunk, which bounds the memory
+_FEWEST_ROLES = 128  # the least that this bound counts, since a scene's slots take memory too
 
 
 def fit_prototype(seen: Detections, shrinkage: float) -> Prototype:
@@ -160,9 +160,8 @@ def _m_step(
     count, slots = seen.presence.shape
     roles = len(prototype.presence)
     fills = np.zeros((count, slots + 1, roles))  # the last slot collects the missing
-    np.add.at(
-        fills, (matchings.scene[:, None], matchings.slots, np.arange(roles)), weights[:, None]
-    )
+    cells = matchings.scene[:, None], matchings.slots, np.arange(roles)
+    np.add.at(fills, cells, weights[:, None])
     fills = fills[:, :slots]
     filled = fills.sum(axis=(0, 1))
     attributes = [
@@ -176,15 +175,13 @@ def _m_step(
     scatter = (weights * centred.T) @ centred
     shares = np.bincount(matchings.pattern, weights, len(matchings.covariances))
     scatter += np.tensordot(shares, matchings.covariances, 1)
+    presence = (filled + _PSEUDO_FILLED) / (count + _PSEUDO_FILLED + _PSEUDO_UNFILLED)
+    complete = (filled**2).sum() / max(roles, 1) / count
     return Prototype(
-        presence=np.minimum(
-            (filled + _PSEUDO_FILLED) / (count + _PSEUDO_FILLED + _PSEUDO_UNFILLED), SUREST
-        ),
+        presence=np.minimum(presence, SUREST),
         attributes=np.hstack(attributes),
         mean=mean,
-        covariance=_shrink_covariance(
-            scatter, count, (filled**2).sum() / max(roles, 1) / count, shrinkage
-        ),
+        covariance=_shrink_covariance(scatter, count, complete, shrinkage),
         clutter=np.array(((real * (1 - fills.sum(axis=2))).sum() + _PSEUDO_CLUTTER) / (count + 1)),
     )
 

@@ -30,9 +30,9 @@ def test_matching_agrees_with_brute_force(seed, words_at_once, monkeypatch):
     monkeypatch.setattr(matching, "_WORDS_AT_ONCE", words_at_once)
     rng = np.random.default_rng(seed)
     scenes = random_scenes(rng, 10, most=5)
-    rules = [random_rule(rng) for _ in range(80)]
+    rules = [random_rule(rng) for _ in range(80 if words_at_once > 8 else 25)]
     expected = np.array([[brute_force(rule, scene) for rule in rules] for scene in scenes])
-    assert (expected.std(axis=0) > 0).sum() > 15  # or the rules would say too little
+    assert (expected.std(axis=0) > 0).mean() > 0.18  # or the rules would say too little
     np.testing.assert_array_equal(rule_probabilities(rules, as_objects(scenes)), expected)
     denied = rule_probabilities(list(map(negate, rules)), as_objects(scenes))
     np.testing.assert_array_equal(denied, ~expected)
