@@ -1,7 +1,8 @@
 """The convolutional backbone of NeSyBiCL, and a whole network around it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -29,8 +30,10 @@ class Backbone(nn.Module):
     ) -> Float[Array, "batch rows columns channels"]:
         # This padding centres each output's field of view on its cell, at any image size.
         x = images
-        convolutions = (_convolve_wide if x.shape[-1] <= _FEW_COLOURS else None, _convolve_deep)
-        for channels, before, convolve in zip(self.channels, (1, 2), convolutions, strict=True):
+        first = _convolve_wide if x.shape[-1] <= _FEW_COLOURS else jax.lax.conv_general_dilated
+        layers = zip(self.channels, (1, 2), (first, _convolve_deep), strict=True)
+        for channels, before, own in layers:
+            convolve = functools.partial(_with_replicated_kernel, own)
             padding = [(before, 3 + size % 2 - before) for size in x.shape[-3:-1]]
             layer = nn.Conv(channels, (5, 5), 2, padding, conv_general_dilated=convolve)
             x = nn.relu(layer(x))
@@ -49,6 +52,15 @@ class ConvNet(nn.Module):
         # Without their mean, pictures on a grey floor are learnt as fast as those on black.
         maps = Backbone()(4 * (images - images.mean(axis=(1, 2), keepdims=True)))
         return MLP(self.hidden)(nn.avg_pool(maps, window, window, "SAME"))
+
+
+def _with_replicated_kernel(
+    convolve: Callable[..., Array], x: Array, kernel: Array, *layout: Any, **options: Any
+) -> Array:
+    """Puts the kernel on the current mesh, or JAX cannot infer the sharding of its gradient."""
+    if jax.sharding.get_abstract_mesh().explicit_axes:
+        kernel = jax.sharding.reshard(kernel, jax.P())
+    return convolve(x, kernel, *layout, **options)
 
 
 def _convolve_wide(
@@ -85,9 +97,8 @@ def _convolve_deep(
 
     @convolve.defjvp
     def with_tangent(given: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
-        return convolve(*given), jax.jvp(
-            functools.partial(_convolve_folded, padding), given, tangents
-        )[1]
+        folded = functools.partial(_convolve_folded, padding)
+        return convolve(*given), jax.jvp(folded, given, tangents)[1]
 
     return convolve(x, kernel)
 

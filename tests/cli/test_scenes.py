@@ -44,7 +44,7 @@ def annotated(count):
 @pytest.mark.slow
 def test_from_annotations_to_an_explanation(nesyjax):
     Path("coco.json").write_text(json.dumps(annotated(120)))
-    report = nesyjax("perceive detector coco.json --steps=300")
+    report = nesyjax("perceive detector coco.json --steps=200")
     assert float(report.split("AP ")[1].split("%")[0]) > 90
     rng = np.random.default_rng(1)
     box = (1, "red")
@@ -76,7 +76,7 @@ def test_a_detector_on_an_encoder_learns_from_points_and_serves_rules(nesyjax, m
         left, top, _, _ = each.pop("bbox")
         each |= {"point": [left + 5, top + 5], "category_id": 1}
     Path("coco.json").write_text(json.dumps(coco))
-    report = nesyjax("perceive detector coco.json --encoder=encoder --steps=250 --side=40")
+    report = nesyjax("perceive detector coco.json --encoder=encoder --steps=150 --side=40")
     assert float(report.split("recall ")[1].split("%")[0]) > 90
     rng = np.random.default_rng(1)
     for index in range(24):

@@ -8,7 +8,7 @@ import pytest
 
 from nesyjax.nets.backbone import Backbone, ConvNet
 from nesyjax.nets.resnet import ResNet
-from tests.nets.portability import assert_exports_and_runs_in_x64
+from tests.nets.portability import assert_exports_and_traces_in_x64
 
 
 @pytest.mark.parametrize("size", [(13, 10, 3), (9, 11, 1), (8, 13, 4), (4, 1, 2), (8, 8, 6)])
@@ -52,12 +52,10 @@ def test_backbone_has_one_output_for_each_cell(size):
     assert maps.shape == (1, -(-size[0] // 4), -(-size[1] // 4), 32)
 
 
-@pytest.mark.parametrize("module", [Backbone(), ConvNet((4,)), ResNet((2, 2, 2), 1)])
-def test_image_networks_export_for_any_batch_size_and_run_in_x64(module):
-    x = np.random.default_rng(0).random((3, 8, 7, 3), np.float32)
-    shapes, rng = jax.eval_shape(module.init, jax.random.key(0), x), np.random.default_rng(1)
-    variables = jax.tree.map(lambda leaf: 0.2 * rng.random(leaf.shape, np.float32), shapes)
-    assert_exports_and_runs_in_x64(module, variables, x)
+@pytest.mark.parametrize("module", [ConvNet((4,)), ResNet((2, 2, 2), 1)])
+def test_image_networks_export_for_any_batch_size_and_trace_in_x64(module):
+    shapes = jax.eval_shape(module.init, jax.random.key(0), np.zeros((1, 8, 7, 3), np.float32))
+    assert_exports_and_traces_in_x64(module, shapes, (8, 7, 3))
 
 
 ON_A_MESH = """

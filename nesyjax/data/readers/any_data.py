@@ -12,7 +12,8 @@ from nesyjax.data.readers.arff import read_arff
 from nesyjax.data.readers.arrays import from_memory, is_idx, read_array, read_npz
 from nesyjax.data.readers.frames import read_parquet, read_records, read_workbook
 from nesyjax.data.readers.images import ENDINGS, read_images
-from nesyjax.data.readers.scenes.files import holds_scenes, is_annotations
+from nesyjax.data.readers.scenes.files import is_annotations
+from nesyjax.data.readers.scenes.formats import holds_scenes
 from nesyjax.data.readers.scenes.labelled import scene_source
 from nesyjax.data.readers.source import Chunk, Options, Reread, Source, Tell
 from nesyjax.data.readers.tables import read_table

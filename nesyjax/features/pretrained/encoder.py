@@ -15,9 +15,8 @@ from nesyjax.errors import InputError, require_count
 from nesyjax.features.pretrained.images import ImageInputs, Preprocessed
 from nesyjax.features.pretrained.pipeline import Pipeline
 from nesyjax.features.pretrained.repository import Repository, first_line, import_extra
-from nesyjax.features.pretrained.sentence_bert import read_bert
 from nesyjax.features.pretrained.timm_resnet import RESNETS, read_resnet
-from nesyjax.features.pretrained.vit import read_vit
+from nesyjax.features.pretrained.transformers import read_bert, read_vit
 from nesyjax.nets.network import Pretrained
 
 MAX_SIDE = 1024  # pixels; attention's memory grows with the fourth power of the side

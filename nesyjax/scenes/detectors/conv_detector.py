@@ -201,7 +201,7 @@ def _detect_chunk(config: DetectorConfig, weights: ConvWeights, images: Pixels) 
         logits, cells = jax.lax.top_k(logits, kept)
         suppress = jax.vmap(functools.partial(_suppress_duplicates, config))
         objects = suppress(nn.sigmoid(logits), *network.read(maps, cells))
-    features = (_pool(config, maps) - weights.feature_offset) / weights.feature_scale
+    features: Any = (_pool(config, maps) - weights.feature_offset) / weights.feature_scale
     return Percepts(features.reshape(len(images), -1).astype(jnp.float16), objects)
 
 

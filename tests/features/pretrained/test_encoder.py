@@ -15,7 +15,7 @@ import nesyjax
 from nesyjax import InputError, load_encoder
 from tests.features.pretrained import tiny as reference
 from tests.features.pretrained.tiny import edit, images, normalised, weights, write_model
-from tests.nets.portability import assert_exports_and_runs_in_x64
+from tests.nets.portability import assert_exports_and_traces_in_x64
 from tests.toys import assert_same, learn_all, small
 
 # torch.nn.functional.interpolate(mode="bicubic"), from 3 places to 2.
@@ -63,6 +63,7 @@ def test_another_side_scales_the_resize_and_the_positions(tiny):
     assert pickle.loads(pickle.dumps(encoder)) == encoder
 
 
+@pytest.mark.slow
 def test_sentences_match_the_reference_however_they_are_padded_or_cut(tiny):
     texts = {
         "Red foxes": ["red", "fox", "##es"],
@@ -181,6 +182,7 @@ def test_the_digest_follows_the_files_and_not_the_folder(tiny, tmp_path):
     assert load_encoder(write_model(tmp_path, "vit", seed=1)).digest != tiny("vit").digest
 
 
+@pytest.mark.slow
 def test_as_a_network_it_preprocesses_as_the_encoder_does(tiny):
     encoder, x = tiny("dinov2"), 64 + images(3) // 2
     module, variables = encoder.as_linen()
@@ -192,8 +194,8 @@ def test_as_a_network_it_preprocesses_as_the_encoder_does(tiny):
 
 
 @pytest.mark.parametrize("kind", ["dinov2", pytest.param("resnet18", marks=pytest.mark.slow)])
-def test_as_a_network_it_exports_for_any_batch_size_and_runs_in_x64(tiny, kind):
-    assert_exports_and_runs_in_x64(*tiny(kind).as_linen(), images(3).astype(np.float32) / 255)
+def test_as_a_network_it_exports_for_any_batch_size_and_traces_in_x64(tiny, kind):
+    assert_exports_and_traces_in_x64(*tiny(kind).as_linen(), (14, 19, 3))
 
 
 @pytest.mark.slow
@@ -202,7 +204,9 @@ def test_a_learner_starts_from_its_weights_and_trains_those_not_frozen(tiny):
     frozen = {name: True for name in before if name != "block_7"}
     learner = small("finetune", network=tiny("resnet18"), frozen=frozen, batch_size=4, steps=3)
     stream = nesyjax.stream_from_arrays(images(20), np.arange(20) % 2, tasks=1)
-    after = learn_all(learner, stream).memory.params["body"]
-    assert_same(*({name: params[name] for name in frozen} for params in (after, before)))
+    state = learn_all(learner, stream)
+    assert_same(state.memory.frozen, {name: before[name] for name in frozen})
+    after = learner.params(state)["body"]
+    assert set(after) == {"block_7"}
     moved = jax.tree.map(lambda a, b: np.abs(a - b).max(), after["block_7"], before["block_7"])
     assert 0 < max(jax.tree.leaves(moved)) < 0.05

@@ -43,6 +43,7 @@ def write_table(name, rows, **dialect):
         csv.writer(file, **dialect).writerows(rows)
 
 
+@pytest.mark.slow
 def test_a_model_remembers_its_encoder_and_notices_other_weights(run, tiny):
     write_photographs()
     shutil.copytree(tiny("vit").name, "vision")

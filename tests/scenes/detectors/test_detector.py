@@ -7,9 +7,10 @@ import jax
 import numpy as np
 import pytest
 
-from nesyjax.core.percepts import Objects
+from nesyjax.core.percepts import Objects, Percepts
 from nesyjax.errors import InputError
 from nesyjax.scenes.detectors.conv_detector import ConvDetector, DetectorConfig, train_conv_detector
+from nesyjax.scenes.detectors.detector import Detector
 from nesyjax.scenes.detectors.training import Pretraining
 from tests.toys import compilations
 
@@ -113,3 +114,18 @@ def test_refuses_wrong_objects():
 def test_bad_settings_are_named(change):
     with pytest.raises(InputError, match=next(iter(change))):
         DetectorConfig(**{"image_shape": (64, 64, 3), "attribute_sizes": (2,), **change})
+
+
+def test_a_detector_needs_no_training_or_weights():
+    class Given(Detector):
+        config_type = DetectorConfig
+        weight_shapes = staticmethod(lambda config, arrays: {})
+
+        def detect(self, images):
+            return Percepts(images.mean(axis=(1, 2)), blobs(0, len(images))[1])
+
+    vocabulary = {"light": ("dim", "bright")}
+    detector = Given.from_arrays(Given(CONFIG, {}).arrays(), vocabulary=vocabulary)
+    features, objects = detector.see(np.full((3, *detector.image_shape), 0.2))
+    assert features.tolist() == [[51]] * 3
+    assert objects.vocabulary == vocabulary

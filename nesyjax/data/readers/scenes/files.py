@@ -4,18 +4,11 @@ import collections
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from nesyjax.data.readers.folders import files_under
 from nesyjax.data.readers.images import ENDINGS as IMAGE_ENDINGS
-from nesyjax.data.readers.scenes.json_formats import (
-    clevr_scenes,
-    coco_categories,
-    coco_scenes,
-    detected_scenes,
-)
+from nesyjax.data.readers.scenes.formats import from_json, voc_scene
 from nesyjax.data.readers.scenes.records import MAX_OBJECTS, Scene
-from nesyjax.data.readers.scenes.voc import voc_scene
 from nesyjax.data.readers.source import Tell
 from nesyjax.data.readers.text import Text, ending_of, read_json
 from nesyjax.errors import InputError
@@ -56,31 +49,6 @@ def is_annotations(path: Path, kind: str | None) -> bool:
         return path.suffix.lower() == ".xml"
     endings = set(map(ending_of, files_under(path))) if kind in (None, "percepts") else set()
     return not endings.isdisjoint(ENDINGS) and bool(kind or endings.isdisjoint(IMAGE_ENDINGS))
-
-
-def holds_scenes(value: Any) -> bool:
-    """Says whether JSON's value has the form of one that `from_json` reads."""
-    if isinstance(value, list | tuple) and value and isinstance(value[0], dict):
-        return isinstance(value[0].get("objects"), list) or {"image_id", "bbox"} <= set(value[0])
-    return isinstance(value, dict) and any(
-        isinstance(value.get(part), list) for part in ("scenes", "objects", "annotations")
-    )
-
-
-def from_json(
-    value: Any, name: str, tell: Tell, crowds: bool, categories: Mapping[str, str]
-) -> tuple[list[Scene], dict[str, str]]:
-    if isinstance(value, dict) and isinstance(value.get("scenes"), list):
-        return clevr_scenes(value["scenes"], name), {}
-    if isinstance(value, dict) and "objects" in value:
-        return clevr_scenes([value], name), {}
-    if isinstance(value, dict):
-        return coco_scenes(value, name, tell, crowds), coco_categories(value, name)
-    if not holds_scenes(value):
-        raise InputError(f"{name} holds neither CLEVR's scenes nor COCO's annotations or results")
-    if "objects" in value[0]:
-        return clevr_scenes(list(value), name), {}
-    return detected_scenes(list(value), name, categories), {}
 
 
 def filter_objects(scenes: list[Scene], name: str, tell: Tell) -> list[Scene]:

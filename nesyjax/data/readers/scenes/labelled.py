@@ -8,7 +8,8 @@ from typing import Any
 from nesyjax.data.readers.arrays import from_memory
 from nesyjax.data.readers.folders import top_folder
 from nesyjax.data.readers.headers import LABEL_NAMES
-from nesyjax.data.readers.scenes.files import filter_objects, from_json, read_annotations, stem_of
+from nesyjax.data.readers.scenes.files import filter_objects, read_annotations, stem_of
+from nesyjax.data.readers.scenes.formats import from_json
 from nesyjax.data.readers.scenes.records import Scene, as_objects, vocabulary_of
 from nesyjax.data.readers.source import Chunk, Options, Source, Tell
 from nesyjax.data.readers.tables import read_table

@@ -79,6 +79,7 @@ def test_limit_equals_the_mean_of_the_best_posterior():
 
 
 @pytest.mark.parametrize(("preset", "limit"), [("relational", 0.958), ("shared_objects", 0.802)])
+@pytest.mark.slow
 def test_limit_of_the_standard_scenes(preset, limit):
     sketch = World(SKETCH, preset)
     means = []

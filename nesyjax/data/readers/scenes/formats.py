@@ -1,8 +1,10 @@
-"""Reads scenes in JSON: CLEVR's, COCO's annotations, and COCO's detection results."""
+"""Parses annotations: CLEVR's JSON, COCO's annotations and results, and Pascal VOC's XML."""
 
 from collections.abc import Mapping
 from numbers import Integral
+from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from nesyjax.data.readers.scenes.records import (
     CATEGORY,
@@ -33,9 +35,40 @@ _POSITIONS = ("pixel_coords", "position", "center", "centre")
 _CVAT = ("occluded", "rotation", "track_id", "keyframe")  # what it adds to every box
 _OWN_FIELDS = ("area", "iscrowd", "ignore", "score", "confidence", "segmentation", "supercategory")
 _COCO_NON_ATTRIBUTES = (*_CVAT, *_OWN_FIELDS, "file_name", "category_name", CATEGORY)
+_MAX_XML_BYTES = 2**24  # a hundred objects take about 30 kB
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+# These say how an object was annotated, not what it is.
+_VOC_NON_ATTRIBUTES = frozenset(
+    ("name", "truncated", "difficult", "occluded", "score", "confidence", "rotation", "track_id")
+)
 
 
-def clevr_scenes(entries: list[Any], name: str) -> list[Scene]:
+def holds_scenes(value: Any) -> bool:
+    """Says whether JSON's value has the form of one that `from_json` reads."""
+    if isinstance(value, list | tuple) and value and isinstance(value[0], dict):
+        return isinstance(value[0].get("objects"), list) or {"image_id", "bbox"} <= set(value[0])
+    return isinstance(value, dict) and any(
+        isinstance(value.get(part), list) for part in ("scenes", "objects", "annotations")
+    )
+
+
+def from_json(
+    value: Any, name: str, tell: Tell, crowds: bool, categories: Mapping[str, str]
+) -> tuple[list[Scene], dict[str, str]]:
+    if isinstance(value, dict) and isinstance(value.get("scenes"), list):
+        return _clevr_scenes(value["scenes"], name), {}
+    if isinstance(value, dict) and "objects" in value:
+        return _clevr_scenes([value], name), {}
+    if isinstance(value, dict):
+        return _coco_scenes(value, name, tell, crowds), _coco_categories(value, name)
+    if not holds_scenes(value):
+        raise InputError(f"{name} holds neither CLEVR's scenes nor COCO's annotations or results")
+    if "objects" in value[0]:
+        return _clevr_scenes(list(value), name), {}
+    return _detected_scenes(list(value), name, categories), {}
+
+
+def _clevr_scenes(entries: list[Any], name: str) -> list[Scene]:
     return [
         _clevr_scene(entry, index, f"{name}, scenes[{index}]")
         for index, entry in enumerate(entries)
@@ -100,14 +133,14 @@ def _clevr_relations(
     return tuple((subject, str(name), target) for subject, name, target in triples)
 
 
-def coco_categories(coco: Any, name: str) -> dict[str, str]:
+def _coco_categories(coco: Any, name: str) -> dict[str, str]:
     """Returns the name of each category's id."""
     listed = _entries(coco, "categories", name, "id", "name")
     return {str(each["id"]): str(each["name"]) for each in listed}
 
 
-def coco_scenes(coco: Any, name: str, tell: Tell, crowds: bool) -> list[Scene]:
-    categories = coco_categories(coco, name)
+def _coco_scenes(coco: Any, name: str, tell: Tell, crowds: bool) -> list[Scene]:
+    categories = _coco_categories(coco, name)
     listed = _entries(coco, "images", name, "id", "file_name")
     scenes = {
         str(each["id"]): _empty_scene(each, f"{name}, {each['file_name']}") for each in listed
@@ -132,7 +165,7 @@ def coco_scenes(coco: Any, name: str, tell: Tell, crowds: bool) -> list[Scene]:
     return list(scenes.values())
 
 
-def detected_scenes(results: list[Any], name: str, categories: Mapping[str, str]) -> list[Scene]:
+def _detected_scenes(results: list[Any], name: str, categories: Mapping[str, str]) -> list[Scene]:
     """Reads COCO's detection results. They list no images, so one with no detection is absent."""
     scenes: dict[str, Scene] = {}
     for index, entry in enumerate(
@@ -174,3 +207,50 @@ def _coco_object(entry: dict[str, Any], categories: Mapping[str, str], place: st
     category = categories.get(number) or str(entry.get("category_name") or number)
     attributes = {CATEGORY: category} | parse_attributes(entry, _COCO_NON_ATTRIBUTES, place)
     return Annotation(box, attributes, parse_score(entry, place))
+
+
+def voc_scene(path: Path) -> Scene:
+    if path.stat().st_size > _MAX_XML_BYTES:
+        raise InputError(f"{path} is over the limit of {_MAX_XML_BYTES:,} bytes for one image")
+    try:
+        root = ElementTree.parse(path).getroot()
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise InputError(f"{path} is not XML: {error}") from None
+    if root.tag != "annotation":
+        raise InputError(f"{path} is XML, but not Pascal VOC's: it starts with <{root.tag}>")
+    listed = enumerate(root.findall("object"), 1)
+    fields = _texts(root)
+    return Scene(
+        name=fields.get("filename") or path.stem,
+        objects=[_voc_object(each, f"{path}, object {number}") for number, each in listed],
+        size=parse_size(root.findtext("size/height"), root.findtext("size/width"), str(path)),
+        fields=fields | {"id": path.stem},
+        folder=path.parent,
+    )
+
+
+def _voc_object(element: ElementTree.Element, place: str) -> Annotation:
+    fields = _texts(element)
+    if "name" not in fields:
+        raise InputError(f"{place} has no <name>")
+    box = [element.findtext(f"bndbox/{corner}") for corner in _CORNERS]
+    if element.find("bndbox") is None and element.find("point") is not None:
+        box = 2 * [element.findtext("point/x"), element.findtext("point/y")]
+    left, top, right, bottom = parse_numbers(
+        box, 4, place, f"<bndbox> must have {', '.join(_CORNERS)}"
+    )
+    if right < left or bottom < top:
+        raise InputError(f"{place}: its box has a negative width or height")
+    for pair in map(_texts, element.findall("attributes/attribute")):  # as CVAT writes them
+        fields |= {pair["name"]: pair["value"]} if {"name", "value"} <= pair.keys() else {}
+    attributes = {
+        name: value
+        for name, value in fields.items()
+        if name not in _VOC_NON_ATTRIBUTES and (name, value) != ("pose", "Unspecified")
+    }
+    named = {CATEGORY: element.findtext("name", "").strip()} | attributes
+    return Annotation((left, top, right, bottom), named, parse_score(fields, place))
+
+
+def _texts(element: ElementTree.Element) -> dict[str, str]:
+    return {each.tag: text for each in element if (text := (each.text or "").strip())}

@@ -1,0 +1,250 @@
+"""Reads ViT, DINOv2 and BERT, as `transformers` and sentence-transformers store them."""
+
+import math
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from PIL import Image
+
+from nesyjax.errors import InputError
+from nesyjax.features.pretrained.images import INTERPOLATIONS, ImageInputs
+from nesyjax.features.pretrained.pipeline import Pipeline
+from nesyjax.features.pretrained.repository import Repository, Tensors
+from nesyjax.features.pretrained.texts import TextInputs
+from nesyjax.nets.transformer import (
+    POOLINGS,
+    SentenceTransformer,
+    TransformerConfig,
+    VisionTransformer,
+)
+
+_CUBIC = -0.75  # the parameter of Keys' kernel in PyTorch; Pillow and JAX have -0.5
+_MODULES = ["Transformer", "Pooling", "Normalize"]  # the last is optional
+# For each `model_type`: our name for a block's part, and theirs.
+_DENSE = {"expand": "intermediate.dense", "contract": "output.dense"}
+_LAYERS = {
+    "bert": _DENSE,
+    "vit": _DENSE,
+    "dinov2": {"expand": "mlp.fc1", "contract": "mlp.fc2"},
+}
+_NORMS = {
+    "bert": {"attention_norm": "attention.output.LayerNorm", "mlp_norm": "output.LayerNorm"},
+    "vit": {"attention_norm": "layernorm_before", "mlp_norm": "layernorm_after"},
+    "dinov2": {"attention_norm": "norm1", "mlp_norm": "norm2"},
+}
+_SCALES = {"attention_scale": "layer_scale1.lambda1", "mlp_scale": "layer_scale2.lambda1"}
+# Settings of which only the usual value is built.
+_FIXED = {
+    "hidden_act": "gelu",
+    "is_decoder": False,
+    "num_channels": 3,
+    "position_embedding_type": "absolute",
+    "qkv_bias": True,
+    "use_swiglu_ffn": False,
+}
+
+
+def read_vit(repository: Repository, side: int | None) -> Pipeline:
+    config, patch = _transformer_config(repository), repository.config["patch_size"]
+    inputs = _image_inputs(repository, side)
+    if inputs.side % patch:
+        raise InputError(
+            f"side must be a multiple of {patch}, the side of {repository.name}'s patches; "
+            f"got {inputs.side}"
+        )
+    tensors = _body_tensors(repository)
+    projection = "embeddings.patch_embeddings.projection"
+    positions = np.array(tensors["embeddings.position_embeddings"][0])
+
+    def params_for(rows: int, columns: int) -> dict[str, Any]:
+        return {"positions": _resize_positions(positions, rows, columns)}
+
+    params = {
+        "patches": {
+            "kernel": tensors[f"{projection}.weight"]
+            .transpose(2, 3, 1, 0)
+            .reshape(-1, config.width),
+            "bias": tensors[f"{projection}.bias"],
+        },
+        "class_token": tensors["embeddings.cls_token"].ravel(),
+        **params_for(inputs.side // patch, inputs.side // patch),
+        "norm": _norm(tensors, "layernorm"),
+        **_block_params(repository.config["model_type"], config, tensors),
+    }
+    return Pipeline(inputs, VisionTransformer(config, patch), {"params": params}, params_for)
+
+
+def _image_inputs(repository: Repository, side: int | None) -> ImageInputs:
+    """Reads the preprocessing. What the file leaves out has that kind of model's defaults."""
+    given = repository.json("preprocessor_config.json")
+    is_vit = repository.config["model_type"] == "vit"
+    resampling = Image.Resampling.BILINEAR if is_vit else Image.Resampling.BICUBIC
+    interpolation = Image.Resampling(given.get("resample", resampling)).name.lower()
+    size = given["size"]
+    keeps_aspect = "shortest_edge" in size if isinstance(size, dict) else not is_vit
+    resized = _square(size)
+    crops = given.get("do_center_crop", not is_vit)
+    own_side = _square(given["crop_size"]) if crops else resized
+    if (
+        not (given.get("do_resize", True) and given.get("do_rescale", True))
+        or not math.isclose(given.get("rescale_factor", 1 / 255), 1 / 255, rel_tol=1e-4)
+        or interpolation not in INTERPOLATIONS
+        or own_side > resized
+        or (keeps_aspect and not crops)
+    ):
+        raise repository.unsupported("preprocessing", "a resize, a square crop and a normalisation")
+    normalises = given.get("do_normalize", True)
+    side = side or own_side
+    return ImageInputs(
+        side=side,
+        resized=round(resized * side / own_side),
+        keeps_aspect=keeps_aspect,
+        interpolation=interpolation,
+        mean=given["image_mean"] if normalises else (0,),
+        deviation=given["image_std"] if normalises else (1,),
+    )
+
+
+def _square(size: Any) -> int:
+    sides = set(size.values()) if isinstance(size, dict) else {size}
+    if len(sides) != 1:
+        raise ValueError(f"the size {size} is not square")
+    return int(sides.pop())
+
+
+def _resize_positions(
+    stored: Float[np.ndarray, "tokens width"], rows: int, columns: int
+) -> Float[np.ndarray, "1+rows*columns width"]:
+    """Returns the position embeddings for this grid of patches. The class token's comes first."""
+    before = math.isqrt(len(stored) - 1)
+    down, across = _bicubic(before, rows), _bicubic(before, columns)
+    grid = stored[1:].reshape(before, before, -1)
+    grid = np.einsum("ia,jb,abw->ijw", down, across, grid, optimize=True)
+    return np.concatenate([stored[:1], grid.reshape(rows * columns, -1)], dtype=np.float32)
+
+
+def _bicubic(before: int, after: int) -> Float[np.ndarray, "after before"]:
+    """Returns the matrix of PyTorch's interpolation: with no antialiasing, and edges repeated."""
+    centres = (np.arange(after)[:, None] + 0.5) * before / after - 0.5
+    taps = np.floor(centres).astype(int) + np.arange(-1, 3)
+    distance = np.abs(taps - centres)
+    near = ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance**2 + 1
+    far = _CUBIC * (distance - 1) * (distance - 2) ** 2
+    sources = np.eye(before)[taps.clip(0, before - 1)]
+    return np.einsum("at,atb->ab", np.where(distance <= 1, near, far), sources)
+
+
+def read_bert(repository: Repository, side: int | None) -> Pipeline:
+    if side is not None:
+        raise InputError(f"side is for images, and {repository.name} takes text")
+    config = _transformer_config(repository)
+    pooling, normalise = _read_pooling(repository)
+    inputs = _text_inputs(repository)
+    tensors = _body_tensors(repository)
+    words = tensors["embeddings.word_embeddings.weight"]
+    if inputs.vocabulary > len(words):
+        raise ValueError(f"it has {inputs.vocabulary} tokens, but {len(words)} embeddings")
+    positions = tensors["embeddings.position_embeddings.weight"]
+    params = {
+        "words": {"embedding": words},
+        # A single text is all of the first token type.
+        "positions": positions + tensors["embeddings.token_type_embeddings.weight"][0],
+        "norm": _norm(tensors, "embeddings.LayerNorm"),
+        **_block_params("bert", config, tensors),
+    }
+    longest = repository.config["max_position_embeddings"]
+    module = SentenceTransformer(config, len(words), longest, pooling, normalise)
+    return Pipeline(inputs, module, {"params": params})
+
+
+def _read_pooling(repository: Repository) -> tuple[str, bool]:
+    """Returns the pooling, and whether to normalise. A bare BERT gets the mean of its tokens."""
+    modules = repository.json("modules.json", default=[])
+    if not modules:
+        return "mean", False
+    kinds = [module["type"].rpartition(".")[2] for module in modules]
+    if kinds not in (_MODULES, _MODULES[:-1]) or modules[0]["path"]:
+        raise repository.unsupported(f"architecture, {' + '.join(kinds)}", " + ".join(_MODULES))
+    folder = PurePosixPath(modules[1]["path"]).name
+    modes = _pooling_modes(repository.json(f"{folder}/config.json"))
+    if len(modes) != 1 or modes[0] not in POOLINGS:
+        raise repository.unsupported(f"pooling, {' + '.join(modes)}", ", ".join(POOLINGS))
+    return modes[0], kinds == _MODULES
+
+
+def _pooling_modes(config: dict[str, Any]) -> list[str]:
+    """Reads the pooling modes, which newer files name and older ones flag."""
+    prefix = "pooling_mode_"
+    flagged = [
+        name.removeprefix(prefix) for name in config if name.startswith(prefix) and config[name]
+    ]
+    named = config.get("pooling_mode", flagged)
+    modes = [named] if isinstance(named, str) else named
+    return [mode.removesuffix("_tokens").removesuffix("_token") for mode in modes]
+
+
+def _text_inputs(repository: Repository) -> TextInputs:
+    given = repository.json("sentence_bert_config.json", default={})
+    positions = repository.config["max_position_embeddings"]
+    longest = given.get("max_seq_length")
+    if longest is None:
+        tokenizer = repository.json("tokenizer_config.json", default={})
+        longest = tokenizer.get("model_max_length", positions)
+    lower_case = given.get("do_lower_case", False)
+    return TextInputs(repository.json("tokenizer.json"), min(longest, positions), lower_case)
+
+
+def _transformer_config(repository: Repository) -> TransformerConfig:
+    config = repository.config
+    for name, usual in _FIXED.items():
+        if config.get(name, usual) != usual:
+            raise repository.unsupported(f"architecture, with {name} {config[name]}", f"{usual}")
+    kind, width = config["model_type"], config["hidden_size"]
+    return TransformerConfig(
+        width=width,
+        depth=config["num_hidden_layers"],
+        heads=config["num_attention_heads"],
+        hidden=int(
+            width * config["mlp_ratio"] if kind == "dinov2" else config["intermediate_size"]
+        ),
+        epsilon=float(config["layer_norm_eps"]),
+        norm_first=kind != "bert",
+        layer_scale=kind == "dinov2",
+    )
+
+
+def _body_tensors(repository: Repository) -> Tensors:
+    """Reads the weights, without a head's prefix or early checkpoints' names for LayerNorm's."""
+    prefix = f"{repository.config['model_type']}."
+    return {
+        name.removeprefix(prefix).replace(".gamma", ".weight").replace(".beta", ".bias"): tensor
+        for name, tensor in repository.tensors().items()
+    }
+
+
+def _block_params(kind: str, config: TransformerConfig, tensors: Tensors) -> dict[str, Any]:
+    attention = "attention.self" if kind == "bert" else "attention.attention"
+
+    def block(at: str) -> dict[str, Any]:
+        parts = [_dense(tensors, f"{at}.{attention}.{name}") for name in ("query", "key", "value")]
+        scales = _SCALES if config.layer_scale else {}
+        return {
+            "qkv": {name: np.concatenate([p[name] for p in parts], axis=-1) for name in parts[0]},
+            "projection": _dense(tensors, f"{at}.attention.output.dense"),
+            **{ours: _dense(tensors, f"{at}.{name}") for ours, name in _LAYERS[kind].items()},
+            **{ours: _norm(tensors, f"{at}.{name}") for ours, name in _NORMS[kind].items()},
+            **{ours: tensors[f"{at}.{name}"] for ours, name in scales.items()},
+        }
+
+    return {f"block_{index}": block(f"encoder.layer.{index}") for index in range(config.depth)}
+
+
+def _norm(tensors: Mapping[str, np.ndarray], name: str) -> Tensors:
+    return {"scale": tensors[f"{name}.weight"], "bias": tensors[f"{name}.bias"]}
+
+
+def _dense(tensors: Tensors, name: str) -> Tensors:
+    return {"kernel": tensors[f"{name}.weight"].T, "bias": tensors[f"{name}.bias"]}
