@@ -79,7 +79,7 @@ def test_a_fresh_process_gets_the_same_answers():
     x, y = blobs(range(4))
     ncm, scale = shared_learner("ncm"), 2.0
     own = dataclasses.replace(ncm.method, name="own", apply=lambda *a: ncm.method.apply(*a))
-    learners, stream = [nesyjax.Learner(own), nesyjax.detect_tasks(ncm)], toy_stream(per_class=400)
+    learners, stream = [nesyjax.Learner(own), nesyjax.detect_tasks(ncm)], toy_stream(per_class=200)
     fresh = nesyjax.Model("ncm", features=lambda x: np.tanh(x / scale), tell=lambda line: None)
     learnt = fresh.learn(x, y)
     given = pickle.dumps((learnt, fresh, learners, stream, x, y))

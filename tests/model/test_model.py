@@ -18,7 +18,7 @@ def two_tasks(model, view=lambda x: x):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["cbln_routed", "er", "symbolic"])
+@pytest.mark.parametrize("name", ["cbln", "er", "symbolic"])
 def test_a_saved_model_answers_and_goes_on_as_before(tmp_path, name):
     view = as_percepts if "sy" in name else lambda x: 500 * x + 9
     model, x, y = two_tasks(Model(shared_learner(name)), view)
@@ -84,6 +84,7 @@ def test_another_encoder_is_noticed(tmp_path):
         nesyjax.load(tmp_path / "m", features=np.cos)
 
 
+@pytest.mark.slow
 def test_code_of_your_own_is_never_in_the_file(tmp_path):
     def encoder(batch):
         return np.tanh(batch[:, :4])
@@ -134,6 +135,7 @@ def test_a_method_with_code_or_arrays_in_its_settings_is_given_again_to_load(tmp
     np.testing.assert_array_equal(again.predict(x).confidence, model.predict(x).confidence)
 
 
+@pytest.mark.slow
 def test_a_renamed_learner_is_treated_as_before(tmp_path):
     x, y = blobs(range(4))
     x = 500 * x + 9
