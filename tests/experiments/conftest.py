@@ -36,7 +36,7 @@ def unrendered_figures(monkeypatch):
 
         return build
 
-    for name in ("accuracy_curves", "accuracy_matrices"):
+    for name in ("plot_accuracy", "plot_matrices"):
         monkeypatch.setattr(figures, name, without_rendering(getattr(figures, name)))
 
 

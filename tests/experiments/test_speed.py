@@ -22,7 +22,6 @@ from nesyjax.errors import InputError, require_count
 from nesyjax.evaluation.compare import learn_stream
 from nesyjax.methods.cbln.em import Components
 from nesyjax.training.gradient_learner import gradient_learner
-from nesyjax.training.loop import BatchSource
 from nesyjax.training.strategy import Plan, Strategy
 from tests.features.pretrained.tiny import write_model
 from tests.toys import write_digits
@@ -133,7 +132,7 @@ def test_the_peer_gets_the_weights_and_batches_of_our_run():
         np.testing.assert_allclose(params["head"][own], head[own], rtol=1e-5)
         if task == 0:
             np.testing.assert_array_equal(params["body"]["Dense_1"]["kernel"].T, work["weight1"])
-        return Plan(feed=BatchSource(lesson.data, work[f"rows{task}"]))
+        return Plan(feed=(lesson.data, work[f"rows{task}"]))
 
     replayed = gradient_learner("replayed", learner.config, Strategy(before_task=from_the_file))
     states = [learn_stream(each, stream, RUN.seed).memory.params for each in (learner, replayed)]
