@@ -17,7 +17,7 @@ from nesyjax.evaluation.reports.tables import (
     interval,
     percent_interval,
 )
-from nesyjax.storage.migrations import RESULTS_FORMAT
+from nesyjax.storage.migrations import RESULTS_FORMAT, migrate_results
 
 Row = dict[str, Any]
 
@@ -46,17 +46,14 @@ def results_of(cell: Cell, folder: Path) -> Row | None:
     """Returns the cell's results, or `None` if they are missing, damaged or of other settings."""
     try:
         results = json.loads((folder / cell.name / "results.json").read_bytes())
+        results = migrate_results(results, {"config": {"learners": cell.learners}})
         config = results["config"]
         seeds = {run["seed"] for run in results["runs"]}
-        found = (
-            results["format"] <= RESULTS_FORMAT,
-            results["experiment"],
-            config["learners"],
-            seeds,
-        )
+        found = (results["format"], results["experiment"], config["learners"], seeds)
     except (OSError, ValueError, KeyError, TypeError):
         return None
-    return results if found == (True, cell.experiment, cell.learners, {cell.seed}) else None
+    expected = (RESULTS_FORMAT, cell.experiment, cell.learners, {cell.seed})
+    return results if found == expected else None
 
 
 def gather(

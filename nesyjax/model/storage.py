@@ -23,9 +23,7 @@ from nesyjax.model.encoding import Encoding
 from nesyjax.model.learnt import Learnt, scale_inputs
 from nesyjax.model.model import Model
 from nesyjax.model.options import naming_arguments
-from nesyjax.scenes.detectors.conv_detector import ConvDetector
 from nesyjax.scenes.detectors.detector import Detector
-from nesyjax.scenes.detectors.encoder_detector import EncoderDetector
 from nesyjax.scenes.graphs.names import Names
 from nesyjax.storage.arrays import arrays_under, named_arrays
 from nesyjax.storage.atomic import require_bounded_archive, require_writable
@@ -245,7 +243,7 @@ def _open(path: Path, holds: str, method: Learner | None = None) -> Checkpoint:
     if (found := stored.manifest.get("holds", "checkpoint of an experiment")) != holds:
         raise InputError(f"{path} is a {found}, not a {holds}")
     with _or_damaged(path):
-        manifest = migrate_model(stored.manifest, method and describe(method.config))
+        manifest = migrate_model(stored.manifest, describe(method.config) if method else None)
         if missing := _FIELDS[holds] - manifest.keys():
             raise KeyError(min(missing))
     return stored._replace(manifest=manifest)
@@ -324,6 +322,10 @@ def _read_encoding(stored: dict[str, Any]) -> Encoding:
 def _read_detector(
     manifest: Mapping[str, Any], arrays: Mapping[str, np.ndarray], encoder: Encoder | None
 ) -> Detector:
+    # Imported here, since they load Optax, which most commands can do without.
+    from nesyjax.scenes.detectors.conv_detector import ConvDetector
+    from nesyjax.scenes.detectors.encoder_detector import EncoderDetector
+
     kind = EncoderDetector if manifest["encoder"] else ConvDetector
     own = arrays_under("perception/", arrays)
     return kind.from_arrays(own, vocabulary=manifest["vocabulary"], encoder=encoder)

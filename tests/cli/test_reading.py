@@ -104,6 +104,7 @@ def test_a_model_with_a_shortened_array_is_damaged(nesyjax, first_release):
     name = max(manifest["shapes"], key=lambda each: len(manifest["shapes"][each]))
     if first_release:  # which listed no shapes
         del manifest["shapes"]
+        manifest["format"] = 1
     arrays["manifest"] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
     np.savez(
         "short.npz", **arrays | {f"state/{name}": np.tile(arrays[f"state/{name}"], 2)[..., :-1]}

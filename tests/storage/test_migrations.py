@@ -160,7 +160,7 @@ def test_a_results_folder_resumes_and_repeats_no_work(tmp_path, monkeypatch):
         assert new["runs"] == old["runs"]  # with their times
 
 
-def later_each_format_has_files():
+def test_each_format_has_files():
     newest = {
         MODELS: migrations.MODEL_FORMAT,
         CHECKPOINTS: migrations.CHECKPOINT_FORMAT,
