@@ -1,192 +1,112 @@
-from .core.answers import Answers, answer, classify
-from .core.factories import configured_by, make_learner
-from .core.learner import Learner
-from .core.method import Method
-from .core.percepts import Objects, Percepts
-from .core.records import Examples, Footprint, NamedObjects, Outputs, Spec, State, Task
-from .data.datasets.mnist import load_mnist, permuted_mnist, split_mnist
-from .data.datasets.scenes.streams import clevr_stream, sketch_stream
-from .data.datasets.two_patterns import two_patterns
-from .data.streams.online import online_stream
-from .data.streams.splits import stream_from_arrays, stream_from_tasks
-from .data.streams.stream import Stream
-from .errors import InputError
-from .evaluation.compare import compare
-from .evaluation.reports.tables import summary
-from .evaluation.results import Run
-from .evaluation.search import search
-from .features.pretrained.encoder import Encoder, load_encoder
-from .features.pretrained.features import cached_features
-from .methods.analytic.learner import analytic
-from .methods.bounds.bnn import bnn
-from .methods.bounds.finetune import finetune
-from .methods.bounds.joint import joint
-from .methods.bounds.separate import separate
-from .methods.cbln.elbo import Gaussians, Variational, elbo_loss, elbo_step, kl_divergence
-from .methods.cbln.em import Components, MergeSettings, fit_mixture, merge_weight
-from .methods.cbln.learner import cbln
-from .methods.cbln.mixture import Mixture, merge_mixture
-from .methods.cbln.predictive import mutual_information, predictive_entropy, predictive_variance
-from .methods.closed_form.density import density
-from .methods.closed_form.fecam import fecam
-from .methods.closed_form.ncm import ncm
-from .methods.closed_form.ranpac import ranpac
-from .methods.closed_form.slda import slda
-from .methods.nesybicl.learner import nesybicl
-from .methods.nesybicl.reasoner import Reasoner, ReasonerBatch, reasoner_loss, reasoner_step
-from .methods.nesybicl.symbolic import knowledge_base, symbolic
-from .methods.regularisation.ewc import ewc
-from .methods.regularisation.imm import imm
-from .methods.regularisation.lwf import lwf
-from .methods.regularisation.online_ewc import online_ewc
-from .methods.regularisation.si import si
-from .methods.regularisation.vcl import vcl
-from .methods.replay.agem import agem
-from .methods.replay.derpp import derpp
-from .methods.replay.er import er
-from .methods.replay.er_ace import er_ace
-from .methods.replay.gem import gem
-from .methods.replay.icarl import icarl
-from .methods.routed.cbln_routed import cbln_routed
-from .methods.routed.nesy_cbln import nesy_cbln
-from .methods.routed.symbolic_soft import symbolic_soft
-from .methods.rules.nesy_rules import nesy_rules
-from .methods.rules.symbolic_rules import symbolic_rules
-from .methods.task_free.detect_tasks import detect_tasks
-from .model.detector import train_perception
-from .model.model import Model
-from .model.storage import load, load_perception, save, save_perception
-from .nets.classifier import Classifier
-from .nets.mlp import MLP
-from .nets.resnet import ResNet
-from .scenes.graphs import (
-    EditCosts,
-    SceneGraphs,
-    compass_relations,
-    edit_distance,
-    medoid,
-    scene_graphs,
-    take_graphs,
-    to_networkx,
-)
-from .training.augmentation import crop_and_flip, random_crop, random_flip
-from .training.buffer import Reservoir
-from .training.config import GradientConfig
-from .training.gradient_learner import gradient_learner
-from .training.loop import TrainState
-from .training.strategy import Plan, Strategy
+from .core.answers import Answers as Answers
+from .core.answers import answer as answer
+from .core.answers import classify as classify
+from .core.factories import configured_by as configured_by
+from .core.factories import make_learner as make_learner
+from .core.learner import Learner as Learner
+from .core.method import Method as Method
+from .core.percepts import Objects as Objects
+from .core.percepts import Percepts as Percepts
+from .core.records import Examples as Examples
+from .core.records import Footprint as Footprint
+from .core.records import NamedObjects as NamedObjects
+from .core.records import Outputs as Outputs
+from .core.records import Spec as Spec
+from .core.records import State as State
+from .core.records import Task as Task
+from .data.datasets.mnist import load_mnist as load_mnist
+from .data.datasets.mnist import permuted_mnist as permuted_mnist
+from .data.datasets.mnist import split_mnist as split_mnist
+from .data.datasets.scenes.streams import clevr_stream as clevr_stream
+from .data.datasets.scenes.streams import sketch_stream as sketch_stream
+from .data.datasets.two_patterns import two_patterns as two_patterns
+from .data.streams.online import online_stream as online_stream
+from .data.streams.splits import stream_from_arrays as stream_from_arrays
+from .data.streams.splits import stream_from_tasks as stream_from_tasks
+from .data.streams.stream import Stream as Stream
+from .errors import InputError as InputError
+from .evaluation.compare import compare as compare
+from .evaluation.reports.tables import summary as summary
+from .evaluation.results import Run as Run
+from .evaluation.search import search as search
+from .features.pretrained.encoder import Encoder as Encoder
+from .features.pretrained.encoder import load_encoder as load_encoder
+from .features.pretrained.features import cached_features as cached_features
+from .methods.analytic.learner import analytic as analytic
+from .methods.bounds.bnn import bnn as bnn
+from .methods.bounds.finetune import finetune as finetune
+from .methods.bounds.joint import joint as joint
+from .methods.bounds.separate import separate as separate
+from .methods.cbln.elbo import Gaussians as Gaussians
+from .methods.cbln.elbo import Variational as Variational
+from .methods.cbln.elbo import elbo_loss as elbo_loss
+from .methods.cbln.elbo import elbo_step as elbo_step
+from .methods.cbln.elbo import kl_divergence as kl_divergence
+from .methods.cbln.em import Components as Components
+from .methods.cbln.em import MergeSettings as MergeSettings
+from .methods.cbln.em import fit_mixture as fit_mixture
+from .methods.cbln.em import merge_weight as merge_weight
+from .methods.cbln.learner import cbln as cbln
+from .methods.cbln.mixture import Mixture as Mixture
+from .methods.cbln.mixture import merge_mixture as merge_mixture
+from .methods.cbln.predictive import mutual_information as mutual_information
+from .methods.cbln.predictive import predictive_entropy as predictive_entropy
+from .methods.cbln.predictive import predictive_variance as predictive_variance
+from .methods.closed_form.density import density as density
+from .methods.closed_form.fecam import fecam as fecam
+from .methods.closed_form.ncm import ncm as ncm
+from .methods.closed_form.ranpac import ranpac as ranpac
+from .methods.closed_form.slda import slda as slda
+from .methods.nesybicl.learner import nesybicl as nesybicl
+from .methods.nesybicl.reasoner import Reasoner as Reasoner
+from .methods.nesybicl.reasoner import ReasonerBatch as ReasonerBatch
+from .methods.nesybicl.reasoner import reasoner_loss as reasoner_loss
+from .methods.nesybicl.reasoner import reasoner_step as reasoner_step
+from .methods.nesybicl.symbolic import knowledge_base as knowledge_base
+from .methods.nesybicl.symbolic import symbolic as symbolic
+from .methods.regularisation.ewc import ewc as ewc
+from .methods.regularisation.imm import imm as imm
+from .methods.regularisation.lwf import lwf as lwf
+from .methods.regularisation.online_ewc import online_ewc as online_ewc
+from .methods.regularisation.si import si as si
+from .methods.regularisation.vcl import vcl as vcl
+from .methods.replay.agem import agem as agem
+from .methods.replay.derpp import derpp as derpp
+from .methods.replay.er import er as er
+from .methods.replay.er_ace import er_ace as er_ace
+from .methods.replay.gem import gem as gem
+from .methods.replay.icarl import icarl as icarl
+from .methods.routed.cbln_routed import cbln_routed as cbln_routed
+from .methods.routed.nesy_cbln import nesy_cbln as nesy_cbln
+from .methods.routed.symbolic_soft import symbolic_soft as symbolic_soft
+from .methods.rules.nesy_rules import nesy_rules as nesy_rules
+from .methods.rules.symbolic_rules import symbolic_rules as symbolic_rules
+from .methods.task_free.detect_tasks import detect_tasks as detect_tasks
+from .model.detector import train_perception as train_perception
+from .model.model import Model as Model
+from .model.storage import load as load
+from .model.storage import load_perception as load_perception
+from .model.storage import save as save
+from .model.storage import save_perception as save_perception
+from .nets.classifier import Classifier as Classifier
+from .nets.mlp import MLP as MLP
+from .nets.resnet import ResNet as ResNet
+from .scenes.graphs import EditCosts as EditCosts
+from .scenes.graphs import SceneGraphs as SceneGraphs
+from .scenes.graphs import compass_relations as compass_relations
+from .scenes.graphs import edit_distance as edit_distance
+from .scenes.graphs import medoid as medoid
+from .scenes.graphs import scene_graphs as scene_graphs
+from .scenes.graphs import take_graphs as take_graphs
+from .scenes.graphs import to_networkx as to_networkx
+from .training.augmentation import crop_and_flip as crop_and_flip
+from .training.augmentation import random_crop as random_crop
+from .training.augmentation import random_flip as random_flip
+from .training.buffer import Reservoir as Reservoir
+from .training.config import GradientConfig as GradientConfig
+from .training.gradient_learner import gradient_learner as gradient_learner
+from .training.loop import TrainState as TrainState
+from .training.strategy import Plan as Plan
+from .training.strategy import Strategy as Strategy
 
 __version__: str
-
-__all__ = [
-    "MLP",
-    "Answers",
-    "Classifier",
-    "Components",
-    "EditCosts",
-    "Encoder",
-    "Examples",
-    "Footprint",
-    "Gaussians",
-    "GradientConfig",
-    "InputError",
-    "Learner",
-    "MergeSettings",
-    "Method",
-    "Mixture",
-    "Model",
-    "NamedObjects",
-    "Objects",
-    "Outputs",
-    "Percepts",
-    "Plan",
-    "Reasoner",
-    "ReasonerBatch",
-    "ResNet",
-    "Reservoir",
-    "Run",
-    "SceneGraphs",
-    "Spec",
-    "State",
-    "Strategy",
-    "Stream",
-    "Task",
-    "TrainState",
-    "Variational",
-    "agem",
-    "analytic",
-    "answer",
-    "bnn",
-    "cached_features",
-    "cbln",
-    "cbln_routed",
-    "classify",
-    "clevr_stream",
-    "compare",
-    "compass_relations",
-    "configured_by",
-    "crop_and_flip",
-    "density",
-    "derpp",
-    "detect_tasks",
-    "edit_distance",
-    "elbo_loss",
-    "elbo_step",
-    "er",
-    "er_ace",
-    "ewc",
-    "fecam",
-    "finetune",
-    "fit_mixture",
-    "gem",
-    "gradient_learner",
-    "icarl",
-    "imm",
-    "joint",
-    "kl_divergence",
-    "knowledge_base",
-    "load",
-    "load_encoder",
-    "load_mnist",
-    "load_perception",
-    "lwf",
-    "make_learner",
-    "medoid",
-    "merge_mixture",
-    "merge_weight",
-    "mutual_information",
-    "ncm",
-    "nesy_cbln",
-    "nesy_rules",
-    "nesybicl",
-    "online_ewc",
-    "online_stream",
-    "permuted_mnist",
-    "predictive_entropy",
-    "predictive_variance",
-    "random_crop",
-    "random_flip",
-    "ranpac",
-    "reasoner_loss",
-    "reasoner_step",
-    "save",
-    "save_perception",
-    "scene_graphs",
-    "search",
-    "separate",
-    "si",
-    "sketch_stream",
-    "slda",
-    "split_mnist",
-    "stream_from_arrays",
-    "stream_from_tasks",
-    "summary",
-    "symbolic",
-    "symbolic_rules",
-    "symbolic_soft",
-    "take_graphs",
-    "to_networkx",
-    "train_perception",
-    "two_patterns",
-    "vcl",
-]

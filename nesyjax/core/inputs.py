@@ -18,7 +18,7 @@ _SAMPLED_ROWS = 16  # enough to rule out almost every column without reading the
 
 
 def features_of(x: Inputs) -> np.ndarray:
-    """The part of the input that a network reads."""
+    """Returns the part of the input that a network reads."""
     return x.features if isinstance(x, Percepts) else x
 
 
@@ -52,7 +52,7 @@ def require_shape(x: Any, spec: Spec | None, name: str = "x") -> Any:
 
 
 def extras_of(examples: Any) -> dict[str, Any]:
-    """The fields of a named tuple of examples beside its first two, `x` and `y`."""
+    """Returns the fields of a named tuple of examples after its first two, `x` and `y`."""
     return {name: getattr(examples, name) for name in getattr(examples, "_fields", ())[2:]}
 
 
@@ -74,7 +74,7 @@ def as_examples(
 
 
 def as_batch(batch: Any, spec: Spec, extra_fields: bool) -> Examples:
-    """`as_examples` for the traceable layer, where labels are indices and only shapes count."""
+    """Checks a batch of the traceable layer, where labels are indices and only shapes count."""
     batch = _as_record(batch, "the batch", extra_fields)
     y = batch.y if isinstance(batch.y, jax.Array) else np.asarray(batch.y)
     if y.ndim != 1 or y.dtype.kind not in "iu" or not len(y):

@@ -25,7 +25,7 @@ def as_labels(y: Any, name: str = "y") -> np.ndarray:
         raise InputError(f"{name} must hold one label for each example; got shape {labels.shape}")
     if labels.dtype.kind in "biuU" or (labels.dtype.kind == "f" and np.isfinite(labels).all()):
         return labels
-    return label_array([_checked(label, row, name) for row, label in enumerate(labels)])
+    return label_array([_as_label(label, row, name) for row, label in enumerate(labels)])
 
 
 def require_classes(y: np.ndarray, name: str) -> None:
@@ -41,7 +41,7 @@ def require_classes(y: np.ndarray, name: str) -> None:
         )
 
 
-def _checked(label: Any, row: int, name: str) -> Label:
+def _as_label(label: Any, row: int, name: str) -> Label:
     if getattr(label, "shape", None) == () and label.dtype.kind not in "Mm":  # not dates or spans
         label = label.item()
     if isinstance(label, int | str) or (isinstance(label, float) and math.isfinite(label)):
@@ -50,23 +50,23 @@ def _checked(label: Any, row: int, name: str) -> Label:
 
 
 def label_array(labels: Sequence[Label]) -> np.ndarray:
-    """An array of checked labels. Mixed types stay as they are, in an array of objects."""
+    """Makes an array of checked labels. Mixed types stay as they are, in an array of objects."""
     mixed = len({type(label) for label in labels}) > 1
     huge = any(isinstance(label, int) and abs(label) >= 2**63 for label in labels)
     return np.array(labels, dtype=object if mixed or huge else None)
 
 
 def distinct_labels(labels: Iterable[Label]) -> tuple[Label, ...]:
-    """Each label once, in order of appearance. Labels equal as numbers are one."""
+    """Returns each label once, in order of appearance. Labels equal as numbers are one."""
     return tuple(dict.fromkeys(as_labels(list(labels), "labels").tolist()))
 
 
 def sorted_labels(y: np.ndarray) -> tuple[Label, ...]:
-    """Each label once: numbers in rising order, then text."""
+    """Returns each label once: numbers in rising order, then text."""
     return tuple(sorted(set(y.tolist()), key=lambda label: (isinstance(label, str), label)))
 
 
 def label_indices(y: np.ndarray, labels: Sequence[Label]) -> np.ndarray:
-    """The place of each of `y` in `labels`, or -1."""
+    """Returns the place of each of `y` in `labels`, or -1."""
     place = {label: index for index, label in enumerate(labels)}
     return np.array([place.get(label, -1) for label in y.tolist()], np.int32)

@@ -33,7 +33,7 @@ from nesyjax.core.tracing import NEEDS_VALUES, is_traced
 from nesyjax.errors import InputError, require_count
 
 
-def _offered(condition: Callable[[Method], Any]) -> Callable[[Callable[..., Any]], Any]:
+def _offer_if(condition: Callable[[Method], Any]) -> Callable[[Callable[..., Any]], Any]:
     """Makes a function of `Learner` that is `None` unless its method meets the condition.
 
     The function is bound once, since `jit` finds a compiled program by the function's identity.
@@ -49,7 +49,7 @@ def _offered(condition: Callable[[Method], Any]) -> Callable[[Callable[..., Any]
     return decorate
 
 
-_traceable = _offered(lambda method: method.step)
+_traceable = _offer_if(lambda method: method.step)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -217,23 +217,23 @@ class Learner(PicklesFunctions):
         """
         return np.exp(self.outputs(key, state, x, task).log_probs)
 
-    @_offered(lambda method: method.needs_task is not True)
+    @_offer_if(lambda method: method.needs_task is not True)
     def task_scores(self, key: Key, state: State, x: Any) -> TaskScores:
         """Returns an unnormalised log-weight for each task and example."""
         return task_scores_of(self.outputs(key, state, x), state.syllabus)
 
-    @_offered(lambda method: method.detects_novelty)
+    @_offer_if(lambda method: method.detects_novelty)
     def novelty(self, key: Key, state: State, x: Any) -> np.ndarray:
         """Scores how unlike every learnt task each example is. Above 0, it counts as novel."""
         return self.outputs(key, state, x, self._task_to_ask(state.syllabus, None)).novelty
 
-    @_offered(lambda method: method.params)
+    @_offer_if(lambda method: method.params)
     def params(self, state: State) -> Any:
         """Returns the trainable parameters of the network that learnt last. It can be traced."""
         self._task_to_ask(state.syllabus, None)
         return self.method.params(state)  # type: ignore[misc]
 
-    @_offered(lambda method: method.embed)
+    @_offer_if(lambda method: method.embed)
     def embed(self, state: State, x: Any) -> Any:
         """Returns the features that this network's output layer reads. It can be traced."""
         self._task_to_ask(state.syllabus, None)

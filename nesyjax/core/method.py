@@ -45,7 +45,7 @@ class RowBatches:
 
     @classmethod
     def in_order(cls, key: Key, examples: Examples, size: int) -> "RowBatches":
-        """One pass over the examples, in their order."""
+        """Makes one pass over the examples, in their order."""
         whole, rest = np.split(np.arange(len(examples.y)), [len(examples.y) // size * size])
         return cls(key, examples, whole.reshape(-1, size), rest)
 
@@ -55,7 +55,7 @@ class RowBatches:
 
 
 def padded_batches(key: Key, examples: Examples, size: int = CHUNK) -> Batches:
-    """One pass in batches of one size. The last is filled with rows whose label index is -1."""
+    """Yields one pass in batches of one size. The last is filled with rows of index -1."""
     for index, batch in enumerate(chunks_of(examples._replace(y=examples.y + 1), size)):
         yield jax.random.fold_in(key, index), batch._replace(y=batch.y - 1)
 

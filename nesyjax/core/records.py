@@ -129,7 +129,7 @@ class Syllabus:
         return Syllabus(self.spec, labels, (*self.tasks, classes))
 
     def indices(self, y: Any) -> np.ndarray:
-        """The place of each label in `labels`, as `step` takes it; -1 for an unknown one."""
+        """Returns each label's place in `labels`, as `step` takes it; -1 for an unknown one."""
         return label_indices(as_labels(y), self.labels)
 
     @property
@@ -138,7 +138,7 @@ class Syllabus:
         return tuple(sorted(set().union(*self.tasks)))
 
     def rows_of(self, task: int) -> slice:
-        """A task's rows, in a table that has one for each class of each task in order."""
+        """Returns a task's rows, in a table that has one for each class of each task in order."""
         first = sum(map(len, self.tasks[:task]))
         return slice(first, first + len(self.tasks[task]))
 
@@ -150,7 +150,7 @@ class Syllabus:
             )
 
     def candidates(self, task: int | None) -> tuple[int, ...]:
-        """The classes to choose among: those of a task or, with `None`, of all tasks so far."""
+        """Returns the classes of a task or, with `None`, of all tasks so far."""
         return self.seen if task is None else self.tasks[task]
 
     def outputs(self, scores: Any, task: int | None) -> Outputs:

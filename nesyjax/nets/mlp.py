@@ -58,7 +58,7 @@ def _product(x: Array, kernel: Array) -> Array:
 
 @functools.partial(_product.defjvp, symbolic_zeros=True)
 def _product_with_tangent(given: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
-    """The kernel's gradient reads `x` by columns, up to twice as fast once rows are padded."""
+    """Pads the rows of `x`, which the kernel's gradient then reads up to twice as fast."""
     (x, kernel), (dx, dkernel) = given, tangents
     terms = [] if isinstance(dx, SymbolicZero) else [dx @ kernel]
     if not isinstance(dkernel, SymbolicZero):
@@ -69,12 +69,12 @@ def _product_with_tangent(given: tuple[Array, Array], tangents: tuple[Array, Arr
 
 
 def init_scheme_of(body: nn.Module) -> str:
-    """For the output layer on top of it."""
+    """Returns the scheme of the first weights for an output layer on top of this body."""
     return body.init_scheme if isinstance(body, MLP) else MLP.init_scheme
 
 
-def checked_widths(hidden: object) -> tuple[int, ...]:
-    """Layer widths as a tuple; a lone number is one layer."""
+def as_widths(hidden: object) -> tuple[int, ...]:
+    """Returns layer widths as a tuple. A lone number is one layer."""
     widths = tuple(hidden) if isinstance(hidden, tuple | list) else (hidden,)
     for width in widths:
         require_count("each width in hidden", width)

@@ -19,7 +19,7 @@ from nesyjax.core.config import Check, Config, Fraction, one_of
 from nesyjax.core.records import Key
 from nesyjax.errors import InputError
 from nesyjax.nets.classifier import Classifier
-from nesyjax.nets.mlp import INIT_SCHEMES, MLP, checked_widths
+from nesyjax.nets.mlp import INIT_SCHEMES, MLP, as_widths
 from nesyjax.nets.nnx import as_linen, is_nnx
 from nesyjax.storage.settings import BY_CHECKSUM
 
@@ -208,7 +208,7 @@ def whole_body(params: Params, frozen: Params) -> Params:
 
 
 def _reads(module: nn.Module, variables: Mapping[str, Any], collection: str, x: Array) -> bool:
-    """A collection that a module only writes to, as `sow` does, is no state."""
+    """Tells whether a module reads a collection. One that it only sows to is no state."""
     others = {name: each for name, each in variables.items() if name != collection}
     try:
         jax.eval_shape(module.apply, others, x)
@@ -218,7 +218,7 @@ def _reads(module: nn.Module, variables: Mapping[str, Any], collection: str, x: 
 
 
 def network_of(module: Any, initial_weights: Any = None, frozen: Any = False) -> Network:
-    """A pretrained or NNX module brings its own weights, which `initial_weights` overrides."""
+    """Makes a `Network`. `initial_weights` override those of a pretrained or NNX module."""
     if isinstance(module, Pretrained):
         body, own = module.as_linen()
     else:
@@ -269,7 +269,7 @@ class Architecture(Config):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "hidden", checked_widths(self.hidden))
+        object.__setattr__(self, "hidden", as_widths(self.hidden))
         if not isinstance(self.initial_weights, Mapping | None):
             raise InputError("initial_weights must be a dictionary, as a module's init returns")
         if not (isinstance(self.frozen, bool | Mapping) or callable(self.frozen)):

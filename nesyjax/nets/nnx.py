@@ -40,7 +40,7 @@ class _Linen(nn.Module):
 
 
 def as_linen(module: Any) -> tuple[nn.Module, dict[str, Any]]:
-    """A linen module that computes the same, and the variables that `module` has now."""
+    """Returns a linen module that computes the same, and the variables that `module` has now."""
     from flax import nnx
 
     def split(module: Any) -> Any:
@@ -52,10 +52,10 @@ def as_linen(module: Any) -> tuple[nn.Module, dict[str, Any]]:
 
     def run(variables: dict[str, Any], x: Array, key: Any) -> tuple[Array, Any]:
         filled = (
-            _filled(params, variables.get("params", {})),
-            _filled(rest, variables.get(_STATE, {})),
+            _fill(params, variables.get("params", {})),
+            _fill(rest, variables.get(_STATE, {})),
         )
-        copy = nnx.merge(graph, *filled, _reseeded(streams, key))
+        copy = nnx.merge(graph, *filled, _reseed(streams, key))
         copy.eval() if key is None else copy.train()
         features = copy(x, **({"train": key is not None} if has_mode else {}))
         updated = flatten_dict(_as_dict(split(copy)[3]))  # with whatever it sowed, too
@@ -65,7 +65,7 @@ def as_linen(module: Any) -> tuple[nn.Module, dict[str, Any]]:
 
 
 def _names(path: tuple[Any, ...]) -> tuple[str, ...]:
-    """A leaf's path, less the attribute in which a variable holds its array."""
+    """Returns a leaf's path, less the attribute in which a variable holds its array."""
     return tuple(str(entry.key) for entry in path if hasattr(entry, "key"))
 
 
@@ -73,13 +73,13 @@ def _as_dict(state: Any) -> dict[str, Any]:
     return unflatten_dict({_names(path): leaf for path, leaf in jax.tree.leaves_with_path(state)})
 
 
-def _filled(state: Any, values: dict[str, Any]) -> Any:
+def _fill(state: Any, values: dict[str, Any]) -> Any:
     flat = flatten_dict(values)
     return jax.tree.map_with_path(lambda path, _: flat[_names(path)], state)
 
 
-def _reseeded(streams: Any, key: Any) -> Any:
-    """The module's random streams, with keys that follow from this step's."""
+def _reseed(streams: Any, key: Any) -> Any:
+    """Gives the module's random streams keys that follow from this step's."""
     leaves, structure = jax.tree.flatten(streams)
     if key is not None:
         leaves = [

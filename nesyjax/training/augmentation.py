@@ -51,7 +51,7 @@ def random_flip(key: Key, images: Images) -> Images:
 
 
 def crop_and_flip(key: Key, images: Images, padding: int = 4) -> Images:
-    """`random_crop` and then `random_flip`: the usual augmentation for CIFAR.
+    """Applies `random_crop` and then `random_flip`, the usual augmentation for CIFAR.
 
     Args:
         key: for both.

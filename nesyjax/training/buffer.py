@@ -102,7 +102,7 @@ class Reservoir(NamedTuple):
 
     def examples(self) -> Batch:
         """Returns the `x`, `y` and `task` of the filled places, on the host."""
-        return as_batch(take(jax.device_get(self.items), slice(_filled(self))))
+        return as_batch(take(jax.device_get(self.items), slice(_count_filled(self))))
 
     def with_capacity(self, capacity: int) -> "Reservoir":
         """Pads the arrays to a size that later tasks share, so that they run the same program."""
@@ -111,7 +111,7 @@ class Reservoir(NamedTuple):
 
 
 def no_examples(params: Any, spec: Spec) -> Reservoir:
-    """Is the `init` of a strategy that refills its buffer between tasks."""
+    """Returns an empty buffer, as the `init` of a strategy that refills it between tasks."""
     x = np.zeros((0, *spec.shape), np.float16)  # so that joining takes the type of the data
     items = {"x": x, "y": np.zeros(0, np.int32), "task": np.zeros(0, np.int32)}
     return Reservoir(items, np.int32(0), np.int32(0))
@@ -186,19 +186,19 @@ def is_buffer(node: Any) -> bool:
 
 def count_stored(tree: Any) -> int:
     """Counts the examples in all buffers of a pytree."""
-    return sum(map(_filled, filter(is_buffer, jax.tree.leaves(tree, is_leaf=is_buffer))))
+    return sum(map(_count_filled, filter(is_buffer, jax.tree.leaves(tree, is_leaf=is_buffer))))
 
 
 def trim_buffers(tree: Any) -> Any:
     """Drops their empty places, which no count of bytes may include."""
-    return _with_rows(tree, _filled)
+    return _with_rows(tree, _count_filled)
 
 
 def pad_buffers(tree: Any) -> Any:
     return _with_rows(tree, lambda buffer: int(buffer.capacity))
 
 
-def _filled(buffer: Reservoir) -> int:
+def _count_filled(buffer: Reservoir) -> int:
     return min(int(buffer.seen), int(buffer.capacity))
 
 

@@ -67,7 +67,7 @@ def fisher_of_task(
 
 
 def _sum_over_outputs(allowed: Array, term: Callable[[Array], Any], like: Any) -> Any:
-    """Σ term(one-hot output), at a cost that grows with the allowed outputs alone."""
+    """Returns Σ term(one-hot output), at a cost that grows with the allowed outputs alone."""
     first_allowed = jnp.argsort(~allowed, stable=True)
 
     def add(index: Array, total: Any) -> Any:
@@ -96,7 +96,7 @@ def _sum_by_example(
 def _sum_by_layer(
     network: Network, variables: Any, x: Array, weights: Float[Array, "n #outputs"], allowed: Array
 ) -> Params:
-    """An example's gradient in a dense layer is input ⊗ δ, so its square sums as one product."""
+    """Sums squared gradients as one product, since a dense layer's gradient is input ⊗ δ."""
     params, body = variables.params, whole_body(variables.params, variables.frozen)
     names = [f"Dense_{index}" for index in range(len(network.body.hidden))]
     layers = [(body[name]["kernel"], body[name]["bias"]) for name in names]

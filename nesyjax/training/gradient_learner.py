@@ -144,7 +144,7 @@ class SequentialTrainer(Trainer):
         return heads_of(syllabus, self.layout(syllabus.spec))
 
     def step_inputs(self, syllabus: Syllabus, examples: Examples) -> StepInputs:
-        """A class of several tasks counts for the newest of them."""
+        """Maps classes to outputs. A class of several tasks counts for the newest of them."""
         targets, tasks = self.heads(syllabus).targets_and_tasks(examples.y)
         return Batch(examples.x, targets, tasks), extras_of(examples)
 

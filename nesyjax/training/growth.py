@@ -78,5 +78,5 @@ def _mirrors(path: tuple[Any, ...], leaf: Any, params: Params) -> bool:
 
 
 def _is_schedule(node: Any) -> bool:
-    """Optax has no base class for the states that count a schedule's steps."""
+    """Recognises a state that counts a schedule's steps, for which Optax has no base class."""
     return getattr(node, "_fields", None) == ("count",) and "Schedule" in type(node).__name__

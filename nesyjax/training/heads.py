@@ -14,10 +14,10 @@ HeadLayout = Literal["per_task", "shared", "per_class", "per_label"]
 
 
 def layout_of(spec: Spec, unseen_labels: bool = False) -> HeadLayout:
-    """Told the task, a network has outputs for each task, or one set that all tasks reuse.
+    """Chooses the network's outputs for a scenario.
 
-    Not told, it has an output for each class seen so far or, with `unseen_labels`, for each label
-    that it knows of.
+    Told the task, it has outputs for each task, or one set that all tasks reuse. Not told, it
+    has an output for each class seen so far or, with `unseen_labels`, for each label that it knows.
     """
     if spec.scenario == "task":
         return spec.head
@@ -47,7 +47,7 @@ class Heads:
         return self.layout in HEADS
 
     def of_labels(self) -> Int[np.ndarray, "2 labels"]:
-        """Each label's output in the newest task that has it, or -1; and that task."""
+        """Returns each label's output in the newest task that has it, or -1; and that task."""
         table = np.zeros((2, len(self.syllabus.labels)), np.int32)
         table[0] = -1
         for task, classes in enumerate(self.syllabus.tasks):
@@ -56,12 +56,12 @@ class Heads:
         return table
 
     def targets_and_tasks(self, classes: Any) -> tuple[Any, Any]:
-        """`of_labels` for some examples, whose classes may be traced."""
+        """Looks up `of_labels` for some examples, whose classes may be traced."""
         targets, tasks = self.of_labels()
         return look_up(targets, classes, UNKNOWN), look_up(tasks, classes)
 
     def allowed(self) -> Bool[np.ndarray, "task_capacity capacity"]:
-        """For each task, the outputs among which its examples are classified in training."""
+        """Marks, for each task, the outputs among which its examples are classified in training."""
         rows = capacity_for(len(self.outputs), self.syllabus.spec.tasks)
         allowed = np.zeros((rows, self.capacity), bool)
         for task, outputs in enumerate(self.outputs):
@@ -69,7 +69,7 @@ class Heads:
         return allowed
 
     def earlier(self) -> "Heads":
-        """The heads before the newest task, in a network of the same capacity."""
+        """Returns the heads before the newest task, in a network of the same capacity."""
         syllabus = dataclasses.replace(self.syllabus, tasks=self.syllabus.tasks[:-1])
         return dataclasses.replace(heads_of(syllabus, self.layout), capacity=self.capacity)
 

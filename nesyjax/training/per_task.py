@@ -29,7 +29,7 @@ class PerTaskTrainer(Trainer):
     """Trains a fresh network on each task. Frozen weights are drawn once, and serve all tasks.
 
     The network has an output for each of its task's classes, unless a subclass says otherwise.
-    The method's `end_task` takes it from `trained`, and keeps it in any form.
+    The method's `end_task` takes it from `current_variables`, and keeps it in any form.
     """
 
     plan = Plan()
@@ -69,18 +69,18 @@ class PerTaskTrainer(Trainer):
         return Batch(features_of(examples.x), y, np.zeros(len(y), np.int32)), extras_of(examples)
 
     def begin_task(self, key: Key, state: State, preview: Preview) -> Any:
-        """Is the method's `begin_task`."""
+        """Starts a fresh network in the memory's `training`."""
         allowed, spec = self.outputs_in_use(state.syllabus), state.syllabus.spec
         start = self.init_network(self.start_key(key, state), spec, len(allowed), preview)
         training = self.begin(*start[:2], allowed[None], preview.size, self.plan)
         return state.memory._replace(training=training)
 
     def batches(self, key: Key, state: State, examples: Examples) -> RowBatches:
-        """Is the method's `batches`."""
+        """Returns the task's shuffled batches."""
         keys = self.task_keys(key)
         return self.shuffle(keys.order, keys.train, examples)
 
-    def trained(self, state: State) -> Variables:
+    def current_variables(self, state: State) -> Variables:
         """Returns the network of the task in progress, as it is now."""
         return state.memory.training.variables(self.frozen_weights(state))
 

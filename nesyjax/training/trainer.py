@@ -102,12 +102,12 @@ class Trainer:
         return RowBatches(train_key, examples, rows)
 
     def step(self, key: Key, state: State, batch: Examples) -> tuple[Any, Info]:
-        """Is the method's `step`."""
+        """Takes one gradient step, and returns the new memory with the step's info."""
         inputs = self.step_inputs(state.syllabus, batch)
         return self._advance(self._compiled_step, key, state, inputs)
 
     def run_steps(self, state: State, batches: RowBatches) -> tuple[Any, Info]:
-        """Is the method's `run_steps`: the same steps, many to a compiled call."""
+        """Takes a step on each batch, with many steps to a compiled call."""
         inputs = self.step_inputs(state.syllabus, batches.examples)
         memory, info = self.run_rows(batches.key, state, inputs, batches.rows)
         if not len(batches.rest):

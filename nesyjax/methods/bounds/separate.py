@@ -73,7 +73,7 @@ def separate(config: GradientConfig) -> Learner:
         return SeparateMemory(
             append_task(memory.body, own.get("body", {})),
             array_namespace(memory.head, own).concatenate([memory.head, own["head"]]),
-            append_task(memory.model_states, trainer.trained(state).model_state),
+            append_task(memory.model_states, trainer.current_variables(state).model_state),
             memory.frozen,
         )
 
@@ -81,7 +81,7 @@ def separate(config: GradientConfig) -> Learner:
         syllabus, memory = state
         task = len(syllabus.tasks) - 1 if task is None else task
         if syllabus.in_task and task == len(syllabus.tasks) - 1:
-            return trainer.trained(state)
+            return trainer.current_variables(state)
         head = resize(memory.head[syllabus.rows_of(task)], class_capacity(syllabus))
         own = {"body": take(memory.body, task), "head": head}
         return Variables(own, take(memory.model_states, task), trainer.frozen_weights(state, task))

@@ -166,7 +166,7 @@ def elbo_step(
 def elbo_of_step(
     config: BayesianSettings, params: Params, step: StepContext, **terms: Any
 ) -> Scalar:
-    """Is `elbo_loss` as the loss of a `Strategy`, whose plans must come from `elbo_plan`."""
+    """Returns `elbo_loss` on a step's batch, for a `Strategy` whose plans are `elbo_plan`s."""
     (prior, earlier_examples), (x, y, task) = step.fixed, step.batch
     usual = {
         "model": step.logits,
@@ -179,7 +179,7 @@ def elbo_of_step(
 
 
 def elbo_plan(prior: Gaussians, earlier_examples: int = 0, **fields: Any) -> Plan:
-    """The KL term is shared among the task's examples, and any earlier ones that it trains on."""
+    """Plans a task under a prior. Any earlier examples that it trains on share the KL term."""
     return Plan(fixed=(prior, np.float32(earlier_examples)), **fields)
 
 

@@ -188,7 +188,7 @@ class BayesianTrainer(PerTaskTrainer):
 
     def posterior(self, state: State, outputs: int) -> Posterior:
         """Returns the network in training, without the weights of outputs beyond the first few."""
-        variables = self.trained(state)
+        variables = self.current_variables(state)
         count = count_weights(self.network, state.syllabus.spec.shape, outputs)
         weights = jax.tree.map(lambda values: resize(values, count), self._flatten(variables))
         return Posterior(weights, *variables[1:])
@@ -250,7 +250,7 @@ class CblnTrainer(BayesianTrainer):
         merged = grown = mixture.add_task(earlier, weights)
         merge_key = self.task_keys(key).end
         if merge and callable(config.merge):
-            merged = mixture.checked_merge(config.merge, merge_key, grown)
+            merged = mixture.run_users_merge(config.merge, merge_key, grown)
         elif merge and config.merge != "none":
             merged = mixture.merge_mixture(merge_key, grown, config.merge_settings())
         return memory._replace(

@@ -132,7 +132,9 @@ def merge_mixture(
     return _share_out(Mixture(mean, deviation, owner), mixture.owner)
 
 
-def checked_merge(merge: Callable[[Key, Mixture], Mixture], key: Key, mixture: Mixture) -> Mixture:
+def run_users_merge(
+    merge: Callable[[Key, Mixture], Mixture], key: Key, mixture: Mixture
+) -> Mixture:
     """Runs a user's merge, and refuses a result that could not be packed."""
     result = merge(key, Mixture(*(table.copy() for table in mixture)))
     if not isinstance(result, Mixture) or any(np.shape(t) != mixture.owner.shape for t in result):
@@ -172,7 +174,7 @@ def _block_size(width: int, settings: MergeSettings) -> int:
 def _merge_slots(
     key: Key, settings: MergeSettings, index: Array, mean: Array, deviation: Array, tasks: Array
 ) -> tuple[Gaussians, Int[Array, " slots"]]:
-    """One weight's merged Gaussians, and the first slot of each one's group."""
+    """Returns one weight's merged Gaussians, and the first slot of each one's group."""
     weight_key = jax.random.fold_in(key, index)  # so that blocks do not affect the result
     merged, group = merge_weight(weight_key, Gaussians(mean, deviation), tasks, settings)
     return merged, (group[:, None] == group).argmax(axis=1)

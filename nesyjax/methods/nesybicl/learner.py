@@ -31,7 +31,7 @@ from nesyjax.methods.nesybicl.symbolic import (
     reason,
 )
 from nesyjax.nets.classifier import Classifier, count_parameters
-from nesyjax.nets.mlp import MLP, checked_widths
+from nesyjax.nets.mlp import MLP, as_widths
 from nesyjax.nets.network import ModelState, OptionalModule, Params, Variables, network_of
 from nesyjax.scenes.graphs import SceneGraphs
 from nesyjax.training.config import TrainingConfig
@@ -59,7 +59,7 @@ class NesybiclConfig(SymbolicConfig, TrainingConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "hidden", checked_widths(self.hidden))
+        object.__setattr__(self, "hidden", as_widths(self.hidden))
 
 
 class NesybiclMemory(NamedTuple):

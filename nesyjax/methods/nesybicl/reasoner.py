@@ -101,7 +101,7 @@ def reasoner_step(
 
 
 def reasoner_loss_of_step(params: Params, step: StepContext, integration_weight: float) -> Scalar:
-    """Is `reasoner_loss` as the loss of a `Strategy`, whose examples have the extra "counts"."""
+    """Returns `reasoner_loss` on a step's batch, whose extras must have the "counts"."""
     (x, y, task), counts = step.batch, step.extras["counts"]
 
     def model(params: Params, x: Array) -> Reasoning:

@@ -98,7 +98,7 @@ def imm(config: ImmConfig) -> Learner:
 
 
 def drop_transfer(key: Key, params: Params, previous: Params, old: Params, rate: float) -> Params:
-    """Dropout with the previous network as its zero point, on the weights that `old` marks.
+    """Applies dropout with the previous network as its zero point, where `old` marks.
 
     A dropped unit's outgoing weights are the previous ones. The others move 1 / (1 − rate) times
     as far from theirs, so that the mean is `params`. Biases are left as they are.

@@ -66,10 +66,12 @@ def er(config: ErConfig) -> Learner:
         Chaudhry et al., "On Tiny Episodic Memories in Continual Learning",
         https://arxiv.org/abs/1902.10486
     """
-    return gradient_learner("er", config, (_reservoir if config.reservoir else _balanced)(config))
+    return gradient_learner(
+        "er", config, (_reservoir_strategy if config.reservoir else _balanced_strategy)(config)
+    )
 
 
-def _reservoir(config: ErConfig) -> Strategy:
+def _reservoir_strategy(config: ErConfig) -> Strategy:
     def loss(params: Params, step: StepContext) -> Scalar:
         (x, y, task), old = step.batch, sample_replay(step, step.running, config.replay_batch)
         logits, replayed = logits_together(params, step, x, old["x"])
@@ -81,7 +83,7 @@ def _reservoir(config: ErConfig) -> Strategy:
     return with_reservoir(config.buffer_total or 0, loss=loss)
 
 
-def _balanced(config: ErConfig) -> Strategy:
+def _balanced_strategy(config: ErConfig) -> Strategy:
     def before_task(context: TaskContext, params: Params, buffer: Reservoir) -> Plan:
         spec = context.heads.syllabus.spec
         capacity = config.buffer_total or config.buffer_per_class * spec.tasks * spec.task_classes

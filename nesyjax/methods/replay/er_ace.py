@@ -19,7 +19,7 @@ from nesyjax.training.strategy import Plan
 
 @configured_by(RehearsalConfig)
 def er_ace(config: RehearsalConfig) -> Learner:
-    """Replay with an asymmetric cross-entropy, so that new classes do not push old ones down.
+    """Replays with an asymmetric cross-entropy, so that new classes do not push old ones down.
 
     The incoming batch's softmax is over its own classes alone. The replayed batch, from a
     reservoir, has a softmax over all classes so far. The authors' code also keeps the classes that

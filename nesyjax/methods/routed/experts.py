@@ -134,7 +134,7 @@ def _init_head(key: Key, width: int, counts: int) -> Params:
 
 
 def cap_components(mixture: Mixture, components: int) -> Mixture:
-    """Where a weight has one Gaussian too many, joins the two that move its tasks' means least.
+    """Joins the two Gaussians that move a weight's means least, where it has one too many.
 
     That is Ward's rule. The joined Gaussian has the moments of the tasks that share it.
     """
