@@ -138,8 +138,11 @@ class Learner(PicklesFunctions):
             raise InputError("apply takes task as a plain number, which is static")
         task = self._task_to_ask(syllabus, task)
         x = jax.tree.map(jnp.asarray, self._read(inputs.require_shape(x, syllabus.spec)))
-        outputs = _on_any_mesh(lambda *given: self.method.apply(*given, task), key, state, x)
-        outputs = without_spare(outputs, syllabus)
+
+        def apply(key: Key, state: State, x: Any) -> Outputs:
+            return self.method.apply(key, state, x, task)
+
+        outputs = without_spare(_on_any_mesh(apply, key, state, x), syllabus)
         scores = task_scores_of(outputs, syllabus) if task is None else None
         return outputs._replace(task_scores=scores)
 

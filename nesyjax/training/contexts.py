@@ -168,5 +168,5 @@ class StepContext:
         return self.cross_entropy_of(self.logits(params, batch.x), batch.y, batch.task)
 
     def cross_entropy_of(self, logits: Array, y: Array, task: Array) -> Scalar:
-        """Returns the mean cross-entropy, each softmax being over the outputs that a task allows."""
+        """Returns the mean cross-entropy, among the outputs that each example's task allows."""
         return cross_entropy(logits, y, self.allowed[task])

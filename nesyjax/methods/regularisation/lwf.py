@@ -50,13 +50,13 @@ def lwf(config: LwfConfig) -> Learner:
     def before_task(context: TaskContext, params: Params, kept: Params) -> Plan:
         old_heads = np.zeros_like(context.heads.allowed())
         old_heads[: context.task] = context.heads.earlier().allowed()[: context.task]
-        return Plan(fixed=((params, context.model_state), old_heads))
+        return Plan(fixed=(params, context.model_state, old_heads))
 
     def loss(params: Params, step: StepContext) -> Scalar:
-        teacher, old_heads = step.fixed
+        teacher, teacher_state, old_heads = step.fixed
         x, y, task = step.batch
         logits = step.logits(params, x)
-        targets = step.teacher_logits(*teacher, x)
+        targets = step.teacher_logits(teacher, teacher_state, x)
         old = mean_over_examples(distillation(logits, targets, old_heads, config.temperature), y)
         new = step.cross_entropy_of(logits, y, task)
         share = 1 / (step.task + 1)
