@@ -103,7 +103,7 @@ class _Plan:
         cosines, frequencies = _cosines(*self.grid)
         cost = np.outer((1 + frequencies) ** _DECAY, 1 + np.arange(2 * self.atoms[0]))
         kept = np.argsort(cost, axis=None, kind="stable")[:first]
-        self.mode, self.component = np.unravel_index(kept, cost.shape)
+        self.mode, self.component = np.array(np.unravel_index(kept, cost.shape), np.int32)
         self.cosines = cosines[: self.mode.max() + 1]
         self.band = np.searchsorted(_BANDS, frequencies[self.mode], side="right")
         self.components = max(int(self.component.max()) + 1, self.depth)

@@ -107,6 +107,17 @@ def test_each_row_is_on_its_own():
     )
 
 
+@pytest.mark.slow
+def test_features_export_for_any_batch_size_in_x64():
+    parameters, x = adapted(walks(0)), walks(1)
+    expected = np.tile(features(parameters, x), (3, 1))[:19]  # over one block, and under two
+    batch = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("n"), *SHAPE), np.float32)
+    with jax.enable_x64():
+        exported = jax.export.export(jax.jit(lambda x: FEATURES.apply(parameters, x)))(batch)
+        found = exported.call(np.tile(x, (3, 1, 1))[:19])
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
 def test_one_outlier_spoils_no_group():
     spiked = walks(0)
     spiked[0, 5] = 3e38

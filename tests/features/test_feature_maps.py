@@ -65,7 +65,7 @@ def test_the_cosine_basis_is_orthonormal():
 
 
 @pytest.mark.slow
-def test_image_features_mirror_ignore_the_unit_and_stay_as_the_first_batch_set_them():
+def test_image_features_mirror_export_ignore_the_unit_and_stay_as_the_first_batch_set_them():
     x = np.random.default_rng(0).random((8, 12, 10, 3), np.float32)
     parameters = adapted(IMAGES, x)
     found = features(IMAGES, parameters, x)
@@ -77,3 +77,7 @@ def test_image_features_mirror_ignore_the_unit_and_stay_as_the_first_batch_set_t
     )
     np.testing.assert_array_equal(features(IMAGES, adapted(IMAGES, 1 - x, parameters), x), found)
     assert np.isfinite(features(IMAGES, adapted(IMAGES, 0 * x), x)).all()
+    batch = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("n"), *x.shape[1:]), np.float32)
+    with jax.enable_x64():
+        exported = jax.export.export(IMAGES.apply)(parameters, batch)
+        np.testing.assert_allclose(exported.call(parameters, x[:3]), found[:3], atol=1e-3)

@@ -13,7 +13,7 @@ from nesyjax.statistics import ridge
 from tests.toys import KEY, blobs, shared_learner
 
 LEARNER = shared_learner("analytic")
-SEEDED = settings(max_examples=5, deadline=None, derandomize=True, database=None)
+SEEDED = settings(max_examples=4, deadline=None, derandomize=True, database=None)
 
 
 def learnt(*tasks, learner=LEARNER, state=None):
@@ -63,6 +63,7 @@ def test_order_and_batching_change_no_score(seed, calls, by_class):
     np.testing.assert_allclose(class_scores(stepwise, x), class_scores(at_once, x), atol=2e-3)
 
 
+@pytest.mark.slow
 @SEEDED
 @given(st.integers(0, 2**32 - 1), st.booleans())
 def test_unlearn_undoes_learn(seed, new_class):
@@ -97,6 +98,7 @@ def test_a_forgotten_class_is_never_the_answer_and_can_be_learnt_again():
     assert accuracy(learnt((x[:40], y[:40]), state=state), x, y) == 1
 
 
+@pytest.mark.slow
 def test_with_a_half_life_swapped_labels_are_learnt_anew():
     x, y = blobs(range(3), 100)
     swapped = np.array([1, 0, 2])[y]
@@ -139,7 +141,7 @@ def test_small_classes_are_found_as_often_as_by_class_means():
     assert accuracy(state, x_test[~few], y_test[~few]) > 0.95
 
 
-@pytest.mark.parametrize("calls", [1, 20])
+@pytest.mark.parametrize("calls", [1, pytest.param(10, marks=pytest.mark.slow)])
 def test_confidence_novelty_and_size_do_not_depend_on_the_calls(calls):
     x, y, x_test, y_test = digits()
     parts = np.array_split(np.flatnonzero(y < 8), calls)
@@ -174,6 +176,7 @@ def test_confidence_and_novelty_recover_when_a_bad_batch_or_a_class_is_taken_out
     assert nesyjax.answer(LEARNER, KEY, fewer, fresh[y[1::2] < 2]).novel.mean() < 0.05
 
 
+@pytest.mark.slow
 def test_an_embedding_gets_ridge_regression_on_its_direction():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 6))

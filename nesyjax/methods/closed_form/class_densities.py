@@ -17,10 +17,10 @@ from jaxtyping import Array, Bool, Float, Int
 from nesyjax.core.batching import CHUNK, capacity_for, map_chunks, resize
 from nesyjax.core.compiling import quick_jit
 from nesyjax.core.config import Config, Count, one_of
-from nesyjax.core.evidence import UNSEEN, entries_of
+from nesyjax.core.evidence import UNSEEN
+from nesyjax.core.inputs import take
 from nesyjax.core.readout import class_capacity
 from nesyjax.core.records import Kind, Spec, State, Syllabus
-from nesyjax.core.tracing import array_namespace
 from nesyjax.features.fixed import fixed_features
 from nesyjax.features.ranges import Ranges, is_table, no_ranges
 from nesyjax.features.scaling import Scaling, no_scaling
@@ -132,8 +132,8 @@ def assess_density(
 ) -> tuple[Any, Any]:
     """Returns log p(x, entry) and the novelty, from a memory with no task in progress.
 
-    Given a task, it measures only that task's Gaussians, and gives no novelty. NumPy inputs go
-    through in chunks, and JAX arrays can be traced.
+    NumPy inputs go through in chunks. Given a task, they are measured against its Gaussians alone,
+    and get no novelty. JAX arrays can be traced, and always get one.
     """
     syllabus, memory = state
     spec, subspaces = syllabus.spec, memory.subspaces
@@ -145,19 +145,19 @@ def assess_density(
     first = first_task(syllabus, capacity)
     calibration = _choose_calibration(counts, traces, limits, first, memory.losses, width)
     bounds = select_bounds(bounds, counts)
-    indices, sizes = (
-        each[entries_of(syllabus, task)] for each in (memory.component_indices, memory.sizes)
-    )
-    used = len(sizes)
-    entry_capacity = widest = gaussian_capacity(syllabus, len(memory.sizes))
-    if task is not None:
-        xp = array_namespace(memory)
-        subspaces, limits, bounds = jax.tree.map(
-            lambda rows: xp.asarray(rows)[indices], (subspaces, calibration.limits, bounds)
+    indices, sizes = memory.component_indices, memory.sizes
+    entry_capacity = widest = gaussian_capacity(syllabus, len(sizes))
+    asked = slice(len(sizes)) if task is None else syllabus.rows_of(task)
+    on_host = isinstance(x, np.ndarray)
+    if alone := on_host and task is not None:
+        own, sizes = take(jax.device_get((indices, sizes)), asked)
+        subspaces, limits, bounds = take(
+            jax.device_get((subspaces, calibration.limits, bounds)), own
         )
+        indices, asked = np.arange(len(own), dtype=np.int32), slice(len(own))
         entry_capacity = capacity = class_capacity(syllabus)
-        indices, bounds = np.arange(used, dtype=np.int32), resize(bounds, capacity)
-        calibration = calibration._replace(limits=resize(limits, capacity))
+        limits, bounds = pad_rows((limits, bounds), capacity)
+        calibration = calibration._replace(limits=limits)
     entries = pad_rows((indices, sizes), entry_capacity)
     fixed = memory.scaling, pad_rows(subspaces, capacity), bounds, calibration, entries
     # One by one, as `vmap` cannot put batched and unbatched arrays together.
@@ -169,8 +169,7 @@ def assess_density(
 
     size = max(_CHUNK_VALUES // max(math.prod(spec.shape), width, widest), CHUNK)
     evidence, novelty = map_chunks(assess, x, size)
-    evidence = evidence[:, :used].astype(np.float64 if isinstance(x, np.ndarray) else np.float32)
-    return evidence, novelty if task is None else None
+    return evidence[:, asked].astype(float if on_host else np.float32), None if alone else novelty
 
 
 def feature_kind(config: DensityConfig, spec: Spec) -> Kind:

@@ -172,7 +172,7 @@ def _carry_limits(
         then = mean_distances(before.subspaces, _noise_of(syllabus, before.subspaces))
         ratio = np.maximum(mean_distances(rescaled, noise), 1) / np.maximum(then, 1)
     ratio = np.asarray(ratio, np.float32)
-    return before.limits * ratio, before.distances * ratio[:, None]
+    return np.asarray(before.limits) * ratio, np.asarray(before.distances) * ratio[:, None]
 
 
 def _labels_of(syllabus: Syllabus, memory: DensityMemory) -> np.ndarray:
