@@ -14,6 +14,7 @@ Bands = tuple[Float[Array | np.ndarray, "_band _rest"], ...]
 
 ROUNDING = 4 * float(np.finfo(np.float32).eps)  # the relative error of a long sum
 _BANDS = 8  # so 9/16 of the matrix is computed and kept
+_NARROW = 512  # up to this width, one whole product is faster than one for each band
 
 
 def zero_bands(width: int) -> Bands:
@@ -28,11 +29,13 @@ def gram(rows: Float[Array, "n width"]) -> Float[Array, "width width"]:
 
 def gram_bands(rows: Float[Array, "n width"], weights: Any = 1) -> tuple[Array, ...]:
     """Returns the bands of rowsᵀ · diag(weights) · rows."""
-    left, band = rows.T * weights, -(-rows.shape[1] // _BANDS)
-    return tuple(
-        jnp.matmul(left[start : start + band], rows[:, start:], precision="highest")
-        for start in range(0, rows.shape[1], band)
-    )
+    left, width = rows.T * weights, rows.shape[1]
+    band = -(-width // _BANDS)
+    cuts = [(slice(start, start + band), slice(start, None)) for start in range(0, width, band)]
+    if width <= _NARROW:
+        whole = jnp.matmul(left, rows, precision="highest")
+        return tuple(whole[cut] for cut in cuts)
+    return tuple(jnp.matmul(left[own], rows[:, rest], precision="highest") for own, rest in cuts)
 
 
 def join_bands(bands: Bands) -> Float[Array, "width width"]:

@@ -89,7 +89,7 @@ def test_float_images_share_a_scale_and_frames_are_told_of(nesyjax):
     frames = [Image.new("L", (4, 4), shade) for shade in (230, 9)]
     frames[0].save("t/a/1.gif", save_all=True, append_images=frames[1:])
     seen, told = [], []
-    model = library.Model("ncm", features=lambda x: seen.append(x) or x, tell=told.append)
+    model = library.Model("slda", features=lambda x: seen.append(x) or x, tell=told.append)
     model.learn("t")
     np.testing.assert_allclose(seen[0].max(axis=(1, 2, 3)), [0.9, 230 / 255, 1.1], rtol=1e-6)
     assert "only the first frame" in told[0]

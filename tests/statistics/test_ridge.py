@@ -4,7 +4,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 from nesyjax.statistics import held_out, ridge
-from nesyjax.statistics.gram import join_bands
+from nesyjax.statistics.gram import gram_bands, join_bands
 from nesyjax.statistics.sums import add_examples, init_sums
 
 WIDTH = 16
@@ -32,6 +32,14 @@ def test_the_sums_are_those_of_all_rows(problem):
     x, _, sums, *_ = problem
     rows = x - np.asarray(sums.origin, float)
     np.testing.assert_allclose(np.triu(join_bands(sums.gram)), np.triu(rows.T @ rows), atol=1e-3)
+
+
+@pytest.mark.parametrize("width", [1, 11, 515])
+def test_bands_hold_the_upper_triangle_at_any_width(width):
+    rows = np.random.default_rng(0).normal(size=(5, width)).astype(np.float32)
+    weights = np.float32([1, 0, -1, 0.5, 2])
+    found = jax.jit(lambda *given: join_bands(gram_bands(*given)))(rows, weights)
+    np.testing.assert_allclose(np.triu(found), np.triu(rows.T * weights @ rows), atol=1e-4)
 
 
 def test_the_posterior_mean_is_scikit_learns_ridge(problem):

@@ -9,7 +9,7 @@ from nesyjax.core.records import Examples, State
 from nesyjax.errors import InputError
 from nesyjax.statistics.moments import ClassMeans
 
-_SAMPLE = 512  # examples, which give an accuracy to within a few points
+_SAMPLE = 256  # examples, which give an accuracy to within a few points
 _PARALLEL = 1e-6  # unit vectors that differ by less differ by rounding
 # Lengths must make a third of the errors, gain this much accuracy, and gain two standard errors.
 _ERROR_RATIO, _LEAST_GAIN, _STANDARD_ERRORS = 3, 0.2, 2

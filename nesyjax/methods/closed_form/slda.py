@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
+from nesyjax.core.compiling import quick_jit
 from nesyjax.core.config import Check, Config, Positive
 from nesyjax.core.evidence import UNSEEN
 from nesyjax.core.factories import configured_by
@@ -92,14 +93,14 @@ def _init(key: Key, spec: Spec) -> Memory:
     return Memory(PooledMoments(classes, scatter), solution=classes.means.value)
 
 
-@jax.jit
+@quick_jit
 def _update(moments: PooledMoments, x: Array, y: Array) -> PooledMoments:
     classes, deviations = update_means(moments.classes, flatten(x), y)
     scatter = map(RunningSum.add, moments.scatter, gram_bands(deviations))
     return PooledMoments(classes, tuple(scatter))
 
 
-@jax.jit
+@quick_jit
 def _solve(moments: PooledMoments, shrinkage: Array) -> Float[Array, "classes features"]:
     """Returns the weights Σ⁻¹ (μₖ − μ₀) of each class k.
 
