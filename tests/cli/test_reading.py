@@ -46,6 +46,7 @@ def test_rows_with_no_label_are_skipped_and_counted(nesyjax):
     assert json.loads(nesyjax("evaluate m a.csv --json"))["examples"] == 12
 
 
+@pytest.mark.slow
 def test_two_spellings_of_one_number(nesyjax):
     write("a.csv", ["1.1", "1.10", "NA"])
     assert "'1.1' and '1.10' are one number" in learn(nesyjax)

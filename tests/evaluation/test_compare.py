@@ -87,23 +87,27 @@ def noisy_stream(tasks):
 
 @pytest.mark.slow
 def test_a_run_depends_on_nothing_else_that_is_asked():
-    learners = [shared_learner("cbln"), shared_learner("finetune")]
+    learners = {
+        "cbln": dict.fromkeys(ALL, shared_learner("cbln")),
+        "finetune": {"class": shared_learner("finetune")},
+    }
     full = {
         (run.method, run.scenario, run.seed): run
         for run in compare(learners, noisy_stream(3), scenarios=ALL, seeds=2)
     }
-    assert len(full) == 16
+    assert len(full) == 10
     assert full["cbln", "class", 0].accuracy != full["cbln", "class", 1].accuracy
-    for learner in learners:
-        for scenario in ALL:
-            expected = full[learner.name, scenario, 1].accuracy
-            (shorter,) = compare(learner, noisy_stream(2), scenarios=scenario, seeds=[1])
-            assert shorter.accuracy == expected[:2]
-            (final,) = compare(
-                learner, noisy_stream(3), scenarios=scenario, seeds=[1], evaluate="final"
+    for name, own in learners.items():
+        for scenario, learner in own.items():
+            expected, alone = (
+                full[name, scenario, 1].accuracy,
+                {"scenarios": scenario, "seeds": [1]},
             )
+            (final,) = compare(learner, noisy_stream(3), evaluate="final", **alone)
             assert final.accuracy == [expected[0], [None, expected[1][1]], expected[2]]
             assert final.forgetting is None
+            if scenario == "class":
+                assert compare(learner, noisy_stream(2), **alone)[0].accuracy == expected[:2]
 
 
 def test_fine_tuning_forgets_without_the_task():

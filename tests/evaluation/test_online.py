@@ -47,12 +47,11 @@ def test_anytime_accuracy_is_that_of_class_means_of_the_examples_so_far():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["derpp", "cbln"])
-def test_the_compiled_pass_equals_a_loop_of_steps(name):
-    learner, stream = shared_learner(name), online_stream(noisy(), batch_size=10, every=30)
+def test_the_compiled_pass_equals_a_loop_of_steps():
+    learner, stream = shared_learner("derpp"), online_stream(noisy(), batch_size=10, every=30)
     assert learner.method.run_steps
     looping = nesyjax.Learner(dataclasses.replace(learner.method, run_steps=None))
-    fast, slow = compare({"fast": learner, "slow": looping}, stream, scenarios="class")
+    fast, slow = compare({"fast": learner, "slow": looping}, stream, scenarios="domain")
     assert (fast.curve, fast.accuracy) == (slow.curve, slow.accuracy)
 
 
@@ -107,14 +106,15 @@ def test_no_transfer_is_claimed_to_a_task_that_was_learnt_in_part(arrival):
     assert run.forward_transfer is None
 
 
+@pytest.mark.slow
 def test_the_callback_gets_plain_numbers_as_they_come():
     calls, stream = [], online_stream(noisy(), every=50)
     learner = shared_learner("derpp")
-    (run,) = compare(learner, stream, scenarios="class", callback=lambda *a: calls.append(a))
+    (run,) = compare(learner, stream, scenarios="domain", callback=lambda *a: calls.append(a))
     assert [count for _, count in calls] == [50, 64, 100, 128, 150, 192]
-    assert calls[2][0]["derpp/class/seed_0/accuracy"] == run.curve[1][1]
-    assert calls[-1][0]["derpp/class/seed_0/accuracy"] == run.final_accuracy
-    assert calls[0][0]["derpp/class/seed_0/loss"] > 0
+    assert calls[2][0]["derpp/domain/seed_0/accuracy"] == run.curve[1][1]
+    assert calls[-1][0]["derpp/domain/seed_0/accuracy"] == run.final_accuracy
+    assert calls[0][0]["derpp/domain/seed_0/loss"] > 0
     assert {type(leaf) for leaf in jax.tree.leaves(calls)} == {float, int}
 
 

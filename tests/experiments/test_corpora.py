@@ -54,7 +54,8 @@ def test_each_split_is_encoded_once_whatever_the_seeds_and_rare_classes(monkeypa
         assert (row["final_accuracy"], row["rare_recall"], row["other_accuracy"]) == (1, 1, 1)
     assert "| linear probe |" in capsys.readouterr().out
     with np.load("out/checkpoints/ncm-class-tasks-2-seed-0.npz") as saved:
-        assert sorted(saved["state/memory/counts"]) == [5, 12, 12, 12]
+        (counts,) = (saved[name] for name in saved if name.endswith("/counts"))
+    assert sorted(counts) == [5, 12, 12, 12]
 
 
 def test_a_folder_of_images_of_any_sizes_is_learnt_from_its_pixels():
@@ -66,6 +67,7 @@ def test_a_folder_of_images_of_any_sizes_is_learnt_from_its_pixels():
     assert run["parameters"] == 4 * 6 * 6 * 3
 
 
+@pytest.mark.slow
 def test_a_table_of_texts_gives_what_clincs_file_gives():
     known = [[" ".join([word] * n), word] for word in ("red", "green", "blue") for n in (1, 2, 3)]
     unknown = [["fox, foxes", "oos"], ["foxes", "oos"]]

@@ -10,9 +10,9 @@ from nesyjax.data.datasets.scenes import pretrained
 
 @pytest.mark.slow
 def test_from_pixels_with_a_cold_cache(tmp_path, monkeypatch):
-    """It pretrains the real detector, for a quarter of the usual steps."""
+    """It pretrains the real detector, for half of the usual steps."""
     recipe = pretrained.RECIPES["sketch"]
-    schedule = dataclasses.replace(recipe.schedule, steps=recipe.schedule.steps // 4)
+    schedule = dataclasses.replace(recipe.schedule, steps=recipe.schedule.steps // 2)
     monkeypatch.setattr(pretrained, "RECIPES", {"sketch": recipe._replace(schedule=schedule)})
     flags = ["--tasks=3", "--validation", f"--out={tmp_path / 'out'}"]
     assert launcher.launch(SKETCH_LONG.experiment, flags) == 0

@@ -177,7 +177,10 @@ def test_an_interrupt_leaves_no_process():
         "    return nesyjax.slda()\n"
     )
     command = [sys.executable, "-m", "experiments.sweep", *TINY, "--methods=slow:slda"]
+    # A shell's background job ignores interrupts, and its children would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        signal.signal(signal.SIGINT, before)
         while not (marks := list(Path().glob("*.pid"))):
             assert process.poll() is None
             time.sleep(0.1)
