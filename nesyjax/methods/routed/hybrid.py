@@ -44,7 +44,6 @@ class Generative:
         inputs: `(memory, x, task) -> array` for that task's network; by default the features.
         adds_little: `(state) ->` whether the newest task is too small or too familiar to need a
             network. Networks would otherwise pile up while classes return.
-        compact, expand: from its memory to what a file holds, and back.
     """
 
     init: Callable[[Spec], Any]
@@ -53,8 +52,6 @@ class Generative:
     parameters: Callable[[Any], int]
     inputs: Callable[[Any, Inputs, int], np.ndarray] = lambda memory, x, task: features_of(x)
     adds_little: Callable[[State], bool] = lambda state: False
-    compact: Callable[[Any], Any] = lambda memory: memory
-    expand: Callable[[Any], Any] = lambda memory: memory
 
 
 class HybridMemory(NamedTuple):
@@ -116,10 +113,9 @@ def hybrid_learner(
         evidence = product_of_experts(syllabus, task, first, second, pairs)
         return read_evidence(syllabus, task, evidence, novelty)
 
-    def convert(generative: Callable, mixture: Callable, state: State) -> HybridMemory:
-        memory, networks = state.memory, state.memory.networks
-        networks = networks._replace(merged=mixture(networks.merged))
-        return memory._replace(generative=generative(memory.generative), networks=networks)
+    def convert(mixture: Callable, state: State) -> HybridMemory:
+        networks = state.memory.networks
+        return state.memory._replace(networks=networks._replace(merged=mixture(networks.merged)))
 
     def init(key: Key, spec: Spec) -> HybridMemory:
         return HybridMemory(half.init(spec), experts.init(key, spec), np.zeros((0, 2)))
@@ -138,8 +134,8 @@ def hybrid_learner(
             detects_novelty=True,
             task_info=lambda state: state.memory.networks.merged.count_parameters(),
             footprint=footprint,
-            compact=functools.partial(convert, half.compact, pack_mixture),
-            expand=functools.partial(convert, half.expand, unpack_mixture),
+            compact=functools.partial(convert, pack_mixture),
+            expand=functools.partial(convert, unpack_mixture),
             **fields,
         )
     )
