@@ -3,7 +3,46 @@
 import math
 import numbers
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+
+
+class Message(str):
+    """Text that names options as Python's arguments, and in `with_flags` as the command's flags.
+
+    Adding text to it keeps both forms.
+    """
+
+    with_flags: str
+
+    def __new__(cls, text: str, with_flags: str | None = None) -> "Message":
+        self = super().__new__(cls, text)
+        self.with_flags = flags_of(text) if with_flags is None else with_flags
+        return self
+
+    def __add__(self, other: str) -> "Message":
+        return join_messages("", [self, other])
+
+    def __radd__(self, other: str) -> "Message":
+        return join_messages("", [other, self])
+
+
+def option(name: str, value: str | bool | None = None) -> Message:
+    """Names an option in a message, with the value to give it if there is one."""
+    flag = f"--{name.replace('_', '-')}"
+    if isinstance(value, str):
+        return Message(f'{name}="{value}"', f"{flag}={value}")
+    return Message(f"{name}={value or ''}", flag)
+
+
+def flags_of(text: object) -> str:
+    """Returns any text, or an error's, as the command prints it."""
+    text = text.args[0] if isinstance(text, InputError) else text
+    return text.with_flags if isinstance(text, Message) else str(text)
+
+
+def join_messages(separator: str, parts: Iterable[str]) -> Message:
+    parts = list(parts)
+    return Message(separator.join(parts), separator.join(map(flags_of, parts)))
 
 
 class InputError(ValueError):

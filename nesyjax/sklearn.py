@@ -10,10 +10,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nesyjax.core.labels import Label
 from nesyjax.core.learner import Learner
+from nesyjax.data.schema.records import Schema
 from nesyjax.errors import InputError, require_choice
 from nesyjax.evaluation.trial import scoring_key
 from nesyjax.methods.catalog import METHODS
-from nesyjax.model.encoding import Encoding
 from nesyjax.model.learnt import Learnt, init_learnt, learn_examples, scale_inputs, with_half_life
 
 __all__ = ["ContinualClassifier"]
@@ -108,8 +108,8 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
         else:
             arrivals = present
             self.seed_ = int(check_random_state(self.random_state).randint(_SEEDS))
-            encoding = Encoding(kind=self.kind)  # type: ignore[arg-type]
-            learnt = init_learnt(self._make_learner(), self.seed_, encoding, x, len(present))
+            schema = Schema(kind=self.kind)  # type: ignore[arg-type]
+            learnt = init_learnt(self._make_learner(), self.seed_, schema, x, len(present))
         # The learner knows a class by the order of its arrival, which later classes do not change.
         order = np.argsort(arrivals)
         numbers = order[np.searchsorted(arrivals, y, sorter=order)].tolist()

@@ -9,11 +9,12 @@ import numpy as np
 from nesyjax.core.labels import Label, label_array
 from nesyjax.core.progress import progress
 from nesyjax.core.records import Examples, Kind
+from nesyjax.data.encoding.resampling import resample_image
+from nesyjax.data.schema.inference import choose_image_shape
+from nesyjax.data.schema.labels import class_numbers, extend_labels
 from nesyjax.errors import InputError
 from nesyjax.features.pretrained.encoder import Encoder
 from nesyjax.features.pretrained.features import cached_features
-from nesyjax.model.classes import class_numbers, extend_labels
-from nesyjax.model.resampling import choose_image_shape, resample_image
 
 PIXELS_SIDE = 64  # as a `Model` without an encoder has it
 _SHAPE_SAMPLE = 256  # images that decide the shape of all

@@ -10,9 +10,9 @@ import numpy as np
 from experiments._folders.rows import DataSet
 from experiments._launch.class_splits import Split
 from nesyjax.core.records import Scenario
+from nesyjax.data.schema.labels import class_numbers
 from nesyjax.evaluation.results import Run, overall_accuracies
 from nesyjax.evaluation.trial import count_bytes
-from nesyjax.model.classes import class_numbers
 from nesyjax.model.model import Model
 from nesyjax.statistics.calibration import calibration_error, calibration_gaps
 

@@ -29,9 +29,11 @@ from experiments._launch.references import forest_accuracy, reference_flag, requ
 from experiments._reports.data_sets import FOREST, data_set_findings
 from nesyjax.core.progress import progress
 from nesyjax.core.records import Examples, Spec
+from nesyjax.data.encoding.encode import encode
+from nesyjax.data.schema.inference import Target, infer_schema
+from nesyjax.data.schema.labels import class_numbers
+from nesyjax.data.schema.layout import match_schema
 from nesyjax.errors import InputError, require_choice, require_count
-from nesyjax.model.classes import class_numbers
-from nesyjax.model.encoding import encode_source, fit_encoding
 from nesyjax.model.model import Model
 from nesyjax.storage.checkpoint import compute_once, file_name
 
@@ -201,9 +203,9 @@ def _forest(data: DataSet, kind: str, seed: int) -> float:
 
 def _encode_all(data: DataSet, kind: str) -> list[Examples]:
     """Encodes the training and test rows as a model would if all came in its first task."""
-    encoding = fit_encoding(data.train.source(), data.train.label, kind, largest_side=0)
+    schema, _ = infer_schema(data.train.source(), Target(kind))
     parts = []
     for rows in (data.train, data.test):
-        x = np.concatenate([c.x for c in encode_source(encoding, rows.source(), rows.label, True)])
+        x = np.concatenate([c.x for c in encode(schema, match_schema(schema, rows.source(), True))])
         parts.append(Examples(x.reshape(len(x), -1), class_numbers(data.labels, rows.labels)))
     return parts

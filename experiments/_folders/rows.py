@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,12 +14,12 @@ from experiments._folders.files import Files
 from nesyjax.core.labels import Label
 from nesyjax.core.records import Examples
 from nesyjax.data.readers.any_data import open_source
-from nesyjax.data.readers.numbers import as_text
+from nesyjax.data.readers.cells import as_text
 from nesyjax.data.readers.source import Chunk, Source, Tell
+from nesyjax.data.schema.labels import class_numbers, extend_labels, keep_labelled, require_classes
+from nesyjax.data.schema.layout import find_first_layout
 from nesyjax.data.streams.splits import VALIDATION_FRACTION, hold_out
 from nesyjax.errors import InputError
-from nesyjax.model.classes import class_numbers, extend_labels, keep_labelled, require_classes
-from nesyjax.model.columns import find_layout
 
 
 class Row(NamedTuple):
@@ -59,7 +59,8 @@ class Rows:
         if self.file.form == "table":
             columns = itertools.zip_longest(*x, fillvalue="")
             chunk = Chunk(list(map(as_text, columns)), None, places)
-        return dataclasses.replace(self.file, chunks=lambda: iter([chunk]))
+        options = self.file.options._replace(label=self.label)
+        return dataclasses.replace(self.file, chunks=lambda: iter([chunk]), options=options)
 
 
 class DataSet(NamedTuple):
@@ -133,12 +134,22 @@ def read_rows(source: Source, label: str | None) -> Rows:
     column = None
     if source.form == "table":
         label = label or (None if source.header else "1")  # or predicting would have to guess
-        column = find_layout(source, label, False, None, needed=True).label
+        source = dataclasses.replace(source, options=source.options._replace(label=label))
+        column = find_first_layout(source, False, []).label
         label = label or str((column or 0) + 1)
+
+    def chunks() -> Iterator[Chunk]:
+        for chunk in source.chunks():
+            yield chunk if column is None else chunk._replace(labels=chunk.x[column].to_pylist())
+
     rows: list[Row] = []
-    for x, labels, places, _ in keep_labelled(source, column, as_text=False).chunks():
+    for x, labels, places, _ in keep_labelled(
+        dataclasses.replace(source, chunks=chunks), False
+    ).chunks():
         examples = x if column is None else zip(*(each.tolist() for each in x), strict=True)
         rows += map(Row, examples, labels or (), places)
+    for line in source.audit.report(source.name):
+        source.tell(line)
     if not rows:
         raise InputError(f"{source.name} holds no examples")
     return Rows(source, label, rows)

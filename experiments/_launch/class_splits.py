@@ -7,9 +7,9 @@ from absl import flags
 
 from experiments._launch.launcher import Flags
 from nesyjax.core.labels import Label
+from nesyjax.data.schema.labels import class_numbers
 from nesyjax.errors import InputError, require_count
 from nesyjax.evaluation.compare import check_seeds
-from nesyjax.model.classes import class_numbers
 
 Split = list[list[int]]  # for each task, the places of its classes among the sorted labels
 

@@ -7,10 +7,10 @@ from typing import Any
 from nesyjax.cli.model_files import lock_model, open_model, read_options
 from nesyjax.cli.output import in_markdown, printable, tell
 from nesyjax.cli.predictions import print_predictions
+from nesyjax.data.audit import join_titles
 from nesyjax.errors import InputError, require_count
 from nesyjax.evaluation.reports.markup import Table, to_markdown
 from nesyjax.evaluation.trial import count_bytes
-from nesyjax.model.columns import join_titles
 from nesyjax.model.model import Model
 from nesyjax.model.storage import load_perception, load_to_inspect, save
 
@@ -30,9 +30,12 @@ def learn(options: Namespace) -> None:
         if options.half_life is not None:
             model = model._with_half_life(options.half_life)
         known = len(model.labels)
-        model = model.learn(options.data, task=options.task, **read_options(options))
+        model, summary = model._learn(options.data, None, options.task, read_options(options))  # type: ignore[arg-type]
         save(model, options.model)
-    _tell_of_columns(model, options)
+    if summary:
+        tell(summary)
+    elif len(model.tasks) > 1 and "label" in model.columns and not options.label:
+        tell(f"{options.data}: the label is column {model.columns['label'][0]}")
     classes = len(model._require_learnt().state.syllabus.tasks[-1])
     new = len(model.labels) - known
     print(printable(f"learnt task {model.tasks[-1]}: {classes} classes, {new} of them new"))
@@ -64,7 +67,7 @@ def evaluate(options: Namespace) -> None:
 
 def inspect(options: Namespace) -> None:
     model, encoder = load_to_inspect(options.model)
-    learner, state, encoding, *_ = model._require_learnt()
+    learner, state, schema, *_ = model._require_learnt()
     counts = learner.method.task_info(state)
     merged, unmerged = counts.get("parameters", 0), counts.get("unmerged_parameters")
     tasks: list[dict[str, Any]] = [
@@ -73,8 +76,8 @@ def inspect(options: Namespace) -> None:
     ]
     facts = {
         "method": learner.name,
-        "kind": "scenes" if state.syllabus.spec.kind == "percepts" else encoding.kind,
-        "shape": encoding.shape or state.syllabus.spec.shape,
+        "kind": "scenes" if state.syllabus.spec.kind == "percepts" else schema.kind,
+        "shape": schema.shape or state.syllabus.spec.shape,
         "encoder": encoder,
         "half_life": getattr(learner.config, "half_life", None),
         "columns": model.columns,
@@ -105,27 +108,16 @@ def inspect(options: Namespace) -> None:
     print(f"\n{to_markdown([Table(['task', 'classes'], rows)])}")
 
 
-def _tell_of_columns(model: Model, options: Namespace) -> None:
-    """Names the label and the input columns. Reading has told of all other roles."""
-    columns = model.columns
-    later = len(model.tasks) > 1
-    if "label" in columns and not (later and options.label):
-        tell(f"{options.data}: the label is column {columns['label'][0]}")
-    for role in () if later else ("read as numbers", "read as series", "read as text"):
-        if role in columns:
-            tell(f"{options.data}: {role}: {join_titles(columns[role])}")
-
-
 def _question(options: Namespace) -> dict[str, Any]:
     return {"task": options.task, "pooled": options.pooled, **read_options(options)}
 
 
 def _require_unchanged(options: Namespace, model: Model, detector: Any) -> None:
     learnt = model._require_learnt()
-    fixed = {"method": learnt.learner.name, "seed": model.seed, "kind": learnt.encoding.kind}
+    fixed = {"method": learnt.learner.name, "seed": model.seed, "kind": learnt.schema.kind}
     fixed["kind"] = "scenes" if fixed["kind"] == "percepts" else fixed["kind"]
-    if learnt.encoding.kind == "image" and options.side is not None:
-        side = max(learnt.encoding.shape[:2])  # without an encoder, the flag is only a limit
+    if learnt.schema.kind == "image" and options.side is not None:
+        side = max(learnt.schema.shape[:2])  # without an encoder, the flag is only a limit
         fixed["side"] = side if model.encoder or options.side < side else options.side
     for name, value in fixed.items():
         if getattr(options, name) not in (None, value):

@@ -11,7 +11,7 @@ from typing import Any
 
 from nesyjax.cli.output import printable
 from nesyjax.core.process import import_and_freeze, let_blas_threads_sleep
-from nesyjax.errors import InputError
+from nesyjax.errors import InputError, flags_of
 
 _INTERRUPTED = 130
 
@@ -43,8 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _describe_error(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename or 'the output'}: {error.strerror}"
-    message = next(iter(error.args), "")
-    return getattr(message, "with_flags", str(error)) or "there is not enough memory"
+    return flags_of(error) or "there is not enough memory"
 
 
 @contextlib.contextmanager

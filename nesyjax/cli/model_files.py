@@ -10,9 +10,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from nesyjax.cli.output import tell
+from nesyjax.data.readers.options import ReadOptions
 from nesyjax.errors import InputError
 from nesyjax.model.model import Model
-from nesyjax.model.options import ReadOptions
 from nesyjax.model.storage import load
 from nesyjax.storage.atomic import remove_drafts_of, require_writable
 

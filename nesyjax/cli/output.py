@@ -3,9 +3,11 @@
 import re
 import sys
 
+from nesyjax.errors import flags_of
+
 
 def tell(line: str) -> None:
-    print(printable(getattr(line, "with_flags", line)), file=sys.stderr)
+    print(printable(flags_of(line)), file=sys.stderr)
 
 
 def printable(text: object) -> str:

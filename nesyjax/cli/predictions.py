@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from nesyjax.cli.output import tell
 from nesyjax.core.answers import Answers
 from nesyjax.core.records import Probabilities
-from nesyjax.data.readers.numbers import looks_numeric
+from nesyjax.data.readers.cells import looks_numeric
 from nesyjax.data.readers.source import Chunk
 from nesyjax.model.model import Model
 
@@ -26,7 +26,7 @@ def print_predictions(
     """Prints a CSV row for each example. Each distinct cell is formatted only once, for speed."""
     ranks = range(2, min(options.top, len(model.labels)) + 1)
     formulas: list[str] = []
-    kind = model._require_learnt().encoding.kind
+    kind = model._require_learnt().schema.kind
     with_files = kind == "percepts" or (kind == "image" and options.data.is_dir())
 
     def cell(text: object) -> str:

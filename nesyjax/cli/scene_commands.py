@@ -85,7 +85,7 @@ def _picture(model: Model, found: Explanation, options: Namespace) -> bytes:
     from nesyjax.cli.drawing import draw_explanation  # matplotlib is slow to import
 
     pixels = read_image(options.image) if model.perception else None
-    size = model._require_learnt().encoding.shape
+    size = model._require_learnt().schema.shape
     with warnings.catch_warnings(record=True) as caught:
         draw_explanation(found, pixels, size).savefig(picture := io.BytesIO(), format="png")
     if any("Glyph" in str(each.message) for each in caught):

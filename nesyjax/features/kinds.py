@@ -1,6 +1,12 @@
 """The feature map that suits each kind of data."""
 
+import functools
 import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
 
 from nesyjax.core.records import Kind
 from nesyjax.features.convolutions import series_features
@@ -14,12 +20,25 @@ _WIDTH_PER_COLUMN = 256  # few columns leave less to resolve
 _LEAST_WIDTH = 1024
 _EMBEDDING_WIDTH = 11_264  # accuracy still grows, but solving would soon take over 4 GB
 _WIDTH_PER_DIMENSION = 64
+_MIXED_WIDTH = (
+    6144  # the evidence solves several times, so it is narrower than an embedding's alone
+)
+_TABLE_SHARE = 3  # one in so many of those features is the table's
 
 
 def feature_map_for(
-    shape: tuple[int, ...], kind: Kind, width: int | None, embedding: bool = False
+    shape: tuple[int, ...],
+    kind: Kind,
+    width: int | None,
+    embedding: bool = False,
+    table_inputs: int = 0,
 ) -> FeatureMap:
-    """Returns the map for examples of this shape and kind, with `width` features or its usual."""
+    """Returns the map for examples of this shape and kind, with `width` features or its usual.
+
+    An `embedding` may be followed by `table_inputs` values of a table.
+    """
+    if embedding and table_inputs:
+        return _mixed_features(math.prod(shape) - table_inputs, table_inputs, width or _MIXED_WIDTH)
     if embedding:
         by_dimensions = _WIDTH_PER_DIMENSION * math.prod(shape)
         return embedding_features(shape, width or min(by_dimensions, _EMBEDDING_WIDTH))
@@ -29,3 +48,29 @@ def feature_map_for(
         return image_features(shape, width or _USUAL_WIDTH)
     by_columns = max(_WIDTH_PER_COLUMN * math.prod(shape), _LEAST_WIDTH)
     return table_features(shape, width or min(by_columns, _USUAL_WIDTH))
+
+
+@functools.cache
+def _mixed_features(dimensions: int, columns: int, width: int) -> FeatureMap:
+    """Returns an embedding's features beside a table's, in groups that the evidence weighs."""
+    table = table_features((columns,), width // _TABLE_SHARE)
+    vectors = embedding_features((dimensions,), width - len(table.groups))
+
+    def init(key: Any) -> tuple[Any, Any]:
+        vector_key, table_key = jax.random.split(key)
+        return vectors.init(vector_key), table.init(table_key)
+
+    def apply(params: tuple[Any, Any], x: Any) -> Any:
+        own = vectors.apply(params[0], x[:, :dimensions])
+        return jnp.hstack([own, table.apply(params[1], x[:, dimensions:])])
+
+    # The embedding has as many families as the table, so that at first each explains half.
+    families = np.unique(table.families, return_inverse=True)[1]  # type: ignore[arg-type]
+    own_groups = np.arange(len(vectors.groups)) % (count := families.max() + 1)
+    return FeatureMap(
+        groups=np.concatenate([own_groups, count + table.groups]),
+        families=np.concatenate([own_groups, count + families]),
+        init=init,
+        adapt=lambda params, x, real: (params[0], table.adapt(params[1], x[:, dimensions:], real)),
+        apply=apply,
+    )

@@ -10,12 +10,12 @@ from jaxtyping import Float, Int
 
 from nesyjax.core.inputs import take
 from nesyjax.core.percepts import NamedObjects, Vocabulary
+from nesyjax.data.encoding.resampling import resample_image
 from nesyjax.data.readers.images import read_image
 from nesyjax.data.readers.scenes.files import find_images, read_annotations
 from nesyjax.data.readers.scenes.records import CATEGORY, Scene, as_objects, vocabulary_of
 from nesyjax.data.readers.source import Tell
 from nesyjax.errors import InputError
-from nesyjax.model.resampling import resample_image
 
 _SURE = 0.5  # the score from which another detector's result is taken for an object
 _FRACTIONS = 1.5  # pixels; boxes that all end before this are shares of the image's sides

@@ -13,13 +13,12 @@ import numpy as np
 from nesyjax.core.records import Progress
 from nesyjax.data.readers.scenes.records import MAX_OBJECTS
 from nesyjax.data.readers.source import Tell
+from nesyjax.data.schema.inference import choose_image_shape
 from nesyjax.errors import InputError, require_count, require_flag
 from nesyjax.evaluation.compare import check_seeds
 from nesyjax.features.pretrained.encoder import Encoder, load_encoder
 from nesyjax.features.pretrained.maps import stride_of
 from nesyjax.model.annotated import Annotated, ResizedImages, read_annotated
-from nesyjax.model.options import naming_arguments, reword_notices
-from nesyjax.model.resampling import choose_image_shape
 from nesyjax.nets.backbone import STRIDE
 from nesyjax.scenes.detectors.conv_detector import DetectorConfig, train_conv_detector
 from nesyjax.scenes.detectors.detector import Detector
@@ -44,7 +43,6 @@ _HELD_SHARE = 0.1  # of the scenes, held out to score the detector
 _MOST_HELD = 500  # scenes; any more are better spent on training
 
 
-@naming_arguments()
 def train_perception(
     annotations: str | os.PathLike[str],
     images: str | os.PathLike[str] | None = None,
@@ -90,7 +88,7 @@ def train_perception(
         require_count("side", side, minimum=16)
     require_flag("crowds", crowds)
     (seed,) = check_seeds([seed])
-    tell = reword_notices(tell)
+    tell = tell
     folder = None if images is None else Path(images).expanduser()
     annotated = read_annotated(Path(annotations).expanduser(), folder, crowds, tell)
     if test is None:

@@ -11,12 +11,12 @@ from nesyjax.core.labels import Label
 from nesyjax.core.learner import Learner
 from nesyjax.core.percepts import Percepts
 from nesyjax.core.records import Examples, Inputs, Spec, State
+from nesyjax.data.schema.labels import class_numbers
+from nesyjax.data.schema.records import Schema
 from nesyjax.errors import InputError
 from nesyjax.evaluation.trial import Trial, init_trial, learn_key
 from nesyjax.features.scaling import Scaling, fit_offset, fit_scaling, no_scaling
 from nesyjax.methods.catalog import METHODS
-from nesyjax.model.classes import class_numbers
-from nesyjax.model.encoding import Encoding
 
 _CLASS_CAPACITY = 32  # of an order-invariant method, which compiles again each time it doubles
 
@@ -26,7 +26,7 @@ class Learnt(NamedTuple):
 
     learner: Learner
     state: State
-    encoding: Encoding
+    schema: Schema
     scaling: Scaling
     labels: tuple[Label, ...]
     tasks: tuple[str, ...]
@@ -44,15 +44,25 @@ def with_half_life(learner: Learner, half_life: float) -> Learner:
     """Returns the learner with another half-life. Any state of the old one suits it."""
     if not hasattr(learner.config, "half_life") or learner.method.factory is None:
         raise InputError(f"a half-life is a setting of analytic, not of {learner.name}")
-    settings = dataclasses.asdict(learner.config) | {"half_life": half_life}
-    return dataclasses.replace(learner, method=learner.method.factory(**settings).method)
+    return _with_settings(learner, half_life=half_life)
 
 
-def init_learnt(learner: Learner, seed: int, encoding: Encoding, x: Inputs, classes: int) -> Learnt:
+def _with_settings(learner: Learner, **changes: Any) -> Learner:
+    settings = dataclasses.asdict(learner.config) | changes
+    return dataclasses.replace(learner, method=learner.method.factory(**settings).method)  # type: ignore[misc]
+
+
+def init_learnt(learner: Learner, seed: int, schema: Schema, x: Inputs, classes: int) -> Learnt:
     """Returns what a model has before its first task, whose inputs are `x`."""
+    if (
+        getattr(learner.config, "embedding", False)
+        and learner.method.factory
+        and schema.table_inputs
+    ):
+        learner = _with_settings(learner, table_inputs=schema.table_inputs)
     scenes = isinstance(x, Percepts)
     plain = features_of(x)
-    kind: Any = "percepts" if scenes else "vector" if plain.ndim == 2 else encoding.kind
+    kind: Any = "percepts" if scenes else "vector" if plain.ndim == 2 else schema.kind
     if scenes and not plain.any() and not learner.method.reads_objects:
         raise InputError(f"{learner.name} reads features, and these scenes have only objects")
     spec = Spec(shape=plain.shape[1:], kind=kind, scenario="class", task_classes=classes)
@@ -61,7 +71,7 @@ def init_learnt(learner: Learner, seed: int, encoding: Encoding, x: Inputs, clas
     if learner.task_scores is None:
         spec = dataclasses.replace(spec, scenario="task")
     state = init_trial(Trial(learner, spec, "given", (), seed)).state
-    return Learnt(learner, state, encoding, _first_scaling(plain, kind, learner), (), ())
+    return Learnt(learner, state, schema, _first_scaling(plain, kind, learner), (), ())
 
 
 def scale_inputs(learnt: Learnt, x: Inputs) -> Inputs:
@@ -76,7 +86,7 @@ def learn_examples(
     old: Learnt, seed: int, task: str, x: Inputs, y: Sequence[Label], labels: tuple[Label, ...]
 ) -> Learnt:
     """Learns a new task, or more of the last if it has that name. `labels` extends the old."""
-    examples = Examples(scale_inputs(old, x), class_numbers(labels, y, old.encoding.text_labels))
+    examples = Examples(scale_inputs(old, x), class_numbers(labels, y, old.schema.text_labels))
     state, _ = old.learner.learn(learn_key(seed, len(old.tasks)), old.state, examples)
     if task not in old.tasks:
         return old._replace(state=state, labels=labels, tasks=(*old.tasks, task))
@@ -87,7 +97,7 @@ def learn_examples(
 
 
 def known_numbers(learnt: Learnt, labels: Sequence[Label], purpose: str) -> np.ndarray:
-    numbers = class_numbers(learnt.labels, labels, learnt.encoding.text_labels)
+    numbers = class_numbers(learnt.labels, labels, learnt.schema.text_labels)
     if (numbers < 0).any():
         label = labels[int(numbers.argmin())]
         raise InputError(f"cannot {purpose} the label {label!r}, which the model has not learnt")

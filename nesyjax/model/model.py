@@ -19,20 +19,20 @@ from nesyjax.core.labels import Label, label_array
 from nesyjax.core.learner import Learner
 from nesyjax.core.pickling import PicklesFunctions
 from nesyjax.core.records import Examples, Probabilities
+from nesyjax.data.readers.options import ReadOptions
 from nesyjax.data.readers.source import KINDS, Chunk, Source, Tell
+from nesyjax.data.schema.labels import (
+    class_numbers,
+    extend_labels,
+    report_doubtful_labels,
+    require_classes,
+)
 from nesyjax.errors import InputError, require_choice, require_count
 from nesyjax.evaluation.compare import check_seeds
 from nesyjax.evaluation.trial import scoring_key
 from nesyjax.features.pretrained.encoder import Encoder, load_encoder
 from nesyjax.methods.catalog import METHODS
 from nesyjax.methods.rules.rule_book import rule_texts, set_rule
-from nesyjax.model.classes import (
-    class_numbers,
-    extend_labels,
-    report_doubtful_labels,
-    require_classes,
-)
-from nesyjax.model.encoding import column_roles, update_encoding
 from nesyjax.model.explanation import Explanation, explain, require_explainable
 from nesyjax.model.learnt import (
     Learnt,
@@ -45,8 +45,7 @@ from nesyjax.model.learnt import (
     scale_inputs,
     with_half_life,
 )
-from nesyjax.model.options import ReadOptions, naming_arguments
-from nesyjax.model.reading import Reading, join_chunks, select_scene
+from nesyjax.model.pipeline import Pipeline, join_chunks, select_scene
 from nesyjax.scenes.detectors.detector import Detector
 
 
@@ -121,7 +120,7 @@ class Model(PicklesFunctions):
     @property
     def columns(self) -> dict[str, list[str]]:
         """The columns of the first task's table under each role, such as "label"."""
-        return column_roles(self._require_learnt().encoding)
+        return self._require_learnt().schema.roles
 
     @property
     def rules(self) -> dict[Label, str]:
@@ -129,7 +128,6 @@ class Model(PicklesFunctions):
         learnt = self._require_learnt()
         return rule_texts(learnt.learner, learnt.state, self.labels)
 
-    @naming_arguments()
     def learn(
         self,
         data: Any,
@@ -148,26 +146,29 @@ class Model(PicklesFunctions):
                 1. The others are `decimal`, `encoding`, `sheet`, `drop`, `keep`, `text_labels` and
                 `crowds`, as the command's flags.
         """
-        name = self._new_name(task, data)
-        learnt = self.learnt
+        return self._learn(data, y, task, options)[0]
+
+    def _learn(
+        self, data: Any, y: Any, task: str | None, options: ReadOptions
+    ) -> tuple["Model", str | None]:
+        """Also returns the summary of a first table, if that was too routine to tell."""
+        name, learnt = self._new_name(task, data), self.learnt
         source = self._source(data, y, options)
-        if learnt:
-            learnt = learnt._replace(
-                encoding=update_encoding(learnt.encoding, source, source.options.label)
-            )
-        encoding = learnt.encoding if learnt else self._reading.first_encoding(source)
-        scenes = self.perception is not None or encoding.kind == "percepts"
-        learner = self._learner(scenes)
-        chunks = self._reading.chunks(encoding, source, labelled=True, name_outliers=True)
+        schema, summary = self._pipeline.decide(learnt and learnt.schema, source)  # type: ignore[arg-type]
+        learnt = learnt and learnt._replace(schema=schema)
+        learner = self._learner(self.perception is not None or schema.kind == "percepts")
+        chunks = self._pipeline.encode(schema, source, labelled=True, learning=True)
         counts: collections.Counter[Label] = collections.Counter()
         for x, labels in join_chunks(chunks, bounded=learner.method.order_invariant):
             counts.update(labels)
-            require_classes(counts, source.name, encoding.text_labels)
-            known = extend_labels(learnt.labels if learnt else (), labels, encoding.text_labels)
-            learnt = learnt or init_learnt(learner, self.seed, encoding, x, len(known))
+            from_column = source.form == "table" and y is None
+            require_classes(counts, source.name, schema.text_labels, from_column)
+            known = extend_labels(learnt.labels if learnt else (), labels, schema.text_labels)
+            learnt = learnt or init_learnt(learner, self.seed, schema, x, len(known))
             learnt = learn_examples(learnt, self.seed, name, x, labels, known)
-        report_doubtful_labels(source, counts, known, encoding.text_labels)
-        return dataclasses.replace(self, learnt=learnt)
+        report_doubtful_labels(source, counts, known, schema.text_labels)
+        learnt = learnt._replace(schema=schema.with_values_seen(source.audit))  # type: ignore[union-attr]
+        return dataclasses.replace(self, learnt=learnt), summary
 
     def forget(self, label: Label) -> "Model":
         """Returns the model without that class, and without any task that had no other.
@@ -181,7 +182,6 @@ class Model(PicklesFunctions):
         state = learnt.learner.forget(learnt.state, known_number(learnt, label, "forget"))
         return dataclasses.replace(self, learnt=renumber_classes(learnt, state))
 
-    @naming_arguments()
     def unlearn(
         self,
         data: Any,
@@ -200,7 +200,7 @@ class Model(PicklesFunctions):
         if unlearn is None:
             raise InputError(f"{learnt.learner.name} cannot unlearn examples; analytic can")
         source = self._source(data, y, options)
-        chunks = self._reading.chunks(learnt.encoding, source, labelled=True)
+        chunks = self._pipeline.encode(learnt.schema, source, labelled=True)
         for x, labels in join_chunks(chunks, bounded=True):
             examples = Examples(scale_inputs(learnt, x), known_numbers(learnt, labels, "unlearn"))
             learnt = renumber_classes(learnt, unlearn(learnt.state, examples))
@@ -219,7 +219,6 @@ class Model(PicklesFunctions):
         state = set_rule(learnt.learner, learnt.state, number, text, self._task_number(task))
         return dataclasses.replace(self, learnt=learnt._replace(state=state))
 
-    @naming_arguments()
     def explain(
         self,
         scene: Any,
@@ -246,7 +245,6 @@ class Model(PicklesFunctions):
         novel = answers.novel is not None and bool(answers.novel[0])
         return explain(learnt, chunk.x, shares[0], int(answers.tasks[0]), task is not None, novel)
 
-    @naming_arguments()
     def predict(
         self,
         data: Any,
@@ -273,7 +271,6 @@ class Model(PicklesFunctions):
             labels, tasks = (np.where(blank, np.array(None), each) for each in (labels, tasks))
         return found._replace(labels=labels, tasks=tasks)
 
-    @naming_arguments()
     def predict_proba(
         self,
         data: Any,
@@ -286,7 +283,6 @@ class Model(PicklesFunctions):
         asked = self._answers(data, task=task, pooled=pooled, **options)
         return np.concatenate([probabilities for _, _, probabilities in asked])
 
-    @naming_arguments()
     def evaluate(
         self,
         data: Any,
@@ -305,7 +301,7 @@ class Model(PicklesFunctions):
             task, pooled: as for `predict`.
         """
         totals = np.zeros(3, int)
-        as_text = self._require_learnt().encoding.text_labels
+        as_text = self._require_learnt().schema.text_labels
         asked = self._answers(data, y, task=task, pooled=pooled, labelled=True, **options)
         for chunk, answers, _ in asked:
             truth = class_numbers(self.labels, chunk.labels or (), as_text)
@@ -331,7 +327,7 @@ class Model(PicklesFunctions):
         source = self._source(data, y, options)
 
         def chunks() -> Iterator[Chunk]:
-            for chunk in self._reading.chunks(learnt.encoding, source, labelled=labelled):
+            for chunk in self._pipeline.encode(learnt.schema, source, labelled=labelled):
                 yield chunk._replace(
                     x=as_inputs(scale_inputs(learnt, chunk.x), state.syllabus.spec)
                 )
@@ -377,13 +373,13 @@ class Model(PicklesFunctions):
         return dataclasses.replace(self, method=learner, learnt=learnt)
 
     @property
-    def _reading(self) -> Reading:
+    def _pipeline(self) -> Pipeline:
         encoder: Any = self.encoder  # loaded by now
         kind = "percepts" if self.kind == "scenes" else self.kind
-        return Reading(encoder, self.features, self.perception, kind, self.image_side, self.tell)
+        return Pipeline(encoder, self.features, self.perception, kind, self.image_side, self.tell)
 
     def _source(self, data: Any, y: Any, options: ReadOptions) -> Source:
-        return self._reading.source(self.learnt.encoding if self.learnt else None, data, y, options)
+        return self._pipeline.read(self.learnt.schema if self.learnt else None, data, y, options)
 
     def _new_name(self, task: str | None, data: Any) -> str:
         if task is not None:

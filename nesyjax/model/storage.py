@@ -13,18 +13,14 @@ import numpy as np
 
 from nesyjax.core.answers import answer
 from nesyjax.core.learner import Learner
-from nesyjax.errors import InputError
+from nesyjax.data.schema.records import Schema
+from nesyjax.errors import InputError, option
 from nesyjax.features.pretrained.encoder import Encoder, load_encoder
 from nesyjax.features.scaling import Scaling
 from nesyjax.methods.catalog import METHODS
-from nesyjax.model.cells import Column
-from nesyjax.model.columns import ColumnLayout
-from nesyjax.model.encoding import Encoding
 from nesyjax.model.learnt import Learnt, scale_inputs
 from nesyjax.model.model import Model
-from nesyjax.model.options import naming_arguments
 from nesyjax.scenes.detectors.detector import Detector
-from nesyjax.scenes.graphs.names import Names
 from nesyjax.storage.arrays import arrays_under, named_arrays
 from nesyjax.storage.atomic import require_bounded_archive, require_writable
 from nesyjax.storage.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
@@ -65,7 +61,7 @@ def save(model: Model, path: str | Path) -> None:
         "seed": int(model.seed),
         "labels": learnt.labels,
         "tasks": learnt.tasks,
-        "encoding": describe(learnt.encoding),
+        "schema": describe(learnt.schema),
         "features": None if model.features is None else _name_of(model.features),
         "encoder": _identity(model.encoder or (model.perception and model.perception.encoder)),
         "probe": _probe(model),
@@ -77,7 +73,6 @@ def save(model: Model, path: str | Path) -> None:
     _write(path, manifest | {"shapes": {name: each.shape for name, each in arrays.items()}}, arrays)
 
 
-@naming_arguments()
 def load(
     path: str | Path,
     *,
@@ -144,7 +139,9 @@ def _load_encoder(path: Path, stored: Any, given: Encoder | str | Path | None) -
         try:
             encoder = load_encoder(name, side=side, revision=revision)
         except InputError as error:
-            raise InputError(f"{path} needs its encoder (see --encoder): {error}") from None
+            raise InputError(
+                f"{path} needs its encoder (see " + option("encoder") + f"): {error}"
+            ) from None
     if encoder.digest != digest:
         raise InputError(f"{encoder.name} has other weights than those that {path} was learnt with")
     if encoder.side != side:
@@ -171,7 +168,7 @@ def _read_model(
             raise ValueError("its labels or tasks are not those of its state")
         scaling = Scaling(**arrays_under("scaling/", arrays))
         learnt = Learnt(
-            learner, state, _read_encoding(manifest["encoding"]), scaling, labels, tasks
+            learner, state, Schema.from_json(manifest["schema"]), scaling, labels, tasks
         )
         _require_whole(stored, learnt)
         detector = manifest["vocabulary"] and _read_detector(manifest, arrays, encoder)
@@ -263,8 +260,8 @@ def _name_of(function: Any) -> str:
 
 def _probe(model: Model) -> list[float] | None:
     """Returns a sample of what `features` makes of fixed noise, by which to know it again."""
-    encoding = model._require_learnt().encoding
-    shape = encoding.shape or (sum(column.width for column in encoding.columns),)
+    schema = model._require_learnt().schema
+    shape = schema.shape or (schema.table_inputs,)
     if model.features is not None:
         with contextlib.suppress(Exception):  # an encoder need not take noise
             noise = np.random.default_rng(0).random((2, *shape), np.float32)
@@ -305,18 +302,6 @@ def _difference(manifest: Mapping[str, Any], learner: Learner) -> str | None:
         return f"its {manifest['method']} had code of your own"
     stored = {name: manifest[name] for name in ("method", "settings")}
     return first_difference(stored, {"method": learner.name, "settings": describe(learner.config)})
-
-
-def _read_encoding(stored: dict[str, Any]) -> Encoding:
-    changes: dict[str, Any] = {
-        "shape": tuple(stored["shape"]),
-        "layout": stored["layout"] and ColumnLayout(*stored["layout"]),
-        "columns": [Column(*each) for each in stored["columns"]],
-        "names": stored["names"] and Names.from_json(stored["names"]),
-    }
-    if stored["kind"] == "table" and len(changes["columns"]) != len(changes["layout"].inputs):
-        raise ValueError("its columns are not those of its layout")
-    return Encoding(**stored | changes)
 
 
 def _read_detector(

@@ -7,6 +7,7 @@
 | checkpoint, results | 2 | Settings name our functions without their module. |
 | model, perception | 2 | Encoders, columns that wait to be filled, and the names of attributes. |
 | | 3 | Settings as in a checkpoint of format 2, and the factory that made the learner. |
+| | 4 | A `schema` with each column's role, in place of the `encoding`. |
 
 To change a format, raise its number, add the step here, and add files of the new format to the
 tests. A step spells out its names and constants, since those of the library may change again.
@@ -24,7 +25,7 @@ from nesyjax.storage.arrays import Arrays, arrays_under, decode_json, encode_jso
 STATE_FORMAT = 2
 CHECKPOINT_FORMAT = 2
 RESULTS_FORMAT = 2
-MODEL_FORMAT = 3  # of perception files too
+MODEL_FORMAT = 4  # of perception files too
 
 Json = dict[str, Any]
 
@@ -129,7 +130,43 @@ def migrate_model(manifest: Json, settings: Json | None = None) -> Json:
         # In release 0.1, each image file of floats had a white of its own.
         manifest["encoding"] = {"one_white": False, "names": None} | manifest["encoding"]
         manifest["settings"] = _migrate_settings(manifest["settings"], settings)
+    if manifest["format"] < 4 and manifest["holds"] == "model":
+        embedded = bool(manifest["encoder"]) and not manifest["vocabulary"]
+        manifest = manifest | {"schema": _schema_of(manifest["encoding"], embedded)}
     return manifest
+
+
+def _schema_of(encoding: Json, embedded: bool) -> Json:
+    """Has no hashed inputs, so later categories go on sharing 8 inputs of their column."""
+
+    def column(
+        fill: float | None,
+        categories: list[str] | None,
+        reserved: int = 0,
+        unit: float = 1.0,
+        reason: str = "",
+        dates: str = "",
+    ) -> Json:
+        unknown = {"extent": None, "hashes": None}
+        if categories is not None:
+            width = reserved or len(categories) + 8
+            return {"role": "category", "width": width, "categories": categories} | unknown
+        if fill is not None:
+            scale = {"fill": fill, "centre": fill if reserved else 0.0, "unit": unit}
+            role = {"role": "date" if dates else "number", "date_format": dates}
+            return role | {"width": reserved or 1} | scale | unknown
+        role = {"role": "empty" if reserved and not reason else "left out"}
+        return role | {"width": reserved, "reason": reason.replace("--drop asks", "you asked")}
+
+    schema = {name: value for name, value in encoding.items() if name != "one_white"}
+    schema["columns"] = [column(*each) for each in encoding["columns"]]
+    layout, shape = encoding["layout"], encoding["shape"]
+    if encoding["kind"] == "text" and layout:
+        schema["columns"] = [{"role": "text"}]
+    if encoding["kind"] == "series":  # whether its first task's lengths varied shows only in tables
+        schema["sizes"] = [[1 if layout and layout[1] is None else shape[0]], shape[:1]]
+    # Each image file of floats had a white of its own behind an encoder, and in release 0.1.
+    return schema | {"own_white": 2.0 if embedded else 0.0 if encoding["one_white"] else 1.0}
 
 
 def _migrate_settings(stored: Any, current: Any) -> Any:

@@ -2,12 +2,12 @@ import json
 from pathlib import Path
 
 import pytest
+from nesyjax.model.encoding import encode_source
 
 from experiments._launch.launcher import launch
 from experiments._studies import own_data as own_data_cases
 from experiments.own_data import OWN_DATA
 from nesyjax import split_mnist, two_patterns
-from nesyjax.model.encoding import encode_source
 from nesyjax.model.model import Model
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import nesyjax
 from nesyjax import InputError, Model
-from nesyjax.model.reading import join_chunks
+from nesyjax.model.pipeline import join_chunks
 from nesyjax.storage.migrations import MODEL_FORMAT
 from tests.toys import as_percepts, blobs, shared_learner
 

@@ -1,1 +1,1 @@
-"""Readers of users' data. They hand it on in chunks, as it is, and guess nothing silently."""
+"""The first step of data: files and frames become chunks of examples, with their own types."""

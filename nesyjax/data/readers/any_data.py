@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from nesyjax.data.audit import Audit
 from nesyjax.data.readers.arff import read_arff
 from nesyjax.data.readers.arrays import from_memory, is_idx, read_array, read_npz
-from nesyjax.data.readers.frames import read_parquet, read_records, read_workbook
+from nesyjax.data.readers.frames import read_parquet, read_records
 from nesyjax.data.readers.images import ENDINGS, read_images
 from nesyjax.data.readers.scenes.files import is_annotations
 from nesyjax.data.readers.scenes.formats import holds_scenes
@@ -26,6 +27,7 @@ from nesyjax.data.readers.text import (
     read_json_lines,
 )
 from nesyjax.data.readers.ucr import read_ts
+from nesyjax.data.readers.workbooks import read_workbook
 from nesyjax.errors import InputError
 
 
@@ -33,7 +35,7 @@ def open_source(data: Any, y: Any, tell: Tell, **options: Any) -> Source:
     """Opens a path, a `Source`, or data in memory with its labels in `y`, under these `Options`."""
     once = functools.cache(lambda line: tell(line))
     given = Options(**options)
-    return dataclasses.replace(_read(data, y, given, once), tell=once, options=given)
+    return dataclasses.replace(_read(data, y, given, once), tell=once, options=given, audit=Audit())
 
 
 def _read(data: Any, y: Any, options: Options, tell: Tell) -> Source:
@@ -68,7 +70,7 @@ def _read_file(path: Path, y: Any, options: Options, tell: Tell) -> Source:
     if ending == ".npy" or is_idx(path, start):
         return read_array(path, options.label, options.kind, tell)
     if start == b"PAR1":
-        return read_parquet(path)
+        return read_parquet(path, tell)
     if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") and path.suffix.lower() != ".zip":
         return read_workbook(path, options, tell)
     text = Text(path, options.encoding, tell)
@@ -93,7 +95,7 @@ def _read_file(path: Path, y: Any, options: Options, tell: Tell) -> Source:
 def _read_json(text: Text, parts: Iterable[Any], y: Any, options: Options, tell: Tell) -> Source:
     first: Any = next(iter(parts), [])
     if not holds_scenes(first):
-        return read_records(text.path, parts)
+        return read_records(text.path, parts, tell)
     value = first if isinstance(first, dict) else [scene for part in parts for scene in part]
     return scene_source(value, text.path, y, options, tell)
 

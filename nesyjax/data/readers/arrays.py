@@ -4,19 +4,21 @@ import dataclasses
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import pyarrow as pa
 from PIL.Image import Image
 
 from nesyjax.core.inputs import as_inputs, count_of, take
 from nesyjax.core.labels import as_labels
 from nesyjax.core.percepts import Objects, Percepts
-from nesyjax.data.readers.frames import frame_columns
+from nesyjax.data.readers.cells import as_cells
+from nesyjax.data.readers.frames import frame_columns, is_frame
 from nesyjax.data.readers.headers import LABEL_NAMES
 from nesyjax.data.readers.idx import read_idx
 from nesyjax.data.readers.images import upright_pixels
-from nesyjax.data.readers.source import Chunk, Form, Source, Tell
+from nesyjax.data.readers.source import Chunk, Declared, Form, Source, Tell
 from nesyjax.errors import InputError
 from nesyjax.storage.atomic import require_bounded_archive
 
@@ -27,7 +29,14 @@ _MOST_CHANNELS = 12  # `[n, a, b]` is series if b is at most this, and well belo
 
 def from_memory(x: Any, y: Any, kind: str | None, tell: Tell, name: str = "x") -> Source:
     """Reads an array or lists, a data frame, a list of series, images or texts, or scenes."""
-    header, form, x = _infer_form(x, kind, name)
+    declared: tuple[Declared, ...] = ()
+    if is_frame(x):
+        if not (columns := frame_columns(x, name, tell)):
+            raise InputError(f"{name} has no columns")
+        header, form = tuple(columns), cast(Form, "table")
+        x, declared = zip(*columns.values(), strict=True)
+    else:
+        header, form, x = _infer_form(x, kind, name)  # type: ignore[assignment]
     if form in ("series", "image"):
         _check_axes(x[0].shape, form, kind, tell, name)
     count = count_of(x) if form == "percepts" else len(x[0] if form == "table" else x)
@@ -42,7 +51,10 @@ def from_memory(x: Any, y: Any, kind: str | None, tell: Tell, name: str = "x") -
     def chunks() -> Iterator[Chunk]:
         for start in range(0, count, size):
             rows = slice(start, start + size)
-            part = take(x, rows) if form in ("table", "percepts") else x[rows]
+            if form == "table":
+                part = [as_cells(column[rows]) for column in x]
+            else:
+                part = take(x, rows) if form == "percepts" else x[rows]
             yield Chunk(part, None if labels is None else labels[rows].tolist(), range(count)[rows])
 
     width = len(x) if form == "table" else 0
@@ -53,6 +65,7 @@ def from_memory(x: Any, y: Any, kind: str | None, tell: Tell, name: str = "x") -
         chunks=chunks,
         count=count,
         header=header,
+        declared=declared,
         width=width,
         unlabelled=unlabelled,
     )
@@ -60,7 +73,12 @@ def from_memory(x: Any, y: Any, kind: str | None, tell: Tell, name: str = "x") -
 
 def _check_labels(y: Any, name: str) -> np.ndarray:
     """Returns checked labels. A missing one becomes empty text, as in a file."""
-    if hasattr(y, "isna") and np.any(missing := np.asarray(y.isna())):
+    if isinstance(y, pa.Array | pa.ChunkedArray) or hasattr(
+        y, "to_arrow"
+    ):  # as NumPy, nulls would be lost
+        values = (y.to_arrow() if hasattr(y, "to_arrow") else y).to_pylist()
+        y = ["" if each is None else each for each in values]
+    elif hasattr(y, "isna") and np.any(missing := np.asarray(y.isna())):
         y = np.where(missing, "", np.asarray(y, object))
     return as_labels(y, f"the labels of {name}")
 
@@ -147,10 +165,6 @@ def _infer_form(x: Any, kind: str | None, name: str) -> tuple[tuple[str, ...] | 
         x = Percepts(np.zeros((len(x.presence), 1), np.float32), x)
     if isinstance(x, Percepts):
         return None, "percepts", as_inputs(x, name=name)
-    if hasattr(x, "columns"):
-        if not (columns := frame_columns(x)):
-            raise InputError(f"{name} has no columns")
-        return tuple(columns), "table", list(columns.values())
     if isinstance(x, list | tuple) and x and all(isinstance(each, Image) for each in x):
         return None, "image", [upright_pixels(each) for each in x]
     flat = isinstance(x, list | tuple) or getattr(x, "ndim", None) == 1

@@ -1,32 +1,80 @@
-"""Reads tables whose cells have types: data frames, Parquet, JSON records and Excel."""
+"""Reads tables whose columns have types, as Arrow arrays: data frames, Parquet and JSON records."""
 
-import csv
-import io
-import itertools
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from nesyjax.data.readers.source import Chunk, Options, Reread, Source, Tell
-from nesyjax.data.readers.tables import read_table
+from nesyjax.data.readers.cells import as_cells, is_number_type
+from nesyjax.data.readers.source import Chunk, Declared, Reread, Source, Tell
 from nesyjax.errors import InputError
-from nesyjax.storage.atomic import require_bounded_archive, unpacked_limit
+from nesyjax.storage.atomic import unpacked_limit
 
-_CELLS_AT_ONCE = 2**18
-
-
-def frame_columns(frame: Any) -> dict[str, np.ndarray]:
-    """Returns the columns of a pandas, Polars or Arrow frame by name."""
-    names = list(getattr(frame, "column_names", None) or frame.columns)
-    if len(set(names)) < len(names):
-        raise InputError(f"two columns are called {max(names, key=names.count)!r}")
-    return {str(name): np.asarray(frame[name]) for name in names if name != "__index_level_0__"}
+CELLS_AT_ONCE = 2**18
 
 
-def read_parquet(path: Path) -> Source:
+class FrameColumn(NamedTuple):
+    cells: pa.Array
+    declared: Declared
+
+
+def is_frame(data: Any) -> bool:
+    return any(hasattr(type(data), name) for name in ("columns", "collect"))
+
+
+def frame_columns(frame: Any, name: str, tell: Tell) -> dict[str, FrameColumn]:
+    """Returns the columns of a pandas, Polars or Arrow frame by name. An index is none of them."""
+    if hasattr(type(frame), "collect"):  # Polars' LazyFrame
+        frame = frame.collect()
+    if hasattr(type(frame), "iloc"):
+        index = frame.index.names
+        # An object column declares nothing.
+        given = [(title, as_cells(each), each.dtype != object) for title, each in frame.items()]
+    else:
+        table = frame.to_arrow() if hasattr(type(frame), "to_arrow") else pa.table(frame)
+        index = (table.schema.pandas_metadata or {}).get("index_columns", ())
+        every = zip(table.column_names, table.columns, strict=True)
+        given = [(title, as_cells(each), True) for title, each in every if title not in index]
+    if named := [n for n in index if isinstance(n, str) and not n.startswith("__index_level_")]:
+        tell(f"{name}: left out its index, {', '.join(map(repr, named))}")
+    columns: dict[str, FrameColumn] = {}
+    for title, column in (part for each in given for part in _flatten(str(each[0]), *each[1:])):
+        if columns.setdefault(title, column) is not column:
+            raise InputError(f"{name}: two columns are called {title!r}")
+    return columns
+
+
+def _flatten(name: str, cells: pa.Array, typed: bool) -> Iterator[tuple[str, FrameColumn]]:
+    """Yields a column, or one for each field of a struct or each place in lists of one length."""
+    kind = cells.type
+    if pa.types.is_struct(kind):
+        for field, child in zip(kind, cells.flatten(), strict=True):
+            yield from _flatten(f"{name}.{field.name}", child, typed)
+    elif pa.types.is_dictionary(kind):
+        yield name, FrameColumn(cells.cast(kind.value_type), "category")
+    elif pa.types.is_nested(kind) and (length := _common_length(cells)):
+        values, present = pc.list_flatten(cells), np.asarray(cells.is_valid())
+        starts = length * (present.cumsum() - 1)
+        for place in range(length):
+            column = values.take(pa.array(starts + place, mask=~present))
+            yield from _flatten(f"{name}[{place}]", column, typed)
+    else:
+        yield name, FrameColumn(cells, "text" if typed and kind == pa.string() else None)
+
+
+def _common_length(cells: pa.Array) -> int:
+    """Returns the one length of a column's lists of numbers, or 0 if they are anything else."""
+    inner = getattr(cells.type, "value_type", pa.string())
+    if not (is_number_type(inner) or hasattr(inner, "value_type")):
+        return 0
+    lengths = pc.unique(pc.list_value_length(cells).drop_null())
+    return lengths[0].as_py() if len(lengths) == 1 else 0
+
+
+def read_parquet(path: Path, tell: Tell) -> Source:
     import pyarrow.parquet
 
     def frames() -> Iterator[Any]:
@@ -35,12 +83,12 @@ def read_parquet(path: Path) -> Source:
             groups = (stated.row_group(i).total_byte_size for i in range(stated.num_row_groups))
             if max(stated.num_rows * stated.num_columns, sum(groups)) > unpacked_limit(path):
                 raise InputError(f"{path} unpacks past its limit of {unpacked_limit(path):,} bytes")
-            yield from file.iter_batches(_CELLS_AT_ONCE // stated.num_columns + 1)
+            yield from file.iter_batches(CELLS_AT_ONCE // stated.num_columns + 1)
 
-    return _from_frames(path, "Parquet", frames)
+    return _from_frames(path, "Parquet", frames, tell)
 
 
-def read_records(path: Path, records: Iterable[Any]) -> Source:
+def read_records(path: Path, records: Iterable[Any], tell: Tell) -> Source:
     """Reads JSON as a table. Each part of `records` holds a list of rows, or columns."""
     import pandas as pd
 
@@ -50,70 +98,40 @@ def read_records(path: Path, records: Iterable[Any]) -> Source:
             named = all(isinstance(name, str) for name in frame)
             if not named or frame.map(pd.api.types.is_list_like).all().all():
                 raise ValueError("it must hold objects with a value for each column")
-            yield frame.infer_objects()
+            yield frame
 
-    return _from_frames(path, "a table in JSON", frames)
-
-
-def read_workbook(path: Path, options: Options, tell: Tell) -> Source:
-    """Reads one sheet as the CSV that Excel would save, so that its header is found alike."""
-    import pandas as pd
-
-    def blocks() -> Iterator[str]:
-        with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path) as book:
-            sheet = options.sheet or book.sheet_names[0]
-            if len(book.sheet_names) > 1 and not options.sheet:
-                tell(f"{path}: read the sheet {sheet!r}; --sheet names one of {book.sheet_names}")
-            if book.engine == "openpyxl":  # pandas would fill the rectangle up to any stray cell
-                book.book[sheet].reset_dimensions()
-                rows = book.book[sheet].values
-            else:
-                rows = book.parse(sheet, header=None, dtype=object, na_filter=False).to_numpy()
-            filled = [
-                list(row)[: max((i + 1 for i, c in enumerate(row) if c is not None), default=0)]
-                for row in rows
-            ]
-        width = max(map(len, filled), default=0)
-        if width * len(filled) > unpacked_limit(path):
-            raise InputError(f"{path} unpacks past its limit of {unpacked_limit(path):,} bytes")
-        if options.decimal == ",":  # which is meant for numbers that were typed as text
-            filled = [
-                [str(c).replace(".", ",") if isinstance(c, float) else c for c in row]
-                for row in filled
-            ]
-        padded = (row + [None] * (width - len(row)) for row in filled)
-        while part := list(itertools.islice(padded, _CELLS_AT_ONCE // max(width, 1) + 1)):
-            csv.writer(text := io.StringIO(), lineterminator="\n").writerows(part)
-            yield text.getvalue()
-
-    options = options._replace(earlier_decimal="")
-    if path.suffix.lower() != ".xls":
-        require_bounded_archive(
-            path, "is a spreadsheet or a zip archive, but is damaged", unpacked_limit(path)
-        )
-    text = list(_report_damage(path, "an Excel workbook with that sheet", blocks))
-    return read_table(path, text, options, tell, ",")
+    return _from_frames(path, "a table in JSON", frames, tell)
 
 
-def _from_frames(path: Path, what: str, frames: Callable[[], Iterator[Any]]) -> Source:
-    parts = Reread(lambda: _report_damage(path, what, lambda: map(frame_columns, frames())))
-    if not (header := tuple(next(iter(parts), ()))):
+def _from_frames(path: Path, what: str, frames: Callable[[], Iterator[Any]], tell: Tell) -> Source:
+    def read() -> Iterator[dict[str, FrameColumn]]:
+        return (frame_columns(frame, str(path), tell) for frame in frames())
+
+    parts = Reread(lambda: report_damage(path, what, read))
+    if not (first_part := next(iter(parts), {})):
         raise InputError(f"{path} is empty")
+    header, declared = tuple(first_part), tuple(each.declared for each in first_part.values())
 
     def chunks() -> Iterator[Chunk]:
         first = 1
         for part in filter(None, parts):
             if new := part.keys() - set(header):
                 raise InputError(f"{path} has the column {min(new)!r} only after row {first - 1:,}")
-            places = range(first, first := first + len(next(iter(part.values()))))
-            yield Chunk(
-                [part.get(name, np.full(len(places), np.nan)) for name in header], None, places
-            )
+            places = range(first, first := first + len(next(iter(part.values())).cells))
+            absent = pa.nulls(len(places), pa.float64())
+            yield Chunk([part[n].cells if n in part else absent for n in header], None, places)
 
-    return Source(name=str(path), form="table", chunks=chunks, header=header, width=len(header))
+    return Source(
+        name=str(path),
+        form="table",
+        chunks=chunks,
+        header=header,
+        declared=declared,
+        width=len(header),
+    )
 
 
-def _report_damage(path: Path, what: str, read: Callable[[], Iterable[Any]]) -> Iterator[Any]:
+def report_damage(path: Path, what: str, read: Callable[[], Iterable[Any]]) -> Iterator[Any]:
     try:
         yield from read()
     except InputError:

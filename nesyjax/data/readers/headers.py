@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from nesyjax.data.readers.numbers import is_missing, looks_numeric
+from nesyjax.data.readers.cells import is_missing, looks_numeric
 
 LABEL_NAMES = ("label", "class", "target", "y")
 _MOST_TITLES, _LOOKED_AT = 30, 200

@@ -5,7 +5,10 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from nesyjax.data.audit import Audit
+
 Form = Literal["table", "series", "image", "text", "percepts"]
+Declared = Literal["text", "category"] | None  # what a column's Arrow type leaves unsaid
 KINDS = ("table", "series", "image", "scenes")  # what a user may say that data is
 Tell = Callable[[str], None]  # gets a line for each thing that a reader decided or left out
 
@@ -14,7 +17,7 @@ class Chunk(NamedTuple):
     """A run of consecutive examples from a `Source`.
 
     Attributes:
-        x: for a table, its columns, each Arrow's strings or an array; for series, a list of arrays
+        x: for a table, its columns as Arrow arrays of their own types; for series, a list of arrays
             `[length, channels]`; for images, arrays `[height, width, channels]`; strings; or
             `Percepts`.
         labels: if the source has them apart from `x`.
@@ -78,6 +81,7 @@ class Source:
         count: of its examples, if that is known without reading them.
         place: the word for a numbered place in it.
         header: a table's column names, if it has any.
+        declared: for each column, whether the source states that it holds text or categories.
         width: a table's number of columns.
         decimal: the mark in a table's numbers; empty if the first rows did not show one, or "?"
             if they did not and a point may well mark thousands.
@@ -87,6 +91,7 @@ class Source:
         usual_label: the column that has a table's labels, if no name says so.
         options: those that it was read with.
         tell: gets notices about it.
+        audit: counts what is lost of its examples.
     """
 
     name: str
@@ -95,6 +100,7 @@ class Source:
     count: int | None = None
     place: str = "row"
     header: tuple[str, ...] | None = None
+    declared: tuple[Declared, ...] = ()
     width: int = 0
     decimal: str = "."
     unlabelled: str = "it has no labels"
@@ -103,6 +109,7 @@ class Source:
     usual_label: int | None = None
     options: Options = Options()  # noqa: RUF009 (it is immutable)
     tell: Tell = warnings.warn
+    audit: Audit = dataclasses.field(default_factory=Audit)
 
     def at(self, place: Any) -> str:
         return place if isinstance(place, str) else f"{self.name}, {self.place} {place}"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from nesyjax.data.readers.cells import as_text, match_cells, parse_numbers
 from nesyjax.data.readers.delimited import MAX_COLUMNS, Rows, detect_separator, parse_rows
 from nesyjax.data.readers.headers import find_header
-from nesyjax.data.readers.numbers import as_text, match_cells, parse_numbers
 from nesyjax.data.readers.source import Chunk, Options, Source, Tell
 from nesyjax.errors import InputError
 
@@ -77,7 +77,7 @@ def read_table(
             empty = empty + rows.lines[end:].tolist()
 
     ambiguous = options.earlier_decimal == "," or separator == ";"
-    decimal = "." if prose else options.decimal or _detect_decimal(name, sample, ambiguous)
+    decimal = options.decimal or _detect_decimal(name, sample, ambiguous)
     return Source(
         name=name,
         form="table",

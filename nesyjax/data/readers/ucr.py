@@ -9,8 +9,8 @@ import numpy as np
 
 from nesyjax.core.labels import Label, label_array
 from nesyjax.core.records import Examples
+from nesyjax.data.readers.cells import as_text, is_missing, parse_numbers
 from nesyjax.data.readers.delimited import detect_separator, parse_rows
-from nesyjax.data.readers.numbers import as_text, is_missing, parse_numbers
 from nesyjax.data.readers.source import Chunk, Source
 from nesyjax.data.readers.text import Text, number_lines
 from nesyjax.errors import InputError

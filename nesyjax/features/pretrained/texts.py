@@ -46,6 +46,11 @@ class TextInputs:
         length = min(bucket for bucket in (*_BUCKETS, self.longest) if bucket >= len(tokens))
         return resize(np.array(tokens, np.int32), length, PADDING)
 
+    def count_unknown(self, text: str) -> int:
+        """Counts the words or symbols of a text that the vocabulary cannot spell."""
+        unknown = getattr(self._tokenizer.model, "unk_token", None)
+        return self._tokenizer.encode(text).tokens.count(unknown)
+
     def batch_size(self, length: int) -> int:
         return max((_CPU_TOKENS if on_cpu() else _ACCELERATOR_TOKENS) // length, 1)
 

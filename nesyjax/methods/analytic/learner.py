@@ -2,13 +2,13 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from jax.tree_util import Partial
 
 from nesyjax.core.batching import host_rng, resize
-from nesyjax.core.config import Config, Flag, OptionalCount, OptionalPositive
+from nesyjax.core.config import Config, Flag, OptionalCount, OptionalPositive, at_least
 from nesyjax.core.factories import configured_by
 from nesyjax.core.learner import Learner
 from nesyjax.core.method import Batches, padded_batches
@@ -40,11 +40,14 @@ class AnalyticConfig(Config):
         half_life: after this many later examples, an example counts half. By default none fades.
         embedding: the inputs are a pretrained encoder's features. It then has one kernel, on their
             direction, and a default width of 11,264. A `Model` with an encoder sets it.
+        table_inputs: with `embedding`, the last so many inputs are a table's columns. They get a
+            table's kernels, and the evidence weighs those against the embedding's.
     """
 
     width: OptionalCount = None
     half_life: OptionalPositive = None
     embedding: Flag = False
+    table_inputs: Annotated[int, at_least(0)] = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,7 +99,9 @@ def analytic(config: AnalyticConfig) -> Learner:
     half_life = config.half_life and float(config.half_life)
 
     def map_for(spec: Spec) -> FeatureMap:
-        return feature_map_for(spec.shape, spec.kind, config.width, config.embedding)
+        return feature_map_for(
+            spec.shape, spec.kind, config.width, config.embedding, config.table_inputs
+        )
 
     def map_of(state: State) -> FeatureMap:
         return map_for(state.syllabus.spec)

@@ -13,11 +13,11 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from nesyjax.model.encoding import column_roles, encode_source, fit_encoding
 
 from nesyjax import InputError
 from nesyjax.data.readers import text
 from nesyjax.data.readers.any_data import open_source
-from nesyjax.model.encoding import column_roles, encode_source, fit_encoding
 from nesyjax.storage import atomic
 
 

@@ -2,12 +2,12 @@ import zipfile
 
 import numpy as np
 import pytest
+from nesyjax.model.encoding import Encoding, encode_source, fit_encoding
 from PIL import Image
 
 from nesyjax import InputError
 from nesyjax.data.readers import images
 from nesyjax.data.readers.any_data import open_source
-from nesyjax.model.encoding import Encoding, encode_source, fit_encoding
 from nesyjax.storage import atomic
 from tests.toys import idx_bytes
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from nesyjax.model.encoding import encode_source, fit_encoding
 
 from nesyjax import InputError
 from nesyjax.data.readers.any_data import open_source
-from nesyjax.model.encoding import encode_source, fit_encoding
 
 CLEAN = "size,weight,label\n1.5,-2,thé\n0.25,1200,oak\n3,4.75,thé\n"
 X = [[1.5, -2], [0.25, 1200], [3, 4.75]]

@@ -1,5 +1,6 @@
 """Maps users' labels, as they wrote them, to the indices that a learner knows them by."""
 
+import collections
 import dataclasses
 import decimal
 import itertools
@@ -12,10 +13,14 @@ import numpy as np
 
 from nesyjax.core.inputs import take
 from nesyjax.core.labels import Label
+from nesyjax.data.readers.cells import TRUTHS
 from nesyjax.data.readers.source import Chunk, Source
-from nesyjax.errors import InputError
+from nesyjax.data.schema.records import category_key
+from nesyjax.errors import InputError, option
 
 MAX_CLASSES = 2000  # in one task
+_MOST_LEVELS = 20  # a scale with more steps than this, which seldom repeat, is a measurement
+_LONE_SHARE = 0.2  # of different numbers that occur once; classes have fewer
 _MISSING_LABELS = frozenset(("", *"? NA N/A n/a #N/A <NA> NaN nan NULL null inf".split()))  # noqa: SIM905
 # A label that is compared by its value, so that 1, 1.0 and 1,0 are one class.
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,00?)([eE][-+]?\d{1,3})?", re.ASCII)
@@ -31,46 +36,65 @@ def label_key(label: Label, as_text: bool = False) -> Hashable:
     return text.lower() if text.lower() in ("true", "false") else text
 
 
-def keep_labelled(source: Source, column: int | None, as_text: bool) -> Source:
-    """Returns the source's examples that have a label. A table's labels may be in a `column`."""
+def keep_labelled(source: Source, as_text: bool) -> Source:
+    """Returns the source's examples that have a label, without any padding around it."""
     # A folder's name is always meant.
     missing = ("",) if as_text or source.form == "image" else _MISSING_LABELS
 
     def chunks() -> Iterator[Chunk]:
-        skipped = kept = 0
-        spellings: set[Label] = set()
+        kept, hint = 0, ""
         for chunk in source.chunks():
-            if chunk.labels is None and column is None:
-                raise InputError(f"{source.name} has no labels: {source.unlabelled}")
-            given = chunk.x[column].tolist() if chunk.labels is None else chunk.labels
-            labels = [each if isinstance(each, str) else _as_label(each) for each in given]
+            if chunk.labels is None:
+                raise InputError(f"{source.name} has no labels: " + source.unlabelled)
+            labels = [
+                each.strip() if isinstance(each, str) else _as_label(each) for each in chunk.labels
+            ]
             has = np.array([each not in missing for each in labels], bool)
-            spellings.update(itertools.compress(labels, ~has))
-            skipped, kept = skipped + int((~has).sum()), kept + int(has.sum())
+            if words := sorted(map(str, set(itertools.compress(labels, ~has)) - {""})):
+                hint = f"; if {words[0]} is a class, pass " + option("text_labels", True)
+            source.audit.count("skipped", (~has).sum(), example=hint)
             if has.any():
+                kept += int(has.sum())
                 yield _select_rows(source, chunk._replace(labels=labels), has)
-        words = sorted(map(str, spellings - {""}))
-        hint = f"; if {words[0]} is a class, pass --text-labels" if words else ""
-        if skipped and not kept:
-            raise InputError(f"{source.at(chunk.places[0])} has no label, nor has any other{hint}")
-        if skipped:
-            source.tell(f"{source.name}: skipped {skipped:,} of its rows, with no label{hint}")
+        if not kept and "skipped" in source.audit.counts:
+            raise InputError(f"{source.at(chunk.places[0])} has no label, nor has any other" + hint)
 
     return dataclasses.replace(source, chunks=chunks)
 
 
-def require_classes(counts: Mapping[Label, int], name: str, as_text: bool = False) -> None:
-    """Refuses labels that are measurements or names of rows. `counts` has each one's examples."""
-    keys: set[Any] = {label_key(label, as_text) for label in counts}
-    fractions = sum(not isinstance(key, str) and key != key.to_integral() for key in keys)
-    examples = sum(counts.values())
-    most = examples * (0.9 if fractions < 10 else 0)
-    numbers = not any(isinstance(key, str) for key in keys)
-    if len(keys) > MAX_CLASSES or (numbers and len(keys) > max(most, 9)):
+def require_classes(
+    counts: Mapping[Label, int], name: str, as_text: bool = False, from_column: bool = True
+) -> None:
+    """Refuses labels that are measurements, or a column that names the rows.
+
+    `counts` has the examples of each label. Whole numbers that come apart from a table may have one
+    example each, as in one-shot learning.
+    """
+    by_key: collections.Counter[Any] = collections.Counter()
+    for label, count in counts.items():
+        by_key[label_key(label, as_text)] += count
+    classes, examples = len(by_key), by_key.total()
+    found = f"{name} has {classes:,} different labels in {examples:,} examples"
+    if classes > MAX_CLASSES:
+        advice = "; name the right column by " + option("label")
+        raise InputError(f"{found}, and the limit is {MAX_CLASSES} a task" + advice)
+    if classes < 10 or any(isinstance(key, str) for key in by_key):
+        return
+    fractional = sum(key != key.to_integral() for key in by_key) >= 10
+    lone = sum(count == 1 for count in by_key.values()) / classes
+    # Classes are numbered one by one, or have equal shares; measurements are neither.
+    scattered = max(by_key) - min(by_key) >= classes * 21 // 20 and _LONE_SHARE <= lone < 1
+    if (
+        fractional
+        or (scattered and classes > _MOST_LEVELS)
+        or (from_column and classes > 0.9 * examples)
+    ):
         raise InputError(
-            f"{name} has {len(keys)} different labels in {examples} examples, which cannot be "
-            f"classes (numbers must repeat, and the limit is {MAX_CLASSES} a task); name the right "
-            "column by --label"
+            f"{found}, which look like measurements or names of rows, and cannot be classes; bin "
+            "them, name the right column by "
+            + option("label")
+            + ", or if they are classes pass "
+            + option("text_labels", True)
         )
 
 
@@ -111,21 +135,31 @@ def report_doubtful_labels(
         if not isinstance(key, str) and (first := by_number.setdefault(key, label)) != label:
             source.tell(
                 f"{source.name}: the labels {first!r} and {label!r} are one number, and so one "
-                "class; --text-labels on a model's first task keeps them apart"
+                "class; "
+                + option("text_labels", True)
+                + " on a model's first task keeps them apart"
             )
             break
-    by_letters: dict[str, Label] = {}
+    twins: dict[str, Label] = {}
+    own = set(map(str, counts))
     for label in known:
-        if (first := by_letters.setdefault(str(label).casefold(), label)) != label in counts:
-            source.tell(
-                f"{source.name}: {first!r} and {label!r} differ only in case, and are two classes"
-            )
+        first = twins.setdefault(_twin_key(label), label)
+        if str(first) != str(label) and own & {str(first), str(label)}:
+            same_letters = str(first).casefold() == str(label).casefold()
+            how = "differ only in case" if same_letters else "look alike"
+            source.tell(f"{source.name}: {first!r} and {label!r} {how}, and are two classes")
             break
+
+
+def _twin_key(label: Label) -> str:
+    """Returns a key that labels share if they may well be meant as one."""
+    text = str(label).casefold()
+    return TRUTHS.get(text, re.sub(r"[\s_]+|(?<=\w)-(?=[^\W\d])", " ", category_key(text)))
 
 
 def _as_label(value: Any) -> Label:
     if isinstance(value, int | float):
-        return value if np.isfinite(float(value)) else ""
+        return value if isinstance(value, int) or np.isfinite(value) else ""
     return "" if value is None or str(value) in ("<NA>", "NaT") else str(value)
 
 

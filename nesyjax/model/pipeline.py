@@ -1,4 +1,4 @@
-"""Turns a user's data into a learner's inputs, through any encoder or detector."""
+"""The way of a user's data to a learner: read, schema, encode, and any detector or features."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
@@ -12,32 +12,29 @@ from nesyjax.core.labels import Label
 from nesyjax.core.percepts import Percepts
 from nesyjax.core.progress import progress_bar
 from nesyjax.core.records import Inputs
+from nesyjax.data.encoding.encode import encode
 from nesyjax.data.readers.any_data import open_source
+from nesyjax.data.readers.options import ReadOptions, check_options
 from nesyjax.data.readers.scenes.files import stem_of
 from nesyjax.data.readers.source import Chunk, Source, Tell
-from nesyjax.errors import InputError
+from nesyjax.data.schema.inference import Target, extend_schema, infer_schema
+from nesyjax.data.schema.layout import match_schema
+from nesyjax.data.schema.records import Schema
+from nesyjax.errors import InputError, option
 from nesyjax.features.pretrained.encoder import Encoder
-from nesyjax.model.embedding import embed_source, fit_encoder_input
-from nesyjax.model.encoding import Encoding, encode_source, fit_encoding
-from nesyjax.model.options import ReadOptions, check_options, reword_notices
-from nesyjax.model.outliers import report_outliers
 from nesyjax.scenes.detectors.detector import Detector
 
 _FEATURE_BATCH = 64  # examples in one call of a user's encoder, which bounds its memory
 _ENCODER_SIDE = 224  # what networks pretrained on ImageNet take
 _PIXELS_SIDE = 64  # keeps a network that reads the pixels themselves small
-_PHOTOGRAPH_HINT = (
-    "hint: photographs are learnt far better through a pretrained encoder; start a model with "
-    "--encoder=facebook/dinov2-small"
-)
 # Each block ends with a solve, which should take far less time than adding the block up.
 _BLOCK_ROWS = 2**17
 _BLOCK_BYTES = 2**27
 
 
 @dataclasses.dataclass(frozen=True)
-class Reading:
-    """The settings of a `Model` that decide how it reads data."""
+class Pipeline:
+    """The steps of data, in order, under the settings of a `Model`."""
 
     encoder: Encoder | None
     features: Callable[[np.ndarray], Any] | None
@@ -46,52 +43,55 @@ class Reading:
     image_side: int | None
     tell: Tell
 
-    def source(self, encoding: Encoding | None, data: Any, y: Any, given: ReadOptions) -> Source:
-        """Opens the data, in the light of the first task's `encoding` if there was one."""
-        kind = self.encoder.takes if self.encoder else "image" if self.perception else self.kind
-        options = check_options(given) | {"kind": kind}
-        if encoding:
-            if options.get("text_labels") and not encoding.text_labels:
-                raise InputError("--text-labels must come with a model's first task")
-            options |= {"kind": encoding.kind, "earlier_decimal": encoding.decimal}
-            options["categories"] = encoding.categories
-            if (layout := encoding.layout) and layout.inputs is not None:
+    def read(self, schema: Schema | None, data: Any, y: Any, given: ReadOptions) -> Source:
+        """Opens the data, in the light of the first task's schema if there was one."""
+        options = check_options(given) | {"kind": "image" if self.perception else self.kind}
+        if schema:
+            if options.get("text_labels") and not schema.text_labels:
+                raise InputError(
+                    option("text_labels", True) + " must come with a model's first task"
+                )
+            options |= {"kind": schema.kind, "earlier_decimal": schema.decimal}
+            options["categories"] = schema.categories
+            if schema.kind == "text":  # no number is read
+                options["decimal"] = "."
+            if (layout := schema.layout) and layout.inputs is not None:
                 options["columns"] = [*(layout.names or ()), layout.label_name or "label"]
-        return open_source(data, y, reword_notices(self.tell), **options)
-
-    def first_encoding(self, source: Source) -> Encoding:
-        encoding = self._encoding(source, source.options.label)
-        return dataclasses.replace(encoding, text_labels=source.options.text_labels)
-
-    def _encoding(self, source: Source, label: str | None) -> Encoding:
-        if self.perception:
-            return Encoding(kind="image", shape=self.perception.image_shape)
         if self.encoder:
-            return fit_encoder_input(self.encoder, source, label)
+            options["kind"] = self.encoder.takes
+        return open_source(data, y, self.tell, **options)
+
+    def decide(self, schema: Schema | None, source: Source) -> tuple[Schema, str | None]:
+        """Returns the schema after a task, with a summary of a first one that needs no attention.
+
+        A summary that leaves something out, or has remarks, goes to `tell` instead.
+        """
+        if schema:
+            return extend_schema(schema, source), None
+        encoder, shape = self.encoder, self.perception and self.perception.image_shape
+        if encoder and encoder.side:
+            shape = encoder.side, encoder.side, 3
         side = self.image_side or (_ENCODER_SIDE if self.features else _PIXELS_SIDE)
-        encoding = fit_encoding(source, label, self.kind, side)
-        if encoding.kind == "image" and not self.features:
-            *sides, channels = encoding.shape
-            if channels == 3 or max(sides) >= _PIXELS_SIDE:
-                source.tell(_PHOTOGRAPH_HINT)
-        return encoding
+        target = Target(self.kind, encoder and encoder.takes, shape, side, not self.features)  # type: ignore[arg-type]
+        schema, remarks = infer_schema(source, target)
+        summary = schema.summary(source.name, remarks)
+        if remarks or not all(column.is_read for column in schema.columns):
+            source.tell(summary)
+            return schema, None
+        return schema, summary if schema.layout else None
 
-    def chunks(
-        self, encoding: Encoding, source: Source, *, labelled: bool, name_outliers: bool = False
+    def encode(
+        self, schema: Schema, source: Source, *, labelled: bool, learning: bool = False
     ) -> Iterator[Chunk]:
-        """Yields chunks of a learner's inputs, before scaling."""
-        label = source.options.label
-        if self.encoder:
-            chunks = embed_source(self.encoder, encoding, source, label, labelled)
-        else:
-            chunks = encode_source(encoding, source, label, labelled)
-            chunks = report_outliers(source, chunks) if name_outliers else chunks
+        """Yields chunks of a learner's inputs, before scaling, and then reports what was lost."""
+        matched = match_schema(schema, source, labelled)
         slow = self.perception is not None and self.perception.encoder is not None
-        shown = slow and source.count != 1
-        with progress_bar("perceiving", source.count, "image", shown) as bar:
-            for chunk in chunks:
+        with progress_bar("perceiving", source.count, "image", slow and source.count != 1) as bar:
+            for chunk in encode(schema, matched, self.encoder, learning):
                 yield chunk._replace(x=self._extract_features(chunk.x))
                 bar.update(len(chunk.places))
+        for line in source.audit.report(source.name):
+            source.tell(line)
 
     def _extract_features(self, x: Any) -> Inputs:
         if self.perception:
@@ -112,8 +112,8 @@ def select_scene(source: Source, name: str | None) -> Source:
     """Returns a source of its only example, or of the one whose image has that name."""
     if name is None:
         if source.count != 1:
-            hint = "; pick one by --name" if source.form == "percepts" else ""
-            raise InputError(f"explain takes one scene, and {source.name} has more{hint}")
+            hint = "; pick one by " + option("name") if source.form == "percepts" else ""
+            raise InputError(f"explain takes one scene, and {source.name} has more" + hint)
         return source
     found = [
         Chunk(take(x, [row]), None, [place])

@@ -1,19 +1,9 @@
-"""The options for reading data, and messages that name them as flags or as arguments."""
+"""The options for reading data, as a user gives them."""
 
-import contextlib
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, TypedDict
 
-from nesyjax.data.readers.source import Tell
-from nesyjax.errors import InputError, require_choice, require_flag
-
-_FLAG = re.compile(
-    r"(?<= )--(label|decimal|encoding|encoder|kind|sheet|drop|keep|images|name|"
-    r"text-labels|crowds|side)"
-    r"(?:=([.,](?=[ ,]|$)|[\w/.-]*\w))?(?![\w-])"
-)
-_SWITCHES = ("text-labels", "crowds")
+from nesyjax.errors import require_choice, require_flag
 
 
 class ReadOptions(TypedDict, total=False):
@@ -26,7 +16,7 @@ class ReadOptions(TypedDict, total=False):
         encoding: of a text file, such as "shift_jis".
         sheet: of a workbook, if not the first.
         drop: columns to leave out.
-        keep: columns to read though they look like dates, row numbers or prose.
+        keep: with the first task: columns to read that look like dates, row numbers or names.
         text_labels: with the first task: 1.1 and 1.10 are two classes, and NA is one.
         crowds: keep the annotations that COCO marks `iscrowd`.
     """
@@ -54,35 +44,3 @@ def check_options(given: ReadOptions) -> dict[str, Any]:
             options[name] = str(value)
     require_choice("decimal", options.get("decimal", "."), (".", ","))
     return options
-
-
-class Worded(str):
-    """A message whose flags are reworded as Python's arguments. The command prints `with_flags`."""
-
-    with_flags: str
-
-    def __new__(cls, message: str) -> "Worded":
-        message = getattr(message, "with_flags", message)
-        self = super().__new__(cls, _FLAG.sub(_format_argument, message))
-        self.with_flags = message
-        return self
-
-
-def reword_notices(tell: Tell) -> Tell:
-    return lambda line: tell(Worded(line))
-
-
-@contextlib.contextmanager
-def naming_arguments() -> Iterator[None]:
-    """Rewords the flags in any `InputError` as Python's arguments. It is also a decorator."""
-    try:
-        yield
-    except InputError as error:
-        error.args = (Worded(error.args[0]),)
-        raise
-
-
-def _format_argument(flag: re.Match[str]) -> str:
-    name, value = flag.groups()
-    value = "True" if name in _SWITCHES else f'"{value}"' if value else ""
-    return f"{name.replace('-', '_')}={value}"

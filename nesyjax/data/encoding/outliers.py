@@ -18,9 +18,6 @@ def report_outliers(source: Source, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 
     Each chunk names suspects. They are outliers if they are far from all the other chunks too.
     """
-    if source.form not in ("table", "series"):
-        yield from chunks
-        return
     low: Any = np.inf
     high: Any = -np.inf
     suspects: list[tuple[Any, np.ndarray, np.ndarray]] = []
@@ -48,7 +45,9 @@ def report_outliers(source: Source, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         if len(suspects) > _MOST_SUSPECTS:
             suspects, dropped = sorted(suspects, key=gap, reverse=True)[:_MOST_SUSPECTS], True
     if places := [suspect[0] for suspect in suspects if gap(suspect) > OUTLIER_GAP]:
-        source.tell(_describe_outliers(source, places, dropped and len(places) == _MOST_SUSPECTS))
+        source.audit.remarks.append(
+            _describe_outliers(source, places, dropped and len(places) == _MOST_SUSPECTS)
+        )
 
 
 def _describe_outliers(source: Source, places: list[Any], at_least: bool) -> str:

@@ -1,0 +1,45 @@
+"""Puts a pretrained encoder's features of texts or images before a chunk's other inputs."""
+
+import collections
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from nesyjax.data.readers.source import Chunk, Source
+from nesyjax.errors import InputError
+from nesyjax.features.pretrained.encoder import Encoder
+from nesyjax.features.pretrained.features import feature_parts
+
+
+def embed_chunks(
+    encoder: Encoder, source: Source, pairs: Iterable[tuple[Chunk, Sequence[Any]]]
+) -> Iterator[Chunk]:
+    """Embeds the columns that come with each chunk, in parts that the cache can find again."""
+    inputs: Any = encoder.pipeline.inputs
+    waiting: collections.deque[tuple[Chunk, int]] = collections.deque()
+
+    def examples() -> Iterator[Any]:
+        for chunk, columns in pairs:
+            waiting.append((chunk, len(columns) * len(chunk.places)))
+            for place, *row in zip(chunk.places, *columns, strict=True):
+                for example in row:
+                    try:
+                        example = inputs.check(example)
+                    except InputError as error:
+                        raise InputError(f"{source.at(place)} {error}") from None
+                    if isinstance(example, str):
+                        source.audit.count("empty", not example and chunk.labels is not None)
+                        where = f", first in {source.at(place)}"
+                        source.audit.count("unknown", inputs.count_unknown(example), "", where)
+                    yield example
+
+    features = np.empty((0, encoder.width), np.float32)
+    for part in feature_parts(
+        encoder, examples(), source.count if source.form != "table" else None
+    ):
+        features = np.concatenate([features, part])
+        while waiting and len(features) >= waiting[0][1]:
+            chunk, count = waiting.popleft()
+            own, features = features[:count].reshape(len(chunk.places), -1), features[count:]
+            yield chunk._replace(x=np.hstack([own, chunk.x]))

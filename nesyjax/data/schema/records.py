@@ -1,0 +1,188 @@
+"""`Schema`: the plain record of how a model reads data, which its first task fixes."""
+
+import dataclasses
+import math
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from nesyjax.data.audit import Audit, join_titles
+from nesyjax.errors import Message, join_messages, option
+from nesyjax.scenes.graphs.names import Names
+
+Role = Literal["number", "date", "category", "text", "empty", "left out"]
+
+SHARED_INPUTS = 8  # of each column of categories, in a schema that has no hashed inputs
+MOST_HASHES = 10_000  # that a column remembers, which bounds a model's file
+_TITLES = {"number": "numbers", "date": "days", "category": "categories", "text": "text"}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Column:
+    """How one column of a table is read.
+
+    Attributes:
+        role: what it holds. An "empty" column gets its role from the first task that fills it.
+        width: how many inputs of its own it has. That never changes.
+        fill: what stands in for a missing number.
+        centre, unit: a number x is read as (x − centre) / unit.
+        date_format: of dates, which are read as days.
+        categories: those with an input of their own.
+        hashes: of the other categories that were learnt; `None` if that is not known.
+        extent: bounds on the numbers that were learnt; `None` likewise, or empty before any.
+        reason: why it is left out.
+    """
+
+    role: Role
+    width: int = 0
+    fill: float = 0.0
+    centre: float = 0.0
+    unit: float = 1.0
+    date_format: str = ""
+    categories: Sequence[str] = ()
+    hashes: Sequence[int] | None = ()
+    extent: Sequence[float] | None = ()
+    reason: str = ""
+
+    @property
+    def is_read(self) -> bool:
+        return self.role in _TITLES
+
+
+class ColumnLayout(NamedTuple):
+    """Where the columns of one table are.
+
+    Attributes:
+        label: the index of its label column, if it has one.
+        inputs: the indices of the others, or -1 for one that it lacks; `None` for all but the
+            label, however many.
+        names: of the inputs, if it has a header.
+        label_name: likewise.
+    """
+
+    label: int | None
+    inputs: list[int] | None
+    names: list[str] | None = None
+    label_name: str | None = None
+
+    def title(self, position: int) -> str:
+        """Returns an input's name in quotes, or its column's number from 1."""
+        if self.names:
+            return repr(self.names[position])
+        return str(position + 1 + (self.label is not None and position >= self.label))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Schema:
+    """Everything that was decided about a model's data. All its fields are JSON values.
+
+    Attributes:
+        kind: of data. A table whose only input is one text is of the kind "text".
+        layout: of the first table.
+        columns: the role of each of its inputs.
+        hashed_inputs: how many inputs follow the columns' own. A category with none of its own
+            is a sparse vector in these, which its hash decides.
+        decimal: the mark of the first table's numbers.
+        shape: of one series or image.
+        sizes: the least and the greatest length, or height and width, in the first task.
+        black, white: the range of an image of floats.
+        white_16: the white of an image of 16 bits. In other whole numbers it is 255.
+        own_white: if it is set, an image file of floats that stays below it runs to 1, and another
+            to 255.
+        text_labels: labels are compared as text, and never as numbers.
+        names: of the attributes and relations of scenes, if they came with any. Tasks add to them.
+        categories: likewise, the name of each of COCO's ids.
+    """
+
+    kind: Literal["table", "series", "image", "text", "percepts"]
+    layout: ColumnLayout | None = None
+    columns: Sequence[Column] = ()
+    hashed_inputs: int = 0
+    decimal: str = ""
+    shape: tuple[int, ...] = ()
+    sizes: Sequence[Sequence[int]] = ()
+    black: float = 0.0
+    white: float = 1.0
+    white_16: float = 65535.0
+    own_white: float = 0.0
+    text_labels: bool = False
+    names: Names | None = None
+    categories: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Schema":
+        layout = stored["layout"] and ColumnLayout(*stored["layout"])
+        columns = [Column(**each) for each in stored["columns"]]
+        if stored["kind"] == "table" and len(columns) != len(layout.inputs):
+            raise ValueError("its columns are not those of its layout")
+        names = stored["names"] and Names.from_json(stored["names"])
+        parts = {"shape": tuple(stored["shape"]), "layout": layout, "columns": columns}
+        return cls(**stored | parts | {"names": names})
+
+    @property
+    def table_inputs(self) -> int:
+        """The number of inputs that a table's numbers and categories become."""
+        return sum(column.width for column in self.columns) + self.hashed_inputs
+
+    @property
+    def roles(self) -> dict[str, list[str]]:
+        """The titles of the first table's columns, under each role in words."""
+        if not (layout := self.layout):
+            return {}
+        roles: dict[str, list[str]] = {}
+        if layout.label is not None:
+            roles["label"] = [
+                repr(layout.label_name) if layout.label_name else str(layout.label + 1)
+            ]
+        for position, column in enumerate(self.columns):
+            role = f"left out, as {column.reason}" if column.reason else "left out"
+            if column.is_read:
+                role = f"read as {_TITLES[column.role]}"
+            elif column.role == "empty":
+                role = "empty until a task fills them"
+            roles.setdefault(role, []).append(layout.title(position))
+        if self.kind == "series" and layout.inputs:
+            roles["read as series"] = list(map(layout.title, range(len(layout.inputs))))
+        return roles
+
+    def summary(self, name: str, remarks: Sequence[str] = ()) -> Message:
+        """Returns one line with the role of every column, and any remarks on the data."""
+        roles = self.roles
+        parts: list[str] = [f"the label is column {title}" for title in roles.pop("label", ())]
+        parts += [f"{role}: {join_titles(titles)}" for role, titles in roles.items()]
+        if any(role.startswith("left out, as the") for role in roles):
+            parts.append(option("keep") + " reads one that is left out")
+        return f"{name}: " + join_messages("; ", [*parts, *remarks])
+
+    def with_values_seen(self, audit: Audit) -> "Schema":
+        """Returns the schema that also knows the values of a task that was learnt."""
+        columns = list(self.columns)
+        for position, extent in audit.extents.items():
+            if (known := columns[position].extent) is not None:
+                bounds = [*known, *_round_outward(*extent)]
+                extent = min(bounds), max(bounds)
+                columns[position] = dataclasses.replace(columns[position], extent=extent)
+        for position, hashes in audit.hashes.items():
+            if (earlier := columns[position].hashes) is not None:
+                every = sorted(hashes.union(earlier))
+                kept = every if len(every) <= MOST_HASHES else None
+                columns[position] = dataclasses.replace(columns[position], hashes=kept)
+        return dataclasses.replace(self, columns=columns)
+
+
+def fold_case(name: str) -> str:
+    return unicodedata.normalize("NFC", name.casefold())
+
+
+def category_key(cell: str) -> str:
+    """Returns what the spellings of one category share: letter case aside, 2.0 is also 2."""
+    whole, point, zeros = cell.partition(".")
+    if point and whole.lstrip("+-").isdecimal() and zeros and not zeros.strip("0"):
+        return whole
+    return fold_case(cell)
+
+
+def _round_outward(low: float, high: float) -> tuple[float, float]:
+    """Widens a range by under a tenth, so that a model's file holds no example's own value."""
+    step = 10.0 ** (math.floor(math.log10(high - low or abs(high) or 1)) - 1)
+    return (math.ceil(low / step) - 1) * step, (math.floor(high / step) + 1) * step
