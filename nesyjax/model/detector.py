@@ -14,7 +14,7 @@ from nesyjax.core.records import Progress
 from nesyjax.data.readers.scenes.records import MAX_OBJECTS
 from nesyjax.data.readers.source import Tell
 from nesyjax.data.schema.inference import choose_image_shape
-from nesyjax.errors import InputError, require_count, require_flag
+from nesyjax.errors import InputError, option, require_count, require_flag
 from nesyjax.evaluation.compare import check_seeds
 from nesyjax.features.pretrained.encoder import Encoder, load_encoder
 from nesyjax.features.pretrained.maps import stride_of
@@ -162,7 +162,9 @@ def _size_head(annotated: Annotated, encoder: Encoder, side: int | None) -> Head
     stride = stride_of(encoder)
     patches = np.clip(_SMALL_PATCHES / np.quantile(annotated.shares, _SMALL), *_USUAL_PATCHES)
     if side and side > MAX_PATCHES * stride:
-        raise InputError(f"--side must be at most {MAX_PATCHES * stride} for {encoder.name}")
+        raise InputError(
+            option("side") + f" must be at most {MAX_PATCHES * stride} for {encoder.name}"
+        )
     sides = np.array(choose_image_shape(map(tuple, annotated.shapes.tolist()), 2**16)[:2])
     grid = np.rint(sides / sides.max() * (side // stride if side else patches)).clip(2)
     return HeadConfig(

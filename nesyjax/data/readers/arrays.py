@@ -19,7 +19,7 @@ from nesyjax.data.readers.headers import LABEL_NAMES
 from nesyjax.data.readers.idx import read_idx
 from nesyjax.data.readers.images import upright_pixels
 from nesyjax.data.readers.source import Chunk, Declared, Form, Source, Tell
-from nesyjax.errors import InputError
+from nesyjax.errors import InputError, option
 from nesyjax.storage.atomic import require_bounded_archive
 
 _VALUES_AT_ONCE = 2**22  # bounds a chunk's memory
@@ -94,7 +94,7 @@ def read_npz(path: Path, label: str | None, kind: str | None, tell: Tell) -> Sou
         if len(inputs) != 1 or len(labels) > 1:
             raise InputError(
                 f"{path} holds {', '.join(stored) or 'nothing'}; it needs one array of inputs, as "
-                "x, and the labels as y or under the name that --label gives"
+                "x, and the labels as y or under the name that " + option("label") + " gives"
             )
         try:
             x, y = stored[inputs[0]], stored[labels[0]] if labels else None
@@ -105,7 +105,9 @@ def read_npz(path: Path, label: str | None, kind: str | None, tell: Tell) -> Sou
         if not _is_column(label, x):
             raise InputError(f"{path} has no array {label!r}; it has {', '.join(inputs + labels)}")
     source = from_memory(x, _decode_labels(y), kind, tell, str(path))
-    return dataclasses.replace(source, unlabelled="it has no array called y; name one by --label")
+    return dataclasses.replace(
+        source, unlabelled="it has no array called y; name one by " + option("label")
+    )
 
 
 def read_array(path: Path, label: str | None, kind: str | None, tell: Tell) -> Source:
@@ -117,7 +119,7 @@ def read_array(path: Path, label: str | None, kind: str | None, tell: Tell) -> S
         raise InputError(f"{label}, the file of labels for {path}, does not exist")
     y = _read_whole(labels) if labels != path and labels.is_file() else None
     source = from_memory(x, _decode_labels(y), kind, tell, str(path))
-    return dataclasses.replace(source, unlabelled="name a file of its labels by --label")
+    return dataclasses.replace(source, unlabelled="name a file of its labels by " + option("label"))
 
 
 def is_idx(path: Path, start: bytes) -> bool:
@@ -140,9 +142,15 @@ def _check_axes(
         tell(f"{name}: read as series of {first} steps and {second} channels; {advice}")
     elif form == "image" and kind is None and shape[2] == 1:
         if flat:
-            raise InputError(f"{name} has examples of {shape[:2]}; {advice}, or pass --kind=image")
+            raise InputError(
+                f"{name} has examples of {shape[:2]}; {advice}, or pass " + option("kind", "image")
+            )
         if max(first, second) > 2 * min(first, second):
-            tell(f"{name}: read as images of {second} × {first} pixels; --kind=series would not")
+            tell(
+                f"{name}: read as images of {second} × {first} pixels; "
+                + option("kind", "series")
+                + " would not"
+            )
 
 
 def _read_whole(path: Path) -> np.ndarray:
@@ -193,7 +201,9 @@ def _infer_example_form(
     if any(each.ndim != len(shape) for each in examples) or not 1 <= len(shape) <= 3:
         raise InputError(f"{name} must hold rows, series or images, all with the same axes")
     if len(shape) == 1 and kind != "series":
-        raise InputError(f'{name} has rows of different lengths; for series, pass kind="series"')
+        raise InputError(
+            f"{name} has rows of different lengths; for series, pass " + option("kind", "series")
+        )
     if len(shape) == 3 and shape[2] > 4 >= shape[0]:
         raise InputError(f"{name} has images of shape {shape}; put their channels last")
     narrow = len(shape) == 2 and shape[1] <= _MOST_CHANNELS and shape[0] > 2 * shape[1]

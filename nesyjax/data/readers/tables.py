@@ -11,7 +11,7 @@ from nesyjax.data.readers.cells import as_text, match_cells, parse_numbers
 from nesyjax.data.readers.delimited import MAX_COLUMNS, Rows, detect_separator, parse_rows
 from nesyjax.data.readers.headers import find_header
 from nesyjax.data.readers.source import Chunk, Options, Source, Tell
-from nesyjax.errors import InputError
+from nesyjax.errors import InputError, option
 
 _SAMPLE_ROWS = 2000
 _SAMPLE_CELLS = 2**15
@@ -115,13 +115,21 @@ def _detect_decimal(name: str, sample: Sample, points_ambiguous: bool) -> str:
         cell = cells[shown.argmax()].as_py()
         return f"line {next(line for line, row in sample if cell in row)} has {cell}"
 
-    fix = "pass --decimal=. or --decimal=, to say which is the decimal mark"
+    fix = (
+        "pass "
+        + option("decimal", ".")
+        + " or "
+        + option("decimal", ",")
+        + " to say which is the decimal mark"
+    )
     if (point & ~comma).any() and (comma & ~point).any():
-        raise InputError(f"{name}: {example(point & ~comma)}, but {example(comma & ~point)}; {fix}")
+        raise InputError(
+            f"{name}: {example(point & ~comma)}, but {example(comma & ~point)}; " + fix
+        )
     if (point != comma).any():
         return "." if (point & ~comma).any() else ","
     if (either := point & match_cells(cells, "[,.]" if points_ambiguous else ",")).any():
-        raise InputError(f"{name}: {example(either)}, which may be thousands or decimals; {fix}")
+        raise InputError(f"{name}: {example(either)}, which may be thousands or decimals; " + fix)
     return "?" if points_ambiguous else ""
 
 
@@ -134,8 +142,9 @@ def _check_rows(name: str, rows: Rows, width: int, series: bool, separator: str 
             first, last = rows.lines[index], rows.lines[index] + rows.breaks[index]
             raise InputError(f"{name}, line {first}: a quote joins the rows up to line {last}")
     if width and (wrong := (rows.filled > 0) & (rows.counts < width) | (rows.filled > width)).any():
-        hint = "; if lengths may differ, pass --kind=series with the first task" if series else ""
+        hint = "; if lengths may differ, pass " + option("kind", "series") + " with the first task"
         row = wrong.argmax()
         raise InputError(
-            f"{name}, line {rows.lines[row]} has {rows.counts[row]} cells; expected {width}{hint}"
+            f"{name}, line {rows.lines[row]} has {rows.counts[row]} cells; expected {width}"
+            + (hint if series else "")
         )

@@ -16,7 +16,7 @@ from typing import Any
 import chardet
 
 from nesyjax.data.readers.source import Tell
-from nesyjax.errors import InputError
+from nesyjax.errors import InputError, option
 from nesyjax.storage.atomic import require_bounded_archive, unpacked_limit
 
 MAX_LINE = 2**24  # characters
@@ -57,7 +57,9 @@ class Text:
             raise format_error(path, f"not text, but {guess['mime_type']}")
         if not encoding and not self.encoding.lower().startswith(("utf", "ascii")):
             tell(
-                f"{path} is not UTF-8, so it was read as {self.encoding}; --encoding names another"
+                f"{path} is not UTF-8, so it was read as {self.encoding}; "
+                + option("encoding")
+                + " names another"
             )
 
     def __iter__(self) -> Iterator[str]:
@@ -82,7 +84,9 @@ class Text:
             with unpack(path, "rb") as file:
                 yield file
         except (UnicodeError, LookupError) as error:
-            raise InputError(f"{path} cannot be decoded ({error}); name its --encoding") from None
+            raise InputError(
+                f"{path} cannot be decoded ({error}); name its " + option("encoding")
+            ) from None
         except _READ_ERRORS as error:
             reason = getattr(error, "strerror", None) or error
             raise InputError(f"{path} cannot be read: {reason}") from None

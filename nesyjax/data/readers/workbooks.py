@@ -10,7 +10,7 @@ from pathlib import Path
 from nesyjax.data.readers.frames import CELLS_AT_ONCE, report_damage
 from nesyjax.data.readers.source import Options, Source, Tell
 from nesyjax.data.readers.tables import read_table
-from nesyjax.errors import InputError
+from nesyjax.errors import InputError, option
 from nesyjax.storage.atomic import require_bounded_archive, unpacked_limit
 
 
@@ -22,7 +22,11 @@ def read_workbook(path: Path, options: Options, tell: Tell) -> Source:
         with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path) as book:
             sheet = options.sheet or book.sheet_names[0]
             if len(book.sheet_names) > 1 and not options.sheet:
-                tell(f"{path}: read the sheet {sheet!r}; --sheet names one of {book.sheet_names}")
+                tell(
+                    f"{path}: read the sheet {sheet!r}; "
+                    + option("sheet")
+                    + f" names one of {book.sheet_names}"
+                )
             if book.engine == "openpyxl":  # pandas would fill the rectangle up to any stray cell
                 book.book[sheet].reset_dimensions()
                 rows = book.book[sheet].values

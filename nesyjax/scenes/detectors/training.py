@@ -16,7 +16,7 @@ from nesyjax.core.compiling import quick_jit
 from nesyjax.core.config import Config, Count, Positive
 from nesyjax.core.percepts import Objects
 from nesyjax.core.records import Key, Progress
-from nesyjax.errors import Diverged, InputError
+from nesyjax.errors import Diverged, InputError, option
 
 MAX_BYTES = 2**33  # of all scaled images or their feature maps, which training holds in memory
 
@@ -85,7 +85,9 @@ def check_examples(config: Any, count: int, objects: Objects, bytes_each: int) -
     """
     if (size := count * bytes_each) > MAX_BYTES:
         raise InputError(
-            f"the images take {size:,} bytes, and the limit is {MAX_BYTES:,}; --side scales them"
+            f"the images take {size:,} bytes, and the limit is {MAX_BYTES:,}; "
+            + option("side")
+            + " scales them"
         )
     slots = (count, *np.shape(objects.presence)[-1:])
     expected = [slots, *((*slots, size) for size in (2, 4, *config.attribute_sizes))]

@@ -11,7 +11,7 @@ from nesyjax.data.readers.scenes.formats import from_json, voc_scene
 from nesyjax.data.readers.scenes.records import MAX_OBJECTS, Scene
 from nesyjax.data.readers.source import Tell
 from nesyjax.data.readers.text import Text, ending_of, read_json
-from nesyjax.errors import InputError
+from nesyjax.errors import InputError, option
 
 ENDINGS = (".json", ".xml")
 _USUAL_FOLDERS = (".", "images", "data", "JPEGImages", "../JPEGImages", "../images")
@@ -108,7 +108,7 @@ def find_images(
         absent = f"{name} lists {missing[0].name}, which is not in {images or missing[0].folder}"
         # Annotations often cover more than was downloaded; without a named folder, it is a slip.
         if not images or len(missing) == len(scenes):
-            raise InputError(f"{absent}; --images names its folder")
+            raise InputError(f"{absent}; " + option("images") + " names its folder")
         tell(f"{absent}; left out the {len(missing):,} of {len(scenes):,} scenes with no image")
     return [(scene, path) for scene, path in zip(scenes, paths, strict=True) if path]
 

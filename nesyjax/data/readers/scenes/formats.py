@@ -18,7 +18,7 @@ from nesyjax.data.readers.scenes.records import (
     plain_fields,
 )
 from nesyjax.data.readers.source import Tell
-from nesyjax.errors import InputError
+from nesyjax.errors import InputError, option
 
 _CLEVR_NON_ATTRIBUTES = (
     "x",
@@ -35,6 +35,7 @@ _POSITIONS = ("pixel_coords", "position", "center", "centre")
 _CVAT = ("occluded", "rotation", "track_id", "keyframe")  # what it adds to every box
 _OWN_FIELDS = ("area", "iscrowd", "ignore", "score", "confidence", "segmentation", "supercategory")
 _COCO_NON_ATTRIBUTES = (*_CVAT, *_OWN_FIELDS, "file_name", "category_name", CATEGORY)
+_KEEP_CROWDS = option("crowds", True) + " keeps them"
 _MAX_XML_BYTES = 2**24  # a hundred objects take about 30 kB
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 # These say how an object was annotated, not what it is.
@@ -159,9 +160,9 @@ def _coco_scenes(coco: Any, name: str, tell: Tell, crowds: bool) -> list[Scene]:
         else:
             scenes[str(entry["image_id"])].objects.append(_coco_object(entry, categories, place))
     if skipped == len(annotations):
-        raise InputError(f"{name} has no objects, only crowds; --crowds keeps them")
+        raise InputError(f"{name} has no objects, only crowds; " + _KEEP_CROWDS)
     if skipped:
-        tell(f"{name}: skipped {skipped:,} marked as crowds; --crowds keeps them")
+        tell(f"{name}: skipped {skipped:,} marked as crowds; " + _KEEP_CROWDS)
     return list(scenes.values())
 
 

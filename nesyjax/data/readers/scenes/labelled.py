@@ -14,13 +14,14 @@ from nesyjax.data.readers.scenes.records import Scene, as_objects, vocabulary_of
 from nesyjax.data.readers.source import Chunk, Options, Source, Tell
 from nesyjax.data.readers.tables import read_table
 from nesyjax.data.readers.text import Text
-from nesyjax.errors import InputError
+from nesyjax.errors import InputError, option
 
 _LABEL_FIELDS = (*LABEL_NAMES, "class_id")  # the last is CLEVR-Hans's
 _NAME_COLUMNS = ("file", "file_name", "filename", "image", "image_id", "image_filename", "id")
 _UNLABELLED = (
-    'give each scene a field "label", put the files in a folder for each class, or name by --label '
-    "another field, or a table of file names and labels"
+    'give each scene a field "label", put the files in a folder for each class, or name by '
+    + option("label")
+    + " another field, or a table of file names and labels"
 )
 
 
