@@ -14,7 +14,7 @@ from nesyjax.methods.rules.rule_book import list_rules
 from nesyjax.model.detector import train_perception
 from nesyjax.model.explanation import Explanation, weights_text
 from nesyjax.model.model import Model
-from nesyjax.model.storage import load_to_inspect, require_perception, save, save_perception
+from nesyjax.model.storage import load_to_inspect, require_replaceable, save, save_perception
 from nesyjax.scenes.rules.formulas import as_text
 from nesyjax.storage.atomic import write_whole
 
@@ -31,8 +31,7 @@ def perceive(options: Namespace) -> None:
     if options.side is not None:
         require_count("--side", options.side, minimum=16)
     require_folder(options.perception)
-    if options.perception.exists():
-        require_perception(options.perception)  # only a perception may be replaced
+    require_replaceable(options.perception, "perception")  # before the training, which is long
     names = ("encoder", "steps", "side", "seed", "test", "crowds")
     settings = {name: getattr(options, name) for name in names}
     detector, scores = train_perception(

@@ -89,6 +89,10 @@ class Model(PicklesFunctions):
     image_side: int | None = None
     tell: Tell = dataclasses.field(default=warnings.warn, repr=False)
     learnt: Learnt | None = dataclasses.field(default=None, repr=False)
+    # What each file held at its last `load` or `save`. Models that come of this one share it.
+    _digests: dict[Path, str | None] = dataclasses.field(
+        default_factory=dict, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
         if not isinstance(self.method, Learner | None):

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import numbers
+import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -22,8 +23,8 @@ from nesyjax.model.learnt import Learnt, scale_inputs
 from nesyjax.model.model import Model
 from nesyjax.scenes.detectors.detector import Detector
 from nesyjax.storage.arrays import arrays_under, named_arrays
-from nesyjax.storage.atomic import require_bounded_archive, require_writable
-from nesyjax.storage.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
+from nesyjax.storage.atomic import lock_file, require_bounded_archive
+from nesyjax.storage.checkpoint import Checkpoint, read_checkpoint, read_digest, save_checkpoint
 from nesyjax.storage.migrations import MODEL_FORMAT, migrate_model
 from nesyjax.storage.settings import describe, first_difference
 
@@ -38,9 +39,12 @@ _OF_ENCODER = ("name", "revision", "digest", "side")
 def save(model: Model, path: str | Path) -> None:
     """Writes one file, atomically, with all that predicting needs but functions of your own.
 
+    It refuses to replace a model that another writer has changed since this one was loaded from
+    that file or saved to it. All models that come of one `Model(...)` or one `load` are one writer.
+
     Args:
         model: one that has learnt a task.
-        path: of the `.npz` file. Any file there is replaced.
+        path: of the `.npz` file. Only a model or an empty file there is replaced.
 
     Example:
         >>> import nesyjax
@@ -70,7 +74,8 @@ def save(model: Model, path: str | Path) -> None:
     perception = model.perception and model.perception.arrays()
     parts = {"learner": learner.pack(learnt.state), "scaling": learnt.scaling}
     arrays = named_arrays(parts | {"perception": perception})
-    _write(path, manifest | {"shapes": {name: each.shape for name, each in arrays.items()}}, arrays)
+    manifest["shapes"] = {name: each.shape for name, each in arrays.items()}
+    _write(path, manifest, arrays, model._digests)
 
 
 def load(
@@ -97,7 +102,9 @@ def load(
         >>> nesyjax.load("trees.npz").labels
         ('birch', 'oak')
     """
-    manifest, arrays = _open(path := Path(path).expanduser(), "model", method)
+    # The digest comes first, so that a write between the two reads counts as a later change.
+    digests = _read_digests(path := Path(path).expanduser())
+    manifest, arrays = _open(path, "model", method)
     if bool(manifest["features"]) != (features is not None):
         advice = f"pass features= to nesyjax.load, as {manifest['features']}"
         raise InputError(f"{path}: {'it has no features=' if features else advice}")
@@ -111,6 +118,7 @@ def load(
             same = gap <= 0.05 * np.linalg.norm(stored)
         if not same:
             warnings.warn(f"{path} was learnt with features that gave other values", stacklevel=2)
+    model._digests.update(digests)
     return model
 
 
@@ -181,12 +189,13 @@ def save_perception(detector: Detector, path: str | Path) -> None:
 
     Args:
         detector: from `train_perception`.
-        path: of the `.npz` file. Any file there is replaced.
+        path: of the `.npz` file. Only a perception or an empty file there is replaced.
     """
     if not isinstance(detector, Detector):
         raise InputError(f"save_perception takes a detector first; got {type(detector).__name__}")
     manifest = {"vocabulary": detector.vocabulary, "encoder": _identity(detector.encoder)}
-    _write(path, {"holds": "perception"} | manifest, named_arrays(detector.arrays(), "perception/"))
+    arrays = named_arrays(detector.arrays(), "perception/")
+    _write(path, {"holds": "perception"} | manifest, arrays, {})
 
 
 def load_perception(path: str | Path, *, encoder: Encoder | str | Path | None = None) -> Detector:
@@ -210,13 +219,44 @@ def load_perception(path: str | Path, *, encoder: Encoder | str | Path | None = 
         return _read_detector(*stored, loaded)
 
 
-def require_perception(path: Path) -> None:
-    _open(path, "perception")
+def require_replaceable(path: Path, holds: str) -> None:
+    """Refuses a file with contents of another kind than `holds`, by reading only its manifest."""
+    if _has_contents(path):
+        try:
+            _read(path, holds, with_arrays=False)
+        except InputError as error:
+            advice = "to replace it, delete it first, or else choose another path"
+            raise InputError(f"{error}; {advice}") from None
 
 
-def _write(path: str | Path, manifest: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
-    require_writable(path := Path(path).expanduser())
-    save_checkpoint(path.resolve(), {"format": MODEL_FORMAT, **manifest}, arrays)
+def _write(
+    path: str | Path,
+    manifest: Mapping[str, Any],
+    arrays: Mapping[str, np.ndarray],
+    digests: dict[Path, str | None],
+) -> None:
+    """Checks and writes under one lock. `digests` is what this writer knows, and is updated."""
+    real = Path(os.path.realpath(path := Path(path).expanduser()))
+    with lock_file(real):
+        require_replaceable(real, manifest["holds"])
+        known = digests.get(real) or digests.get(path.absolute())
+        if known and _has_contents(real) and known != read_digest(real):
+            raise InputError(
+                f"another writer changed {path} since this model was loaded from it or saved to "
+                "it; load it again and repeat your change, or save to another path"
+            )
+        save_checkpoint(real, {"format": MODEL_FORMAT, **manifest}, arrays)
+        digests.update(_read_digests(path))
+
+
+def _has_contents(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+def _read_digests(path: Path) -> dict[Path, str | None]:
+    """Lists a file under its given name too, since another writer may point a link elsewhere."""
+    real = Path(os.path.realpath(path))
+    return dict.fromkeys((real, path.absolute()), read_digest(real)) if real.is_file() else {}
 
 
 def _require_whole(stored: Checkpoint, learnt: Learnt) -> None:
@@ -232,13 +272,19 @@ def _require_whole(stored: Checkpoint, learnt: Learnt) -> None:
         answer(learnt.learner, jax.random.key(0), learnt.state, x, task=task)
 
 
+def _read(path: Path, holds: str, with_arrays: bool = True) -> Checkpoint:
+    if_damaged = f"is damaged, or is no {holds} of nesyjax's"
+    require_bounded_archive(path, if_damaged)
+    stored = read_checkpoint(path, if_damaged, MODEL_FORMAT, with_arrays)
+    if (found := stored.manifest.get("holds", "checkpoint of an experiment")) != holds:
+        raise InputError(f"{path} is a {found}, not a {holds}")
+    return stored
+
+
 def _open(path: Path, holds: str, method: Learner | None = None) -> Checkpoint:
     if not path.is_file():
         raise InputError(f"{path} {'is no file' if path.exists() else 'does not exist'}")
-    require_bounded_archive(path)
-    stored = read_checkpoint(path, f"is damaged, or is no {holds} of nesyjax's", MODEL_FORMAT)
-    if (found := stored.manifest.get("holds", "checkpoint of an experiment")) != holds:
-        raise InputError(f"{path} is a {found}, not a {holds}")
+    stored = _read(path, holds)
     with _or_damaged(path):
         manifest = migrate_model(stored.manifest, describe(method.config) if method else None)
         if missing := _FIELDS[holds] - manifest.keys():

@@ -7,9 +7,11 @@ import stat
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+from filelock import FileLock, Timeout
 
 from nesyjax.errors import InputError
 
@@ -18,6 +20,7 @@ MAX_UNPACKED = 2**33  # bytes of one archive
 _MOST_PACKED = 200
 _SMALL = 2**28
 _DRAFT = ".nesyjax-draft"
+_LOCK_STEM = 255 - len("..lock")  # file systems take names of up to 255 bytes
 
 
 @contextlib.contextmanager
@@ -47,10 +50,29 @@ def remove_drafts(folder: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def remove_drafts_of(path: Path) -> None:
-    """Deletes what killed writers of one file left. Nothing may be writing it meanwhile."""
-    for draft in path.parent.glob(f".{_tag(path)}*{_DRAFT}"):
-        draft.unlink(missing_ok=True)
+@contextlib.contextmanager
+def lock_file(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Keeps other processes and threads from changing a file. Its holder may lock it again."""
+    require_writable(path)
+    real = path.resolve()
+    stem = os.fsdecode(os.fsencode(real.name)[:_LOCK_STEM])
+    lock = FileLock(real.with_name(f".{stem}.lock"), is_singleton=True)
+    try:
+        held = lock.acquire(timeout=0)
+    except Timeout:
+        on_wait()
+        held = lock.acquire()
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    with held:
+        try:
+            for draft in real.parent.glob(f".{_tag(real)}*{_DRAFT}"):  # of killed writers
+                draft.unlink(missing_ok=True)
+            yield
+        finally:
+            if lock.lock_counter == 1:  # or an outer hold would no longer keep others out
+                with contextlib.suppress(OSError):  # Windows cannot delete an open file
+                    Path(lock.lock_file).unlink()
 
 
 def unpacked_limit(path: Path) -> int:
@@ -60,13 +82,16 @@ def unpacked_limit(path: Path) -> int:
 
 
 def require_writable(path: Path) -> None:
-    """Refuses a read-only file or a loop of links, which replacing the file would not notice."""
+    """Refuses a read-only file, a device or a loop of links, which a rename would not notice."""
     try:
         mode = path.stat().st_mode
     except FileNotFoundError:
         return
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+    if not stat.S_ISREG(mode):
+        found = "a folder" if stat.S_ISDIR(mode) else "no plain file"
+        raise InputError(f"cannot write {path}: it is {found}")
     if not mode & stat.S_IWUSR:
         raise InputError(f"cannot write {path}: it is read-only")
 

@@ -1,6 +1,8 @@
 """The one format of saved state: a `.npz` of plain arrays, one of which is a JSON manifest."""
 
+import hashlib
 import re
+import zipfile
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -36,11 +38,14 @@ def save_checkpoint(
         raise InputError(f"cannot save {path}: {error.strerror}") from None
 
 
-def read_checkpoint(path: Path, if_damaged: str, newest: int = CHECKPOINT_FORMAT) -> Checkpoint:
+def read_checkpoint(
+    path: Path, if_damaged: str, newest: int = CHECKPOINT_FORMAT, with_arrays: bool = True
+) -> Checkpoint:
     """Reads a file of any format up to `newest`. In an error, `if_damaged` follows its name."""
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-            manifest, arrays = decode_json(stored["manifest"]), arrays_under("state/", stored)
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+            manifest = decode_json(stored["manifest"])
+            arrays = arrays_under("state/", stored) if with_arrays else {}
         newer = manifest["format"] > newest
     except PermissionError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
@@ -49,6 +54,16 @@ def read_checkpoint(path: Path, if_damaged: str, newest: int = CHECKPOINT_FORMAT
     if newer:
         raise InputError(f"{path} has format {manifest['format']}, from a newer nesyjax; upgrade")
     return Checkpoint(manifest, arrays)
+
+
+def read_digest(path: Path) -> str | None:
+    """Hashes the checksums in a checkpoint's directory. It is `None` for what has no directory."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = [(each.filename, each.file_size, each.CRC) for each in archive.infolist()]
+    except (OSError, zipfile.BadZipFile, NotImplementedError, ValueError):
+        return None
+    return hashlib.sha256(repr(members).encode()).hexdigest()
 
 
 def load_checkpoint(path: Path, settings: Mapping[str, Any]) -> Checkpoint | None:
