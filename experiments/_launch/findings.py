@@ -1,6 +1,5 @@
 """The files that a run leaves in its folder."""
 
-import csv
 import dataclasses
 import importlib.metadata
 import io
@@ -13,7 +12,7 @@ from typing import Any
 
 import jax
 
-from nesyjax.evaluation.reports.markup import Report, to_latex, to_markdown
+from nesyjax.evaluation.reports.markup import Report, to_csv_cell, to_latex, to_markdown
 from nesyjax.storage.atomic import write_whole
 from nesyjax.storage.migrations import RESULTS_FORMAT
 from nesyjax.storage.settings import describe, flatten_settings
@@ -66,7 +65,7 @@ def write_findings(
     header = {"format": RESULTS_FORMAT, "experiment": experiment, "config": config}
     results = describe(header | {"environment": environment(), **findings.data})
     write_whole(folder / "results.json", json.dumps(results, indent=1).encode())
-    write_whole(folder / "results.csv", _csv(findings.rows).encode())
+    write_whole(folder / "results.csv", _format_csv(findings.rows).encode())
     if tables := to_latex(findings.text + findings.details):
         write_whole(folder / "tables.tex", tables.encode())
     for name, figure in findings.figures.items():
@@ -83,10 +82,8 @@ def write_findings(
     write_whole(folder / "report.md", to_markdown(sections).encode())
 
 
-def _csv(rows: Sequence[Mapping[str, Any]]) -> str:
+def _format_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     flat = [flatten_settings(describe(row), "_") for row in rows]
     names = {name: None for row in flat for name, v in row.items() if not isinstance(v, list)}
-    writer = csv.DictWriter(text := io.StringIO(), list(names), extrasaction="ignore")
-    writer.writeheader()
-    writer.writerows(flat)
-    return text.getvalue()
+    lines = [list(names), *([row.get(name) for name in names] for row in flat)]
+    return "".join(",".join(map(to_csv_cell, line)) + "\r\n" for line in lines)

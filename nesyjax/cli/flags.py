@@ -67,14 +67,16 @@ def make_parser() -> argparse.ArgumentParser:
         own.add_argument("--encoding", metavar="NAME", help="of a text file, such as shift_jis")
         own.add_argument("--sheet", metavar="NAME", help="of a workbook, if not the first")
         own.add_argument("--drop", action="append", metavar="COLUMNS", help="leave these out")
-        keep = "read these, though they look like dates, row numbers or prose"
+        keep = "with a first task: read these, though they look like dates, row numbers or names"
         own.add_argument("--keep", action="append", metavar="COLUMNS", help=keep)
     apart = "compare labels as text, so that 1.1 and 1.10 are two classes, and NA is one"
     learn.add_argument("--text-labels", action="store_true", help=apart)
     for own in (learn, predict, evaluate, explain, perceive):
         own.add_argument("--crowds", action="store_true", help="keep what COCO marks as iscrowd")
-    escape = "escape text that a spreadsheet would run as a formula"
-    predict.add_argument("--spreadsheet", action="store_true", help=escape)
+    form = predict.add_mutually_exclusive_group()
+    raw = "put no apostrophe before text that a spreadsheet would run as a formula"
+    form.add_argument("--raw", action="store_true", help=raw)
+    form.add_argument("--spreadsheet", action="store_true", help="put quotes around every cell")
     for own in (evaluate, inspect):
         own.add_argument("--json", action="store_true", help="print JSON")
     explain.add_argument("--out", type=Path, metavar="PNG", help="also draw it, in this file")

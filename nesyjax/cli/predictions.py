@@ -1,10 +1,12 @@
 """Writes a model's answers as CSV."""
 
+import itertools
 import shutil
 import sys
 import tempfile
+import zipfile
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,29 +15,29 @@ import pyarrow.compute as pc
 from nesyjax.cli.output import tell
 from nesyjax.core.answers import Answers
 from nesyjax.core.records import Probabilities
-from nesyjax.data.readers.cells import looks_numeric
 from nesyjax.data.readers.source import Chunk
+from nesyjax.evaluation.reports.markup import is_formula, to_csv_cell
 from nesyjax.model.model import Model
 
 _STEPS = 10_000  # of a confidence, which has four decimals
 
 
 def print_predictions(
-    model: Model, options: Namespace, parts: Iterable[tuple[Chunk, Answers, Probabilities]]
+    model: Model, options: Namespace, parts: Iterator[tuple[Chunk, Answers, Probabilities]]
 ) -> None:
     """Prints a CSV row for each example. Each distinct cell is formatted only once, for speed."""
     ranks = range(2, min(options.top, len(model.labels)) + 1)
     formulas: list[str] = []
-    kind = model._require_learnt().schema.kind
-    with_files = kind == "percepts" or (kind == "image" and options.data.is_dir())
+    kind, first = model._require_learnt().schema.kind, next(parts)
+    named = kind == "image" and isinstance(first[0].places[0], str)  # an array's are numbered
+    many = named and (options.data.is_dir() or zipfile.is_zipfile(options.data))
+    with_files = kind == "percepts" or many
 
-    def cell(text: object) -> str:
-        if is_formula(text := str(text).encode(errors="replace").decode()):
-            formulas[:] = formulas or [text]
-            text = f"'{text}" if options.spreadsheet else text
+    def cell(value: object) -> str:
+        if not formulas and is_formula(value):
+            formulas.append(str(value))
         # Excel splits at semicolons in many countries, so it gets quotes around every cell.
-        quoted = options.spreadsheet or any(mark in text for mark in ',"\r\n')
-        return '"' + text.replace('"', '""') + '"' if quoted else text
+        return to_csv_cell(value, raw=options.raw, quoted=options.spreadsheet)
 
     def cells(names: Sequence[object], numbers: np.ndarray) -> pa.Array:
         used, places = np.unique(numbers, return_inverse=True)
@@ -51,7 +53,7 @@ def print_predictions(
         header = ["label", "confidence", "task", "novel", *(["file"] if with_files else [])]
         header += [f"{name}_{rank}" for rank in ranks for name in header[:2]]
         print(*map(cell, header), sep=",", file=rows)
-        for chunk, found, probabilities in parts:
+        for chunk, found, probabilities in itertools.chain([first], parts):
             every = np.arange(len(found.labels))
             novel = np.zeros_like(every) if found.novel is None else 1 + found.novel
             columns = [cells(model.labels, found.labels), confidences(found.confidence)]
@@ -67,11 +69,8 @@ def print_predictions(
             print("\n".join(lines.to_numpy(zero_copy_only=False)), file=rows)
         rows.seek(0)
         shutil.copyfileobj(rows, sys.stdout)
-    if formulas and not options.spreadsheet:
-        tell(f"warning: a spreadsheet would run {formulas[0]!r} as a formula; see --spreadsheet")
-
-
-def is_formula(cell: str) -> bool:
-    """Returns whether a spreadsheet would run this cell. A signed number is no formula."""
-    starts = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(tuple("=+-@＝＋－＠"))
-    return starts and not (looks_numeric(cell) and cell[-1].isdigit())
+    if formulas and not (options.raw or options.spreadsheet):
+        tell(
+            f"text such as {formulas[0]!r} has an apostrophe before it, so that no spreadsheet "
+            "runs it as a formula; --raw prints it as it is"
+        )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from nesyjax import load
 from nesyjax.data.readers import text
@@ -39,16 +40,32 @@ def learnt(nesyjax):
 
 def test_predictions_come_in_order_with_the_labels_as_written(learnt, monkeypatch):
     whole = learnt("predict m all.csv")
-    assert "--spreadsheet" in learnt.err
+    assert "--raw" in learnt.err
+    escaped = ["'=1+1", *LABELS[1:]]
     rows = list(csv.DictReader(whole.splitlines()))
     assert list(rows[0]) == ["label", "confidence", "task", "novel"]
-    assert [row["label"] for row in rows] == np.repeat(LABELS, 40).tolist()
+    assert [row["label"] for row in rows] == np.repeat(escaped, 40).tolist()
     assert (rows[0]["task"], rows[-1]["task"], rows[0]["novel"]) == ("one", "later", "false")
-    escaped = csv.DictReader(learnt("predict m all.csv --spreadsheet").splitlines())
-    assert [row["label"] for row in escaped][::40] == ["'=1+1", *LABELS[1:]]
+    quoted = learnt("predict m all.csv --spreadsheet").splitlines()
+    assert list(csv.DictReader(quoted)) == rows
+    assert all(line.count('"') == 8 for line in quoted)
+    assert not learnt.err
+    assert learnt("predict m all.csv --raw") == whole.replace("'", "")
     assert not learnt.err
     monkeypatch.setattr(text, "_BLOCK", 350)
     assert learnt("predict m all.csv") == whole
+
+
+def test_names_of_tasks_and_files_stay_text(nesyjax):
+    for label, grey in [("dark", 20), ("light", 200)]:
+        Path("@t", label).mkdir(parents=True)
+        for index in range(3):
+            Image.new("L", (4, 4), grey + index).save(f"@t/{label}/{index}.png")
+    nesyjax("learn m @t --method=slda")
+    rows = list(csv.DictReader(nesyjax("predict m @t").splitlines()))
+    assert (rows[0]["task"], rows[0]["file"]) == ("'@t", "'@t/dark/0.png")
+    np.savez("arrays.npz", x=np.zeros((2, 4, 4), np.uint8))
+    assert nesyjax("predict m arrays.npz").startswith("label,confidence,task,novel\n")
 
 
 def test_evaluate_and_inspect(learnt):
@@ -88,6 +105,7 @@ def test_mistakes_change_no_file(learnt):
         "evaluate m all.csv --task=x": "no task 'x'; it has one, later",
         "explain m all.csv": "needs a model of a symbolic method",
         "perceive m all.csv": "m is a model, not a perception",
+        "perceive one.csv all.csv": "is no perception of nesyjax's; to replace it, delete it",
     }.items():
         message = learnt(line, status=2)
         assert cause in message

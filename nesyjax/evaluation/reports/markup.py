@@ -1,9 +1,11 @@
-"""Reports of paragraphs and tables, rendered as Markdown or as LaTeX from the same cells."""
+"""Renders reports as Markdown or LaTeX from the same cells, and users' text as cells of CSV."""
 
 import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from nesyjax.data.readers.cells import looks_numeric
 
 _SYMBOLS = {
     "\\": r"\textbackslash{}",
@@ -18,6 +20,8 @@ _SYMBOLS = {
 } | {each: f"\\{each}" for each in "&%$#_{}"}
 _CODE = re.compile(r"(`+) ?(.+?) ?\1(?!`)")
 _FIGURE = re.compile(r"-|(-?[\d,.]+%?)( (\+-|/) -?[\d,.]+)?")
+_FORMULA_MARKS = tuple("=+-@＝＋－＠")
+_SEPARATORS = re.compile(r'[,;\t"\r\n]')  # spreadsheets split at semicolons and tabs too
 
 
 class Table(NamedTuple):
@@ -37,6 +41,31 @@ def literal(text: object) -> str:
         return line
     fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
     return f"{fence} {line} {fence}" if "`" in line or not line else f"`{line}`"
+
+
+def to_csv_cell(value: object, *, raw: bool = False, quoted: bool = False) -> str:
+    """Returns a cell of CSV that no spreadsheet runs, unless it is asked for `raw`.
+
+    Text that looks like a formula gets one apostrophe before it. Numbers stay numbers.
+    """
+    text = "" if value is None else str(value).encode(errors="replace").decode()
+    if not raw and is_formula(value):
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"' if quoted or _SEPARATORS.search(text) else text
+
+
+def is_formula(value: object) -> bool:
+    """Returns whether a spreadsheet would run this text, but for any apostrophes before it.
+
+    Those are ignored so that `=1` and `'=1` stay two values once they are escaped.
+    """
+    if isinstance(value, int | float):
+        return False
+    text = str(value).lstrip("'")
+    bare = text.strip()
+    if bare.startswith(_FORMULA_MARKS) and bare not in ("+", "-"):
+        return not looks_numeric(bare) or bare[-1].isalpha()  # a spreadsheet has no -inf
+    return text.startswith(("\t", "\r"))
 
 
 def to_markdown(report: Report) -> str:
