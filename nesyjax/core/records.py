@@ -2,15 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from nesyjax.core.config import Config, Count, Sizes, one_of
 from nesyjax.core.labels import Label, as_labels, distinct_labels, label_indices, sorted_labels
 from nesyjax.core.percepts import NamedObjects, Percepts
-from nesyjax.errors import InputError, require_choice, require_count
+from nesyjax.errors import InputError
 
 Scenario = Literal["task", "domain", "batch", "class"]
 Head = Literal["per_task", "shared"]
@@ -66,7 +67,7 @@ class Outputs(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Spec:
+class Spec(Config):
     """What a learner is told before its first task.
 
     Attributes:
@@ -80,23 +81,18 @@ class Spec:
         attribute_sizes: for percepts, how many values each attribute of an object has.
     """
 
-    shape: tuple[int, ...]
-    kind: Kind = "vector"
-    scenario: Scenario = "task"
-    head: Head = "per_task"
+    shape: Sizes
+    kind: Annotated[Kind, one_of(*get_args(Kind))] = "vector"
+    scenario: Annotated[Scenario, one_of(*SCENARIOS)] = "task"
+    head: Annotated[Head, one_of(*HEADS)] = "per_task"
     labels: tuple[Label, ...] = ()
-    tasks: int = 8
-    task_classes: int = 2
+    tasks: Count = 8
+    task_classes: Count = 2
     attribute_sizes: tuple[int, ...] | None = dataclasses.field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        require_choice("kind", self.kind, get_args(Kind))
-        require_choice("scenario", self.scenario, SCENARIOS)
-        require_choice("head", self.head, HEADS)
-        require_count("tasks", self.tasks)
-        require_count("task_classes", self.task_classes)
-        for size in self.shape:
-            require_count("each size in shape", size)
+        object.__setattr__(self, "shape", tuple(self.shape))
+        super().__post_init__()
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
         object.__setattr__(self, "labels", distinct_labels(self.labels))
         if self.attribute_sizes is not None:

@@ -8,16 +8,14 @@ from typing import Annotated, Any
 import optax
 from jaxtyping import Array
 
-from nesyjax.core.config import Config, Count, Flag, OptionalCount, one_of
+from nesyjax.core.config import Check, Config, Count, Flag, OptionalCount, one_of
 from nesyjax.core.records import Key
-from nesyjax.errors import (
-    InputError,
-    require_positive,
-)
+from nesyjax.errors import InputError, require_positive
 from nesyjax.nets.network import Architecture
 from nesyjax.storage.settings import BY_VALUES
 
 Augment = Callable[[Key, Array], Array]
+LearningRate = Annotated[float | optax.Schedule, Check(require_positive, or_function=True)]
 
 _OPTIMISERS = ("adam", "sgd")
 
@@ -42,13 +40,11 @@ class TrainingConfig(Config):
     optimiser: str | optax.GradientTransformation = dataclasses.field(
         default="adam", metadata=BY_VALUES
     )
-    learning_rate: float | optax.Schedule = dataclasses.field(default=1e-3, metadata=BY_VALUES)
+    learning_rate: LearningRate = dataclasses.field(default=1e-3, metadata=BY_VALUES)
     augment: Augment | None = dataclasses.field(default=None, metadata=BY_VALUES)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not callable(self.learning_rate):
-            require_positive("learning_rate", self.learning_rate)
         if isinstance(self.optimiser, optax.MultiSteps):  # it has the interface, but not the type
             object.__setattr__(self, "optimiser", self.optimiser.gradient_transformation())
         named = isinstance(self.optimiser, str) and self.optimiser in _OPTIMISERS

@@ -1,5 +1,6 @@
 """Grows and trims the output layer, in the parameters and in all that mirrors them."""
 
+import functools
 from typing import Any
 
 import jax
@@ -78,5 +79,11 @@ def _mirrors(path: tuple[Any, ...], leaf: Any, params: Params) -> bool:
 
 
 def _is_schedule(node: Any) -> bool:
-    """Recognises a state that counts a schedule's steps, for which Optax has no base class."""
-    return getattr(node, "_fields", None) == ("count",) and "Schedule" in type(node).__name__
+    return isinstance(node, _find_schedule_states())
+
+
+@functools.cache
+def _find_schedule_states() -> tuple[type, ...]:
+    """Returns the states that count a schedule's steps. Optax does not export the injected one."""
+    injected = optax.schedules.WrappedSchedule(optax.constant_schedule(0))
+    return optax.ScaleByScheduleState, type(jax.eval_shape(injected.init))

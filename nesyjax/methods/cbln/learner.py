@@ -7,14 +7,14 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from nesyjax.core.batching import map_chunks, resize
-from nesyjax.core.config import Flag
+from nesyjax.core.config import Flag, one_of
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import take
 from nesyjax.core.learner import Learner
@@ -22,7 +22,7 @@ from nesyjax.core.method import Method, Preview
 from nesyjax.core.readout import UNKNOWN, Readout, label_capacity, look_up, read_scores, readout_of
 from nesyjax.core.records import Examples, Footprint, Key, Outputs, Spec, State, Syllabus
 from nesyjax.core.tracing import array_namespace
-from nesyjax.errors import InputError, require_choice
+from nesyjax.errors import InputError
 from nesyjax.methods.cbln import elbo, mixture
 from nesyjax.methods.cbln.alignment import align_units
 from nesyjax.methods.cbln.elbo import BayesianSettings, Gaussians
@@ -46,6 +46,7 @@ from nesyjax.training.strategy import Strategy
 from nesyjax.training.trainer import require_converged
 
 Merge = Callable[[Key, Mixture], Mixture]
+_MERGES = ("sequential", "parallel", "none")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -64,17 +65,13 @@ class CblnConfig(BayesianSettings, MergeSettings):
     """
 
     hidden: tuple[int, ...] = (10, 10)
-    merge: str | Merge = "sequential"
-    uncertainty: str | Uncertainty = "variance"
+    merge: Annotated[str | Merge, one_of(*_MERGES, or_function=True)] = "sequential"
+    uncertainty: Annotated[str | Uncertainty, one_of(*MEASURES, or_function=True)] = "variance"
     align: bool | str = False
     same_start: Flag = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not callable(self.merge):
-            require_choice("merge", self.merge, ("sequential", "parallel", "none"))
-        if not callable(self.uncertainty):
-            require_choice("uncertainty", self.uncertainty, MEASURES)
         if not isinstance(self.align, bool) and self.align != "random":
             raise InputError(f'align must be True, False or "random"; got {self.align!r}')
         if self.align and self.network is not None:

@@ -4,10 +4,9 @@ import dataclasses
 
 import jax
 
-from nesyjax.core.config import Flag
+from nesyjax.core.config import Flag, Share
 from nesyjax.core.factories import configured_by
 from nesyjax.core.learner import Learner
-from nesyjax.errors import InputError, require_finite
 from nesyjax.methods.regularisation.ewc import EwcConfig
 from nesyjax.nets.network import Params
 from nesyjax.training.contexts import TaskContext
@@ -28,13 +27,8 @@ class OnlineEwcConfig(EwcConfig):
             alone, as Buzzega et al. do. It is far smaller, so strengths do not carry over.
     """
 
-    decay: float = 1.0
+    decay: Share = 1.0
     true_labels: Flag = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not 0 <= require_finite("decay", self.decay) <= 1:
-            raise InputError(f"decay must lie from 0 to 1; got {self.decay!r}")
 
 
 @configured_by(OnlineEwcConfig)

@@ -19,11 +19,11 @@ from jaxtyping import Array, Float, Int, UInt8
 
 from nesyjax.core.batching import map_chunks, resize
 from nesyjax.core.compiling import quick_jit
-from nesyjax.core.config import Config, Count
+from nesyjax.core.config import Config, Count, Sizes
 from nesyjax.core.inputs import take
 from nesyjax.core.percepts import Objects, Percepts
 from nesyjax.core.records import Key, Progress
-from nesyjax.errors import InputError, require_count
+from nesyjax.errors import InputError
 from nesyjax.nets.backbone import STRIDE, Backbone
 from nesyjax.scenes.detectors.detector import Detector, Images
 from nesyjax.scenes.detectors.training import Objective, Pretraining, check_examples, train_network
@@ -57,8 +57,8 @@ class DetectorConfig(Config):
         pool: the side of the squares of cells that are averaged into the frozen features.
     """
 
-    image_shape: tuple[int, int, int]
-    attribute_sizes: tuple[int, ...]
+    image_shape: Sizes
+    attribute_sizes: Sizes
     slots: Count = 6
     window: Count = 3
     hidden: Count = 192
@@ -66,11 +66,6 @@ class DetectorConfig(Config):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("image_shape", "attribute_sizes"):
-            if not isinstance(sizes := getattr(self, name), tuple):
-                raise InputError(f"{name} must be a tuple; got {sizes!r}")
-            for size in sizes:
-                require_count(f"each of {name}", size)
         if len(self.image_shape) != 3 or min(self.image_shape[:2]) < STRIDE * self.pool:
             raise InputError(
                 f"image_shape must be (height, width, channels), at least {STRIDE * self.pool} "
