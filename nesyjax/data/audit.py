@@ -12,6 +12,9 @@ _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 # What each kind of loss did to so many things, and what the user can do about it.
 _LOSSES: dict[str, tuple[str, str]] = {
+    "errors": ("read {:,} cells with errors as empty", ""),
+    "frames": ("read only the first frame of {:,} images with several", ""),
+    "blackened": ("read {:,} pixels that are NaN as 0", ""),
     "skipped": ("skipped {:,} of its rows, with no label", ""),
     "ignored": ("left out columns that the model does not read, in {:,} cells", ""),
     "filled": ("filled {:,} missing numbers with their column's mean", ""),

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from nesyjax.data.audit import Audit
 from nesyjax.data.readers.arff import read_arff
 from nesyjax.data.readers.arrays import from_memory, is_idx, read_array, read_npz
+from nesyjax.data.readers.folders import list_members
 from nesyjax.data.readers.frames import read_parquet, read_records
 from nesyjax.data.readers.images import ENDINGS, read_images
 from nesyjax.data.readers.scenes.files import is_annotations
@@ -35,7 +35,7 @@ def open_source(data: Any, y: Any, tell: Tell, **options: Any) -> Source:
     """Opens a path, a `Source`, or data in memory with its labels in `y`, under these `Options`."""
     once = functools.cache(lambda line: tell(line))
     given = Options(**options)
-    return dataclasses.replace(_read(data, y, given, once), tell=once, options=given, audit=Audit())
+    return dataclasses.replace(_read(data, y, given, once), tell=once, options=given)
 
 
 def _read(data: Any, y: Any, options: Options, tell: Tell) -> Source:
@@ -50,8 +50,9 @@ def _read(data: Any, y: Any, options: Options, tell: Tell) -> Source:
         raise InputError(f"{path} {'is a pipe or device' if path.exists() else 'does not exist'}")
     if is_annotations(path, options.kind):
         return scene_source(None, path, y, options, tell)
-    if path.is_dir() or path.suffix.lower() in ENDINGS:
-        source = read_images(path, tell)
+    members = list_members(path) if path.is_file() and path.suffix.lower() == ".zip" else {}
+    if path.is_dir() or any(file.suffix.lower() in ENDINGS for file in (path, *members)):
+        source = read_images(path, members, tell)
     elif path.stat().st_size:
         source = _read_file(path, y, options, tell)
     else:
@@ -79,8 +80,8 @@ def _read_file(path: Path, y: Any, options: Options, tell: Tell) -> Source:
     first = next(iter(text), "")
     if ending == ".ts":
         return read_ts(str(path), text)
-    if re.search(r"(?im)^@attribute\s", first):
-        return read_arff(text, options, tell)
+    if re.search(r"(?im)^[ \t]*@attribute\s", first):
+        return read_arff(text)
     if options.kind == "text" and ending == ".txt" and "\t" not in first.partition("\n")[0].strip():
         return _read_lines(text)
     if re.match(r"\s*<(\?xml|!doctype|html|table)", first, re.IGNORECASE):

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from PIL.Image import Image
 
 from nesyjax.core.inputs import as_inputs, count_of, take
@@ -73,13 +74,13 @@ def from_memory(x: Any, y: Any, kind: str | None, tell: Tell, name: str = "x") -
 
 def _check_labels(y: Any, name: str) -> np.ndarray:
     """Returns checked labels. A missing one becomes empty text, as in a file."""
-    if isinstance(y, pa.Array | pa.ChunkedArray) or hasattr(
-        y, "to_arrow"
-    ):  # as NumPy, nulls would be lost
-        values = (y.to_arrow() if hasattr(y, "to_arrow") else y).to_pylist()
-        y = ["" if each is None else each for each in values]
-    elif hasattr(y, "isna") and np.any(missing := np.asarray(y.isna())):
-        y = np.where(missing, "", np.asarray(y, object))
+    y = y.to_arrow() if hasattr(y, "to_arrow") else y
+    y = y[0] if isinstance(y, pa.Table) and y.num_columns == 1 else y
+    # Beside a null, NumPy would round integers to floats and take a category for the null.
+    if isinstance(y, pa.Array | pa.ChunkedArray):
+        y = pc.dictionary_decode(y).to_pandas(integer_object_nulls=True)
+    if hasattr(y, "isna") and np.any(missing := np.asarray(y.isna())):
+        y = np.where(missing, "", y.astype(object))
     return as_labels(y, f"the labels of {name}")
 
 

@@ -15,9 +15,10 @@ from typing import Any
 
 import chardet
 
+from nesyjax.data.readers.folders import list_members
 from nesyjax.data.readers.source import Tell
 from nesyjax.errors import InputError, option
-from nesyjax.storage.atomic import require_bounded_archive, unpacked_limit
+from nesyjax.storage.atomic import unpacked_limit
 
 MAX_LINE = 2**24  # characters
 _BLOCK = 2**20
@@ -93,12 +94,10 @@ class Text:
 
 
 def _open_only_member(path: Path, mode: str) -> Any:
-    require_bounded_archive(path, "is damaged, or is no zip archive", unpacked_limit(path))
+    if len(members := list(list_members(path).values())) != 1:
+        raise format_error(path, f"a zip archive of {len(members)} files, and of no images")
     with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
-        if len(names) != 1:
-            raise format_error(path, f"a zip archive of {len(names)} files, and not of one")
-        return archive.open(names[0])
+        return archive.open(members[0].filename)
 
 
 def number_lines(blocks: Iterable[str]) -> Iterator[list[tuple[int, str]]]:

@@ -86,19 +86,25 @@ def _parse_ts_line(
     labelled, *classes = said.get("@classlabel") or said.get("@targetlabel") or ["true"]
     parts = line.split(":")
     label = parts.pop().strip() if labelled == "true" else None
-    if not (channels := [as_text(part.split(",")) for part in parts]):
+    if not parts:
         raise InputError(f"{place}: expected values, a colon and a label")
     if classes and label and label.lower() not in classes:
         raise InputError(f"{place}: the label {label[:40]!r} is not listed by @classLabel")
     length = said.get("@equallength") == ["true"] and said.get("@serieslength")
-    if length and {str(len(cells)) for cells in channels} != {length[0]}:
+    if length and {str(part.count(",") + 1) for part in parts} != {length[0]}:
         raise InputError(f"{place} does not have the {length[0]} values of @seriesLength")
+    return parse_channels(parts, place), label
+
+
+def parse_channels(parts: list[str], place: str) -> np.ndarray:
+    """Returns a series `[length, channels]` from each channel's values between commas."""
+    channels = [as_text(part.split(",")) for part in parts]
     series = np.full((max(map(len, channels)), len(channels)), np.nan)
     for index, cells in enumerate(channels):
         series[: len(cells), index], text = parse_numbers(cells, ".")
         if text.any():
             raise InputError(f"{place}: {cells[text.argmax()].as_py()[:40]!r} is not a number")
-    return series, label
+    return series
 
 
 def _read_rows(path: Path) -> Iterator[tuple[int, list[str]]]:

@@ -13,11 +13,13 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from nesyjax.model.encoding import column_roles, encode_source, fit_encoding
 
 from nesyjax import InputError
+from nesyjax.data.encoding.encode import encode
 from nesyjax.data.readers import text
 from nesyjax.data.readers.any_data import open_source
+from nesyjax.data.schema.inference import Target, infer_schema
+from nesyjax.data.schema.layout import match_schema
 from nesyjax.storage import atomic
 
 
@@ -40,13 +42,11 @@ def random_table(seed, rows=30):
 
 
 def read(data, needed=True, told=None, **options):
-    def source():
-        return open_source(data, None, ([] if told is None else told).append, **options)
-
-    encoding = fit_encoding(source(), options.get("label"), None, 64)
-    chunks = list(encode_source(encoding, source(), options.get("label"), needed))
+    source = open_source(data, None, ([] if told is None else told).append, **options)
+    schema, _ = infer_schema(source, Target())
+    chunks = list(encode(schema, match_schema(schema, source, needed)))
     labels = [label for chunk in chunks for label in chunk.labels or ()]
-    return np.concatenate([chunk.x for chunk in chunks]), labels, column_roles(encoding)
+    return np.concatenate([chunk.x for chunk in chunks]), labels, schema.roles
 
 
 def assert_same(found, expected):
@@ -55,11 +55,14 @@ def assert_same(found, expected):
 
 
 def arff(frame):
-    quoted = frame.astype(object).where(frame.notna(), "?").map(str)
-    rows = (
-        ", ".join(f"'{cell}'" if " " in cell else cell for cell in row) for row in quoted.values
-    )
-    names = "".join(f"@ATTRIBUTE '{name}' string\n" for name in frame)
+    def nominal(column):
+        return "{" + ", ".join(map(repr, column.unique())) + "}"
+
+    cells = frame.astype({"alive": int}).astype(object).where(frame.notna(), "?").map(str)
+    rows = (", ".join(repr(c) if " " in c else c for c in row) for row in cells.values)
+    types = {"sample": "integer", "size": "REAL", "count": "numeric", "seen": "date yyyy-MM-dd"}
+    types["alive"] = "numeric"
+    names = "".join(f"@ATTRIBUTE '{n}' {types.get(n) or nominal(cells[n])}\n" for n in frame)
     return f"% trees\n@relation r\n{names}\n@data\n" + "\n% a note\n".join(rows)
 
 
@@ -207,14 +210,14 @@ def test_other_files_are_refused_by_name(tmp_path, name, contents, cause):
 def test_the_user_settles_an_encoding(tmp_path):
     (path := tmp_path / "a.csv").write_bytes("a,label\n1,松\n2,竹\n".encode("shift_jis"))
     assert read(path, encoding="shift_jis")[1] == ["松", "竹"]
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="encoding="):
         read(path, encoding="no such")
 
 
 def test_drop_and_keep():
     frame = random_table(0)
     x, _, roles = read(frame, drop=["size,tree type", "3"], keep=["sample", "seen"])
-    assert roles["left out, as --drop asks"] == ["'size'", "'count'", "'tree type'"]
+    assert roles["left out, as you asked"] == ["'size'", "'count'", "'tree type'"]
     days = [(day - datetime.date(1970, 1, 1)).days for day in frame.seen]
     np.testing.assert_array_equal(x, np.column_stack([frame["sample"], days, frame.alive]))
     with pytest.raises(InputError, match="have no one reading"):

@@ -2,12 +2,15 @@ import zipfile
 
 import numpy as np
 import pytest
-from nesyjax.model.encoding import Encoding, encode_source, fit_encoding
 from PIL import Image
 
 from nesyjax import InputError
+from nesyjax.data.encoding.encode import encode
 from nesyjax.data.readers import images
 from nesyjax.data.readers.any_data import open_source
+from nesyjax.data.schema.inference import Target, infer_schema
+from nesyjax.data.schema.layout import match_schema
+from nesyjax.data.schema.records import Schema
 from nesyjax.storage import atomic
 from tests.toys import idx_bytes
 
@@ -16,7 +19,8 @@ PICTURE = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
 
 def read(data, label=None):
     source = open_source(data, None, print, label=label)
-    chunks = list(encode_source(fit_encoding(source, label, None, 64), source, label, True))
+    schema, _ = infer_schema(source, Target())
+    chunks = list(encode(schema, match_schema(schema, source, True)))
     return np.concatenate([c.x for c in chunks]), [y for c in chunks for y in c.labels]
 
 
@@ -114,7 +118,7 @@ def test_dim_images_of_16_bits_keep_their_levels(tmp_path):
 def test_images_in_memory_are_read_as_files_are():
     def pixels(images):
         source = open_source(images, None, print, kind="image")
-        return next(encode_source(Encoding(kind="image", shape=(4, 6, 1)), source, None, False)).x
+        return next(encode(Schema(kind="image", shape=(4, 6, 1)), source)).x
 
     clear = np.dstack([0 * PICTURE] * 3 + [255 - PICTURE])
     for image in (Image.fromarray(PICTURE).convert("RGB").quantize(), clear, clear / 255):

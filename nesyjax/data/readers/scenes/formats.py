@@ -1,5 +1,6 @@
 """Parses annotations: CLEVR's JSON, COCO's annotations and results, and Pascal VOC's XML."""
 
+import re
 from collections.abc import Mapping
 from numbers import Integral
 from pathlib import Path
@@ -37,6 +38,7 @@ _OWN_FIELDS = ("area", "iscrowd", "ignore", "score", "confidence", "segmentation
 _COCO_NON_ATTRIBUTES = (*_CVAT, *_OWN_FIELDS, "file_name", "category_name", CATEGORY)
 _KEEP_CROWDS = option("crowds", True) + " keeps them"
 _MAX_XML_BYTES = 2**24  # a hundred objects take about 30 kB
+_SUPERSETS = {"gb2312": "gb18030", "shift_jis": "cp932"}  # which Windows writes under these names
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 # These say how an object was annotated, not what it is.
 _VOC_NON_ATTRIBUTES = frozenset(
@@ -213,10 +215,14 @@ def _coco_object(entry: dict[str, Any], categories: Mapping[str, str], place: st
 def voc_scene(path: Path) -> Scene:
     if path.stat().st_size > _MAX_XML_BYTES:
         raise InputError(f"{path} is over the limit of {_MAX_XML_BYTES:,} bytes for one image")
-    try:
-        root = ElementTree.parse(path).getroot()
+    contents = path.read_bytes()
+    declared = re.match(rb"""<\?xml[^>]*encoding\s*=\s*["']([\w.:-]+)""", contents)
+    encoding = declared[1].decode().lower() if declared else "utf-8"
+    try:  # The parser itself decodes no East Asian encoding.
+        text = contents.decode(_SUPERSETS.get(encoding, encoding)) if declared else contents
+        root = ElementTree.fromstring(text)
     except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise InputError(f"{path} is not XML: {error}") from None
+        raise InputError(f"{path} is not XML, or is not encoded as {encoding}: {error}") from None
     if root.tag != "annotation":
         raise InputError(f"{path} is XML, but not Pascal VOC's: it starts with <{root.tag}>")
     listed = enumerate(root.findall("object"), 1)

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from nesyjax.data.readers.arrays import from_memory
-from nesyjax.data.readers.folders import top_folder
+from nesyjax.data.readers.folders import find_splits, top_folder
 from nesyjax.data.readers.headers import LABEL_NAMES
 from nesyjax.data.readers.scenes.files import filter_objects, read_annotations, stem_of
 from nesyjax.data.readers.scenes.formats import from_json
@@ -34,10 +34,16 @@ def scene_source(value: Any, path: Path | None, y: Any, options: Options, tell: 
     else:
         scenes, categories = from_json(value, name, tell, options.crowds, options.categories)
         scenes = filter_objects(scenes, name, tell)
+    unlabelled = _UNLABELLED
     if y is None and label and Path(label).is_file():
         scenes, y = _from_table(scenes, Path(label), tell)
-    elif y is None:
-        y = _from_fields(scenes, label, name) or _from_folders(scenes, root, name, tell)
+    elif y is None and not (y := _from_fields(scenes, label, name)):
+        sorted_under = root if all(scene.folder != root for scene in scenes) else None
+        y = _from_folders(scenes, sorted_under)
+        if splits := find_splits(y or (), all(s.folder.parent != root for s in scenes)):
+            y, unlabelled = None, f"{', '.join(splits)} are splits; take one, and " + _UNLABELLED
+        elif y and not sorted_under:
+            tell(f"{name}: took each image's folder, such as {y[0]}, for its label")
     objects = as_objects(scenes, vocabulary_of(scenes, name, unstated=True), name)
     source = from_memory(objects, y, None, tell, name)
 
@@ -45,7 +51,7 @@ def scene_source(value: Any, path: Path | None, y: Any, options: Options, tell: 
         for chunk in source.chunks():
             yield chunk._replace(places=[scenes[row].name for row in chunk.places])
 
-    return dataclasses.replace(source, chunks=chunks, unlabelled=_UNLABELLED, categories=categories)
+    return dataclasses.replace(source, chunks=chunks, unlabelled=unlabelled, categories=categories)
 
 
 def _from_fields(scenes: Sequence[Scene], label: str | None, name: str) -> list[Any] | None:
@@ -61,17 +67,12 @@ def _from_fields(scenes: Sequence[Scene], label: str | None, name: str) -> list[
     return [scene.fields.get(field, "") for scene in scenes] if field else None
 
 
-def _from_folders(
-    scenes: Sequence[Scene], root: Path | None, name: str, tell: Tell
-) -> list[str] | None:
-    """Takes labels from the folders of the files, or else from those in the images' names."""
-    if root and all(scene.folder != root for scene in scenes):
+def _from_folders(scenes: Sequence[Scene], root: Path | None) -> list[str] | None:
+    """Takes labels from the folders in `root`, or else from those in the images' names."""
+    if root:
         return [top_folder(scene.folder, root) for scene in scenes]
     folders = [PurePosixPath(scene.name.replace("\\", "/")).parent.name for scene in scenes]
-    if not all(folders) or len(set(folders)) == 1:
-        return None
-    tell(f"{name}: took each image's folder, such as {folders[0]}, for its label")
-    return folders
+    return folders if all(folders) and len(set(folders)) > 1 else None
 
 
 def _from_table(scenes: Sequence[Scene], path: Path, tell: Tell) -> tuple[list[Scene], list[str]]:
