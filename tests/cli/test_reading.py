@@ -72,7 +72,7 @@ def test_learn_and_inspect_name_each_role_in_a_few_lines(nesyjax):
     told = learn(nesyjax, "--drop=c3")
     assert "beside 'x' it may be a coordinate" in told
     for text in (told, nesyjax("inspect m")):
-        assert all(part in text for part in ("'y'", "and 12 more", "asks: 'c3'", "dates: 'day'"))
+        assert all(part in text for part in ("'y'", "and 12 more", "asked: 'c3'", "dates: 'day'"))
         assert len(text.splitlines()) < 13
 
 

@@ -2,13 +2,12 @@ import json
 from pathlib import Path
 
 import pytest
-from nesyjax.model.encoding import encode_source
 
 from experiments._launch.launcher import launch
 from experiments._studies import own_data as own_data_cases
 from experiments.own_data import OWN_DATA
 from nesyjax import split_mnist, two_patterns
-from nesyjax.model.model import Model
+from tests.data.inputs import Reader
 
 
 @pytest.mark.slow
@@ -23,9 +22,7 @@ def test_files_give_a_model_what_the_stream_holds(kind):
     stream = split_mnist(2, data_dir="digits") if kind == "image" else two_patterns()
     write = own_data_cases._write_images if kind == "image" else own_data_cases._write_series
     x, y = stream[0].train
-    model = Model()
-    source = model._source(write(Path("data"), stream[0].train), None, {})
-    (chunk,) = encode_source(model._reading.first_encoding(source), source, None, needed=True)
+    reader = Reader(write(Path("data"), stream[0].train))
     order = y.argsort(kind="stable") if kind == "image" else slice(None)
-    assert list(map(int, chunk.labels)) == y[order].tolist()
-    assert chunk.x.ravel() == pytest.approx(x[order].ravel(), abs=1e-5)
+    assert list(map(int, reader.labels)) == y[order].tolist()
+    assert reader.x.ravel() == pytest.approx(x[order].ravel(), abs=1e-5)

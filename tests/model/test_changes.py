@@ -6,7 +6,7 @@ import pytest
 import nesyjax
 from nesyjax import InputError, Model
 from nesyjax.data.readers import arrays
-from nesyjax.model import reading
+from nesyjax.model import pipeline
 from tests.toys import blobs, shared_learner
 
 X, Y = blobs(["ash", "elm", "oak", "yew"])
@@ -55,7 +55,7 @@ def test_removing_says_why_it_cannot(model):
 
 def test_a_long_task_is_learnt_in_blocks_and_stays_one_task(model, monkeypatch):
     whole = model.learn(X, Y, task="again")
-    monkeypatch.setattr(reading, "_BLOCK_ROWS", 50)
+    monkeypatch.setattr(pipeline, "_BLOCK_ROWS", 50)
     monkeypatch.setattr(arrays, "_ROWS_AT_ONCE", 25)
     assert len(list(model._answers(X))) > 3
     in_blocks = model.learn(X, Y, task="again")

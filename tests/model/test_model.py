@@ -109,7 +109,7 @@ def test_a_manifest_cannot_name_code_or_break_the_loader(tmp_path):
         ({"factory": "os:system"}, "has the method os:system"),
         ({"format": MODEL_FORMAT + 1}, "from a newer nesyjax"),
         ({"labels": [1]}, "is damaged"),
-        ({"encoding": 3}, "is damaged"),
+        ({"schema": 3}, "is damaged"),
         ({"arguments": {"shrinkage": "x"}}, "is damaged"),
         ({"holds": "perception"}, "is a perception, not a model"),
     ]:

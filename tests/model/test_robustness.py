@@ -12,7 +12,7 @@ from tests.toys import shared_learner
 
 every_method = pytest.mark.parametrize("method", ["analytic", "density", "cbln_routed"])
 
-WIDTH = 19  # the inputs that three full columns and an empty one make
+WIDTH = 36  # the inputs that three full columns and an empty one make
 CUE = np.arange(WIDTH) == 3  # the only column that tells class 0 from class 1
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from nesyjax.model.encoding import encode_source, fit_encoding
 
 from nesyjax import InputError
 from nesyjax.data.readers.any_data import open_source
+from tests.data.inputs import Reader
 
 CLEAN = "size,weight,label\n1.5,-2,thé\n0.25,1200,oak\n3,4.75,thé\n"
 X = [[1.5, -2], [0.25, 1200], [3, 4.75]]
@@ -14,18 +14,17 @@ Y = ["thé", "oak", "thé"]
 
 @pytest.fixture
 def read(tmp_path):
-    def read(contents, later=None, name="data.csv", label=None, kind=None, decimal=None):
-        def source(contents):
+    def read(contents, later=None, name="data.csv", kind=None, **options):
+        def write(contents):
             (path := tmp_path / name).write_bytes(getattr(contents, "encode", lambda: contents)())
-            return open_source(
-                path, None, read.told.append, label=label, kind=kind, decimal=decimal
-            )
+            return path
 
-        encoding = fit_encoding(source(contents), label, kind, 64)
-        (chunk,) = encode_source(encoding, source(later or contents), label, needed=not later)
-        return chunk.x.tolist(), list(chunk.labels or ())
+        reader = Reader(write(contents), kind=kind, **options)
+        read.told = reader.told
+        if later:
+            return reader.ask(write(later), **options).tolist(), []
+        return reader.x.tolist(), reader.labels
 
-    read.told = []
     return read
 
 
@@ -98,8 +97,8 @@ def test_reads_the_same_however_it_was_saved(read, name):
         ("size,weight\n1,2.5,3\n1,4.5,6\n", "line 2 has 3 cells; expected 2"),
         ("a,y\n" + "".join(f"{i} km/h,x\n" for i in range(20)), "line 2, column 'a': '0 km/h'"),
         ("a,y\n" + "".join(f"{i},x\n" + 2 * "<LOD,x\n" for i in range(20)), "line 3.*'<LOD'"),
-        ("a;y\n" + 2100 * "1;x\n" + "1.250;x\n", "line 2102.*'1.250'.*--decimal"),
-        ("@relation r\n@attribute a real\n@data\n1,2\n", "line 4 has 2 cells; expected 1"),
+        ("a;y\n" + 2100 * "1;x\n" + "1.250;x\n", "line 2102.*'1.250'.*decimal="),
+        ("@relation r\n@attribute a real\n@data\n1,2\n", "line 4 has 2 .*; expected 1"),
         (b"PK\x03\x04sheet", "is a spreadsheet"),
     ],
     ids=lambda value: repr(value)[-30:],
@@ -165,9 +164,9 @@ def test_later_tables_are_read_by_the_first_ones_columns(read):
 def test_text_becomes_categories_unless_it_names_the_rows(read):
     rows = "".join(f"{i},n{i},{['Red', 'blue', ''][i % 3]},a\n" for i in range(30))
     x, _ = read(f"id,name,colour,y\n{rows}", "id,name,colour\n1,a,RED\n2,b,\n3,c,green\n")
-    assert np.shape(x) == (3, 2 + 8)
-    assert (x[0][:2], sum(x[1]), sum(x[2][2:])) == ([0, 1], 0, 1)
-    assert ["'id'" in read.told[0], "'name'" in read.told[1]] == [True, True]
+    assert np.count_nonzero(x, axis=1).tolist() == [1, 0, 3]
+    assert [row[:2] for row in x] == [[0, 1], [0, 0], [0, 0]]
+    assert all(name in read.told[0] for name in ("'id'", "'name'"))
 
 
 @pytest.mark.parametrize(
