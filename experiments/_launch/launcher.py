@@ -15,7 +15,7 @@ from tqdm import tqdm
 from experiments._launch.compile_cache import enable_compile_cache
 from experiments._launch.findings import Findings, write_findings
 from experiments._launch.folder import CHECKPOINTS, claim_folder, read_config
-from nesyjax.errors import InputError
+from nesyjax.errors import InputError, flags_of
 from nesyjax.evaluation.reports.markup import to_markdown
 from nesyjax.storage.checkpoint import compute_once, file_name
 
@@ -64,7 +64,7 @@ def launch(experiment: Experiment, argv: Sequence[str] | None = None) -> int:
         options = _parse(experiment, sys.argv[1:] if argv is None else argv)
         return 0 if options is None else _run(experiment, options)
     except (InputError, flags.Error) as error:
-        status, message = 2, f"error: {' '.join(str(error).split())}"
+        status, message = 2, f"error: {' '.join(flags_of(error).split())}"
     except PermissionError as error:
         status, message = 2, f"error: cannot open {error.filename}: {error.strerror}"
     except KeyboardInterrupt:

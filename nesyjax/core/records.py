@@ -11,7 +11,7 @@ from jaxtyping import Float, PRNGKeyArray
 from nesyjax.core.config import Config, Count, Sizes, one_of
 from nesyjax.core.labels import Label, as_labels, distinct_labels, label_indices, sorted_labels
 from nesyjax.core.percepts import NamedObjects, Percepts
-from nesyjax.errors import InputError
+from nesyjax.errors import InputError, require_count
 
 Scenario = Literal["task", "domain", "batch", "class"]
 Head = Literal["per_task", "shared"]

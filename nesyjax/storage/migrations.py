@@ -13,8 +13,10 @@ To change a format, raise its number, add the step here, and add files of the ne
 tests. A step spells out its names and constants, since those of the library may change again.
 """
 
+import hashlib
 import itertools
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -150,7 +152,7 @@ def _schema_of(encoding: Json, embedded: bool) -> Json:
         unknown = {"extent": None, "hashes": None}
         if categories is not None:
             width = reserved or len(categories) + 8
-            return {"role": "category", "width": width, "categories": categories} | unknown
+            return {"role": "category", "width": width, "categories": _hash(categories)} | unknown
         if fill is not None:
             scale = {"fill": fill, "centre": fill if reserved else 0.0, "unit": unit}
             role = {"role": "date" if dates else "number", "date_format": dates}
@@ -167,6 +169,15 @@ def _schema_of(encoding: Json, embedded: bool) -> Json:
         schema["sizes"] = [[1 if layout and layout[1] is None else shape[0]], shape[:1]]
     # Each image file of floats had a white of its own behind an encoder, and in release 0.1.
     return schema | {"own_white": 2.0 if embedded else 0.0 if encoding["one_white"] else 1.0}
+
+
+def _hash(categories: list[str]) -> list[int]:
+    """Categories were kept as text. 2.0 is now hashed as 2 is, unless a column had both."""
+    whole = (re.sub(r"^([-+]*\d+)\.0+$", r"\1", each) for each in categories)
+    keys = [unicodedata.normalize("NFC", each) for each in whole]
+    keys = [key if keys.count(key) == 1 else old for key, old in zip(keys, categories, strict=True)]
+    digests = (hashlib.blake2b(f"0 {key}".encode(), digest_size=6).digest() for key in keys)
+    return list(map(int.from_bytes, digests))
 
 
 def _migrate_settings(stored: Any, current: Any) -> Any:

@@ -64,7 +64,7 @@ def test_names_of_tasks_and_files_stay_text(nesyjax):
     nesyjax("learn m @t --method=slda")
     rows = list(csv.DictReader(nesyjax("predict m @t").splitlines()))
     assert (rows[0]["task"], rows[0]["file"]) == ("'@t", "'@t/dark/0.png")
-    np.savez("arrays.npz", x=np.zeros((2, 4, 4), np.uint8))
+    np.savez("arrays.npz", x=np.zeros((2, 4, 4, 1), np.uint8))
     assert nesyjax("predict m arrays.npz").startswith("label,confidence,task,novel\n")
 
 
@@ -144,7 +144,7 @@ def test_two_learns_at_once_and_one_that_is_killed_lose_nothing(nesyjax):
 def test_forget_top_and_half_life(nesyjax):
     write("all.csv", LABELS)
     nesyjax("learn m all.csv")
-    rows = list(csv.DictReader(nesyjax("predict m all.csv --top 9").splitlines()))
+    rows = list(csv.DictReader(nesyjax("predict m all.csv --top 9 --raw").splitlines()))
     assert list(rows[0])[4:] == [f"{n}_{k}" for k in (2, 3, 4) for n in ("label", "confidence")]
     for row in rows:
         assert sorted(row[name] for name in row if name.startswith("label")) == sorted(LABELS)

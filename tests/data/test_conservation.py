@@ -51,7 +51,7 @@ def test_values_that_become_one_input_are_announced(tmp_path, seed):
     table = generate(seed, CLEAN | LOSSY)
     table.to_csv(path := tmp_path / "a.csv", index=False)
     reader = Reader(path)
-    announced = " ".join(reader.told)
+    announced = "; ".join(reader.told)
     for name in table.columns.drop("label"):
         values = table[name].drop_duplicates().to_numpy()
         table.iloc[[0] * len(values)].assign(**{name: values}).to_csv(path, index=False)

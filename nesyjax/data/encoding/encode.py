@@ -40,12 +40,21 @@ def encode(
     else:
         pairs = ((_resample(schema, source, chunk), ()) for chunk in _limit(schema, source))
     chunks = embed_chunks(encoder, source, pairs) if encoder else (chunk for chunk, _ in pairs)
-    if learning and not encoder and schema.kind in ("table", "series"):
-        chunks = report_outliers(source, chunks)
+    if learning and schema.kind == "series":
+        chunks = report_outliers(source, chunks, slice(None))
+    elif learning and (numbers := _find_number_inputs(schema)):
+        chunks = report_outliers(source, chunks, numbers)
     if (first := next(chunks, None)) is None:
         raise InputError(f"{source.name} holds no examples")
     yield first
     yield from chunks
+
+
+def _find_number_inputs(schema: Schema) -> list[int]:
+    """Returns their places among a table's inputs, from the end, as texts may come before."""
+    starts = np.cumsum([0, *(column.width for column in schema.columns)]) - schema.table_inputs
+    pairs = zip(starts.tolist(), schema.columns, strict=False)
+    return [start for start, column in pairs if column.role in ("number", "date")]
 
 
 def _limit(schema: Schema, source: Source) -> Iterator[Chunk]:

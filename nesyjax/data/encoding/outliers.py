@@ -13,10 +13,11 @@ _MOST_SUSPECTS = 100  # bounds memory; the farthest are kept
 _NAMED = 5  # places; more would not fit a line
 
 
-def report_outliers(source: Source, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def report_outliers(source: Source, chunks: Iterable[Chunk], inputs: Any) -> Iterator[Chunk]:
     """Passes on the encoded chunks of a task, and after the last gives notice of any outliers.
 
-    Each chunk names suspects. They are outliers if they are far from all the other chunks too.
+    Each chunk names suspects. They are outliers if they are far from all the other chunks too,
+    in one of these `inputs`.
     """
     low: Any = np.inf
     high: Any = -np.inf
@@ -31,8 +32,9 @@ def report_outliers(source: Source, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     for chunk in chunks:
         yield chunk
         kind: Kind = "vector" if chunk.x.ndim == 2 else "series"
-        lows, highs = extremes(chunk.x, kind)
-        far = find_outliers(chunk.x, kind)
+        x = chunk.x[..., inputs]
+        lows, highs = extremes(x, kind)
+        far = find_outliers(x, kind)
         if far.any() and chunk.labels is not None:
             far = spare_far_classes(far, np.array(list(map(str, chunk.labels))))
         # A short last chunk cannot judge its own rows.

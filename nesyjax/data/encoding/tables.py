@@ -21,7 +21,13 @@ from nesyjax.data.readers.cells import (
     parse_numbers,
 )
 from nesyjax.data.readers.source import Chunk, Source
-from nesyjax.data.schema.records import MOST_HASHES, SHARED_INPUTS, Schema, category_key
+from nesyjax.data.schema.records import (
+    MOST_HASHES,
+    SHARED_INPUTS,
+    Schema,
+    category_key,
+    salted_hash,
+)
 from nesyjax.errors import InputError, option
 
 _LARGEST = 1e30  # leaves float32 room to scale a value
@@ -105,20 +111,20 @@ class TableEncoder:
         values, rows = coded.dictionary.to_pylist(), np.asarray(coded.indices)
         counts = np.bincount(rows, minlength=len(values))
         inputs, weights = np.zeros((len(values), _ACTIVE), int), np.zeros((len(values), _ACTIVE))
-        own = {category_key(name): index for index, name in enumerate(column.categories)}
-        own |= {name: index for index, name in enumerate(column.categories)}
+        own = {code: index for index, code in enumerate(column.categories)}
         learnt = None if column.hashes is None or self.learning else set(column.hashes)
         for index, cell in enumerate(values):
             key, start = category_key(cell), self.starts[position]
             self._note_spelling(position, key, cell)
-            if (place := own.get(cell.casefold(), own.get(key))) is not None:
+            code, exact = (salted_hash(self.schema.salt, each) for each in (key, cell.casefold()))
+            if (place := own.get(exact, own.get(code))) is not None:
                 inputs[index, 0], weights[index, 0] = start + place, 1
             elif not self.schema.hashed_inputs and not is_missing(cell):
                 place = len(column.categories) + zlib.crc32(key.encode()) % SHARED_INPUTS
                 inputs[index, 0], weights[index, 0] = start + place, 1
                 self.audit.count("shared", counts[index], title)
             elif self.schema.hashed_inputs and cell:
-                code, places, weights[index] = hash_category(position, key)
+                places, weights[index] = hash_category(position, key)
                 inputs[index] = self.starts[-1] + places % self.schema.hashed_inputs
                 if len(hashes := self.audit.hashes.setdefault(position, set())) <= MOST_HASHES:
                     hashes.add(code)
@@ -136,16 +142,16 @@ class TableEncoder:
             self.audit.count("merged", first != cell, self.title(position), example)
 
 
-def hash_category(position: int, key: str) -> tuple[int, np.ndarray, np.ndarray]:
-    """Returns a category's hash, and the places and the weights of its sparse vector.
+def hash_category(position: int, key: str) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the places and the weights of a category's sparse vector.
 
     This is feature hashing (Weinberger et al., "Feature Hashing for Large Scale Multitask
     Learning"). The weights are real numbers, so that even categories with the same places differ.
     """
-    digest = hashlib.blake2b(f"{position} {key}".encode(), digest_size=4 * (1 + 2 * _ACTIVE))
-    code, *numbers = np.frombuffer(digest.digest(), "<u4").tolist()
+    digest = hashlib.blake2b(f"{position} {key}".encode(), digest_size=8 * _ACTIVE)
+    numbers = np.frombuffer(digest.digest(), "<u4").tolist()
     uniform = np.array(numbers[_ACTIVE:]) / 2**32 - 0.5
-    return code, np.array(numbers[:_ACTIVE]), uniform + np.copysign(0.5, uniform)
+    return np.array(numbers[:_ACTIVE]), uniform + np.copysign(0.5, uniform)
 
 
 def parse_column(

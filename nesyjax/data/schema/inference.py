@@ -22,7 +22,7 @@ from nesyjax.data.schema.layout import (
     match_schema,
     wordiest_column,
 )
-from nesyjax.data.schema.records import SHARED_INPUTS, Column, ColumnLayout, Schema
+from nesyjax.data.schema.records import SHARED_INPUTS, Column, ColumnLayout, Schema, salted_hash
 from nesyjax.data.schema.roles import Sample, infer_column
 from nesyjax.data.schema.series import looks_like_series
 from nesyjax.errors import InputError, option
@@ -90,14 +90,15 @@ def extend_schema(schema: Schema, source: Source) -> Schema:
     samples, columns = _sample(match_schema(schema, source, True), layout, empty), [*schema.columns]
     drop, keep = _chosen_positions(source, layout, later=True)
     for position, sample in samples.items():
-        width, found = columns[position].width, infer_column(sample, position in keep, False)
+        width = columns[position].width
+        found = infer_column(sample, schema.salt, position in keep, False)
         if position in drop or found.role == "empty":
             continue
         # Its inputs were 0 so far, which must stand for its usual value.
         own = 0 if schema.hashed_inputs else width - SHARED_INPUTS
         spread = np.ptp(sample.numbers) if len(sample.numbers) else 0
-        scale = {"centre": found.fill, "unit": float(spread or abs(found.fill) or 1)}
-        categories = sorted(sample.commonest[:own]) if found.role == "category" else ()
+        scale = {"centre": found.fill, "unit": float(f"{spread or abs(found.fill) or 1:.2g}")}
+        categories = sample.hash_commonest(own, schema.salt) if found.role == "category" else ()
         columns[position] = dataclasses.replace(found, width=width, categories=categories, **scale)
     extended = dataclasses.replace(schema, columns=columns)
     changed = {layout.title(each) for each in empty if columns[each].role != "empty"}
@@ -145,7 +146,8 @@ def _infer_columns(
     drop, keep = _chosen_positions(source, layout)
     readable = {position: each for position, each in samples.items() if position not in drop}
     written = _find_texts(source, readable, keep) if texts else set()
-    columns = []
+    labels = [each.labels.tolist() for each in samples.values()][:1]
+    columns, salt = [], salted_hash(0, f"{layout.names} {labels}")
     for position, sample in samples.items():
         if position in drop:
             column = Column(role="left out", reason="you asked")
@@ -154,7 +156,7 @@ def _infer_columns(
         elif written and position not in keep and _names_the_label(sample, layout):
             column = Column(role="left out", reason="they name the label")
         else:
-            column = infer_column(sample, position in keep, len(readable) == 1)
+            column = infer_column(sample, salt, position in keep, len(readable) == 1)
         columns.append(column)
     if not (read := [column.role for column in columns if column.is_read]):
         raise InputError(
@@ -176,10 +178,8 @@ def _infer_columns(
     ]
     wanted = max(_HASHED_PER_COLUMN * len(beyond), sum(beyond) // _CATEGORIES_PER_HASHED_INPUT)
     hashed = int(np.clip(wanted, *_HASHED_INPUTS)) if beyond else 0
-    decimal = source.decimal
-    return Schema(
-        kind="table", layout=layout, columns=columns, hashed_inputs=hashed, decimal=decimal
-    )
+    schema = Schema(kind="table", layout=layout, columns=columns, decimal=source.decimal)
+    return dataclasses.replace(schema, hashed_inputs=hashed, salt=salt)
 
 
 def _find_texts(source: Source, samples: dict[int, Sample], keep: set[int]) -> set[int]:

@@ -1,6 +1,7 @@
 """`Schema`: the plain record of how a model reads data, which its first task fixes."""
 
 import dataclasses
+import hashlib
 import math
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -27,8 +28,8 @@ class Column:
         fill: what stands in for a missing number.
         centre, unit: a number x is read as (x − centre) / unit.
         date_format: of dates, which are read as days.
-        categories: those with an input of their own.
-        hashes: of the other categories that were learnt; `None` if that is not known.
+        categories: the salted hashes of those with an input of their own.
+        hashes: likewise, of the other categories that were learnt; `None` if that is not known.
         extent: bounds on the numbers that were learnt; `None` likewise, or empty before any.
         reason: why it is left out.
     """
@@ -39,7 +40,7 @@ class Column:
     centre: float = 0.0
     unit: float = 1.0
     date_format: str = ""
-    categories: Sequence[str] = ()
+    categories: Sequence[int] = ()
     hashes: Sequence[int] | None = ()
     extent: Sequence[float] | None = ()
     reason: str = ""
@@ -82,6 +83,7 @@ class Schema:
         columns: the role of each of its inputs.
         hashed_inputs: how many inputs follow the columns' own. A category with none of its own
             is a sparse vector in these, which its hash decides.
+        salt: of the hashes, which stand for categories so that a model's file holds no cell.
         decimal: the mark of the first table's numbers.
         shape: of one series or image.
         sizes: the least and the greatest length, or height and width, in the first task.
@@ -98,6 +100,7 @@ class Schema:
     layout: ColumnLayout | None = None
     columns: Sequence[Column] = ()
     hashed_inputs: int = 0
+    salt: int = 0
     decimal: str = ""
     shape: tuple[int, ...] = ()
     sizes: Sequence[Sequence[int]] = ()
@@ -180,6 +183,11 @@ def category_key(cell: str) -> str:
     if point and whole.lstrip("+-").isdecimal() and zeros and not zeros.strip("0"):
         return whole
     return fold_case(cell)
+
+
+def salted_hash(salt: int, key: str) -> int:
+    """Returns 48 bits, which any reader of JSON holds exactly."""
+    return int.from_bytes(hashlib.blake2b(f"{salt} {key}".encode(), digest_size=6).digest())
 
 
 def _round_outward(low: float, high: float) -> tuple[float, float]:

@@ -26,7 +26,7 @@ from nesyjax.data.readers.cells import (
     parse_numbers,
 )
 from nesyjax.data.readers.source import Declared
-from nesyjax.data.schema.records import Column, category_key
+from nesyjax.data.schema.records import Column, category_key, salted_hash
 from nesyjax.errors import InputError, option
 from nesyjax.features.ranges import drop_rows, find_outliers
 
@@ -113,6 +113,9 @@ class Sample:
     def commonest(self) -> list[str]:
         return sorted(self.counts, key=lambda cell: (-self.counts[cell], cell))[:_INSPECTED]
 
+    def hash_commonest(self, count: int, salt: int) -> list[int]:
+        return [salted_hash(salt, key) for key in sorted(self.commonest[:count])]
+
     @property
     def is_numeric(self) -> bool:
         """Whether most of its cells are numbers or missing."""
@@ -139,7 +142,7 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", spaced.casefold())
 
 
-def infer_column(sample: Sample, kept: bool, alone: bool) -> Column:
+def infer_column(sample: Sample, salt: int, kept: bool, alone: bool) -> Column:
     """Returns a column's role. One that is `kept`, by the user, is never left out."""
     if not (is_number_type(kind := sample.cells.type) or _is_flat(kind)):
         raise InputError(
@@ -156,10 +159,17 @@ def infer_column(sample: Sample, kept: bool, alone: bool) -> Column:
         truths = sample.counts["true"] + sample.counts["false"]
         return Column(role="number", width=1, fill=sample.counts["true"] / truths)
     if _holds_categories(sample, kept):
-        own = sorted(sample.commonest[:MAX_OWN_CATEGORIES])
+        own = sample.hash_commonest(MAX_OWN_CATEGORIES, salt)
         return Column(role="category", width=len(own), categories=own)
     inliers = drop_rows(sample.numbers, find_outliers(sample.numbers[:, None], "vector"))
-    return Column(role="number", width=1, fill=float(inliers.mean()) if len(inliers) else 0.0)
+    return Column(role="number", width=1, fill=_find_fill(inliers))
+
+
+def _find_fill(values: np.ndarray) -> float:
+    """Returns their mean. If they are all one value, it is rounded, so that no file holds that."""
+    if len(values) and np.ptp(values):
+        return float(values.mean())
+    return float(f"{values[0]:.2g}") if len(values) else 0.0
 
 
 def _is_flat(kind: pa.DataType) -> bool:
@@ -296,4 +306,4 @@ def _fit_dates(sample: Sample) -> Column:
             f"{sample.place}: dates such as {first!r} have no one reading; write them as 2024-01-31"
         )
     ((form, days),) = readings.items()
-    return Column(role="date", width=1, fill=float(np.nanmean(days)), date_format=form)
+    return Column(role="date", width=1, fill=_find_fill(days[~np.isnan(days)]), date_format=form)
