@@ -108,6 +108,8 @@ class VisionTransformer(nn.Module):
 class SentenceTransformer(nn.Module):
     """BERT, pooled over each text's tokens. Texts are filled up with `PADDING`.
 
+    The first `unpooled` tokens, which are a prompt's, are attended to but not pooled.
+
     Reference:
         Reimers and Gurevych, "Sentence-BERT", https://arxiv.org/abs/1908.10084
     """
@@ -117,6 +119,7 @@ class SentenceTransformer(nn.Module):
     longest: int
     pooling: str = "mean"
     normalise: bool = False
+    unpooled: int = 0
 
     @nn.compact
     def __call__(self, tokens: Int[Array, "batch tokens"]) -> Float[Array, "batch features"]:
@@ -125,7 +128,7 @@ class SentenceTransformer(nn.Module):
         positions = self.param("positions", _EMBEDDING_INIT, (self.longest, config.width))
         x = _layer_norm(config, "norm")(x + positions[: tokens.shape[1]])
         x = _blocks(config, x, present, outputs=1 if self.pooling == "cls" else None)
-        pooled = _pool(x, present[..., None], self.pooling)
+        pooled = _pool(x[:, self.unpooled :], present[:, self.unpooled :, None], self.pooling)
         if not self.normalise:
             return pooled
         return pooled / jnp.maximum(jnp.linalg.norm(pooled, axis=1, keepdims=True), _SMALLEST_NORM)

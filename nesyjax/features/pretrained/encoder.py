@@ -1,9 +1,10 @@
 """`load_encoder`, and the frozen encoder that it returns."""
 
 import dataclasses
-import functools
+import itertools
 import os
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import flax.linen as nn
@@ -22,6 +23,7 @@ from nesyjax.nets.network import Pretrained
 MAX_SIDE = 1024  # pixels; attention's memory grows with the fourth power of the side
 # Examples that are prepared at a time: seconds of a processor's work, and tens of megabytes.
 PART = {"image": 256, "text": 4096}
+PART_CHARACTERS = 2**22  # long texts end a part sooner
 
 _READERS: dict[str, Callable[[Repository, int | None], Pipeline]] = {
     "bert": read_bert,
@@ -59,14 +61,14 @@ class Encoder(Pretrained):
 
         Args:
             examples: strings; or channels-last images, as one array or a sequence of any sizes.
-                They hold uint8, or floats from 0 to 1, and are grey, RGB or RGBA.
+                They hold uint8, uint16 or floats from 0 to 1, and are grey, RGB or RGBA.
         """
         examples = as_sequence(examples)
         features = np.empty((len(examples), self.width), np.float32)
-        for part in parts_of(self, len(examples)):
-            prepare = self.pipeline.inputs.prepare
-            prepared = [prepare(read_example(self, examples, index)) for index in part]
-            features[part] = self.pipeline.features(prepared)
+        checked, done = read_examples(self, examples), 0
+        while part := [self.pipeline.inputs.prepare(each) for each in take_part(self, checked)]:
+            features[done : done + len(part)] = self.pipeline.features(part)
+            done += len(part)
         return features
 
     def as_linen(self) -> tuple[nn.Module, dict[str, Any]]:
@@ -80,7 +82,7 @@ class Encoder(Pretrained):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles only where to load it from, since devices cannot be pickled."""
-        return functools.partial(load_encoder, side=self.side, revision=self.revision), (self.name,)
+        return reload_encoder, (self.name, self.side, self.revision, self.digest)
 
 
 def load_encoder(
@@ -102,14 +104,38 @@ def load_encoder(
         >>> encoder(photographs).shape  # doctest: +SKIP
         (100, 384)
     """
+    return _load(name, side, revision, plain=False)
+
+
+def reload_encoder(
+    name: str | os.PathLike[str], side: int | None, revision: str | None, digest: str
+) -> Encoder:
+    """Loads an encoder as it was read when it had this digest, if its files are the same.
+
+    A sentence model may have been read without its prompt, its `truncate_dim` or its tokenizer's
+    options. What was learnt from those features needs them again, and only the digest tells.
+    """
+    plain = _load(name, side, revision, plain=True)
+    return plain if plain.digest == digest else _load(name, side, revision, plain=False)
+
+
+def _load(
+    name: str | os.PathLike[str], side: int | None, revision: str | None, plain: bool
+) -> Encoder:
     if side is not None:
         require_count("side", side)
         side = int(side)
         if side > MAX_SIDE:
             raise InputError(f"side must be at most {MAX_SIDE}; got {side}")
     import_extra("safetensors")  # before anything is downloaded
-    repository = Repository(name, revision)
+    repository = Repository(name, revision, plain)
     pipeline = _read(repository, side)
+    if repository.unchecked and not plain:
+        warnings.warn(
+            f"read {name} without {', '.join(sorted(repository.unchecked))}: the cache has none, "
+            "and the Hugging Face Hub cannot be asked; load it once online to settle that",
+            stacklevel=3,
+        )
     side = pipeline.inputs.side if isinstance(pipeline.inputs, ImageInputs) else None
     return Encoder(
         name=repository.name,
@@ -154,15 +180,22 @@ def as_sequence(examples: Any) -> Any:
     return examples
 
 
-def parts_of(encoder: Encoder, count: int) -> list[range]:
-    size = PART[encoder.takes]
-    return [range(start, min(start + size, count)) for start in range(0, count, size)]
+def read_examples(encoder: Encoder, examples: Any) -> Iterator[Any]:
+    """Yields each example as a string, or as an image from 0 to 255 with a channel axis."""
+    for index in range(len(examples)):
+        example = examples[index]
+        try:
+            example = encoder.pipeline.inputs.check(example)
+        except InputError as error:
+            raise InputError(f"example {index} {error}") from None
+        yield example
 
 
-def read_example(encoder: Encoder, examples: Any, index: int) -> Any:
-    """Returns one example as a string, or as an image in bytes with a channel axis."""
-    example = examples[index]
-    try:
-        return encoder.pipeline.inputs.check(example)
-    except InputError as error:
-        raise InputError(f"example {index} {error}") from None
+def take_part(encoder: Encoder, checked: Iterator[Any]) -> Iterator[Any]:
+    """Yields the next examples, until they fill a part."""
+    characters = 0
+    for example in itertools.islice(checked, PART[encoder.takes]):
+        yield example
+        characters += len(example) if isinstance(example, str) else 0
+        if characters >= PART_CHARACTERS:
+            return

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,17 +10,13 @@ from jaxtyping import Float
 
 from nesyjax.core.progress import progress_bar
 from nesyjax.errors import InputError
-from nesyjax.features.pretrained.encoder import (
-    PART,
-    Encoder,
-    as_sequence,
-    parts_of,
-    read_example,
-)
+from nesyjax.features.pretrained.encoder import Encoder, as_sequence, read_examples, take_part
 from nesyjax.storage.cache import cached_arrays, entry_name
 
-_FORMAT = 2  # raise it when the same weights and examples give other features
-_FEWEST = {"image": 64, "text": 512}  # fewer examples take seconds, and are not worth a file
+_FORMAT = {"image": 2, "text": 3}  # raise it when the same weights and examples give other features
+# Fewer examples take seconds, and are not worth a file.
+_FEWEST = {"image": 64, "text": 512}
+_FEWEST_CHARACTERS = 2**17
 
 Deferred = Callable[[], np.ndarray]  # gives an example, prepared for the network
 
@@ -32,8 +27,8 @@ def cached_features(
     """Returns `encoder(examples)`, with a progress bar, and computed only once.
 
     Each part is stored as it is finished, so a killed run goes on where it stopped. Parts are known
-    by their content: 256 images or 4,096 texts, counted from the first. A few examples are neither
-    stored nor shown.
+    by their content: 256 images, or 4,096 texts or fewer long ones, counted from the first. A few
+    examples are neither stored nor shown.
 
     Args:
         encoder: from `load_encoder`.
@@ -45,10 +40,12 @@ def cached_features(
         raise InputError(f"encoder must come from load_encoder; got {encoder!r}")
     examples = as_sequence(examples)
     features = np.empty((len(examples), encoder.width), np.float32)
-    checked = (read_example(encoder, examples, index) for index in range(len(examples)))
-    found = feature_parts(encoder, checked, len(examples), description)
-    for part, values in zip(parts_of(encoder, len(examples)), found, strict=True):
-        features[part] = values
+    done = 0
+    for part in feature_parts(
+        encoder, read_examples(encoder, examples), len(examples), description
+    ):
+        features[done : done + len(part)] = part
+        done += len(part)
     return features
 
 
@@ -56,8 +53,8 @@ def feature_parts(
     encoder: Encoder, checked: Iterator[Any], count: int | None, description: str = "features"
 ) -> Iterator[Float[np.ndarray, "part width"]]:
     """Yields `cached_features` part by part, for examples whose `count` need not be known."""
-    key, pending = _next_part(encoder, checked)
-    if len(pending) < _FEWEST[encoder.takes]:
+    key, pending, characters = _next_part(encoder, checked)
+    if len(pending) < _FEWEST[encoder.takes] and characters < _FEWEST_CHARACTERS:
         if pending:
             yield _encode_part(encoder, pending)["features"]
         return
@@ -65,20 +62,21 @@ def feature_parts(
         while pending:
             yield cached_arrays(key, functools.partial(_encode_part, encoder, pending))["features"]
             bar.update(len(pending))
-            key, pending = _next_part(encoder, checked)
+            key, pending, _ = _next_part(encoder, checked)
 
 
-def _next_part(encoder: Encoder, checked: Iterator[Any]) -> tuple[str, list[Deferred]]:
-    """Returns the next part's name in the cache, and its examples."""
+def _next_part(encoder: Encoder, checked: Iterator[Any]) -> tuple[str, list[Deferred], int]:
+    """Returns the next part's name in the cache, its examples, and the length of its texts."""
     content = hashlib.sha256()
-    pending = []
-    for example in itertools.islice(checked, PART[encoder.takes]):
+    pending, characters = [], 0
+    for example in take_part(encoder, checked):
+        characters += len(example) if isinstance(example, str) else 0
         array = np.frombuffer(example.encode(), np.uint8) if isinstance(example, str) else example
         content.update(repr(array.shape).encode())
         content.update(array.data)
         pending.append(_defer(encoder, example))
     key = {"encoder": encoder.digest, "side": encoder.side, "content": content.hexdigest()}
-    return entry_name("features", format=_FORMAT, **key), pending
+    return entry_name("features", format=_FORMAT[encoder.takes], **key), pending, characters
 
 
 def _encode_part(encoder: Encoder, pending: list[Deferred]) -> dict[str, np.ndarray]:

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, Real
 from PIL import Image
 
 from nesyjax.core.devices import on_cpu
@@ -19,11 +19,15 @@ INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 _WHITE = 255
 _CHANNELS = (1, 2, 3, 4)  # grey and RGB, each with and without alpha
 _ROUNDING = 0.5 / _WHITE  # floats may stray this far past 0 and 1
+_WHOLE_WITHIN = 1e-4  # float32's error in a byte that was divided by 255; a 16-bit step is 4e-3
 _BYTES_ABOVE = 2.0  # well past what an augmentation makes of floats from 0 to 1
 _LONGEST_WHOLE = 32  # sides; of a longer strip only the crop is resized, to bound the memory
 _CPU_BATCH = 4  # at the usual side more is no faster there, and one image pays for a whole batch
 _USUAL_SIDE = 224
 _ACCELERATOR_BATCH = 32
+
+# From 0 to 255: uint8, or float32 if the image has finer steps.
+Pixels = Real[np.ndarray, "height width channels"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +56,7 @@ class ImageInputs:
         if not min(self.deviation) > 0:
             raise ValueError(f"the images' deviation is {self.deviation}")
 
-    def check(self, image: Any) -> UInt8[np.ndarray, "height width channels"]:
+    def check(self, image: Any) -> Pixels:
         try:
             pixels = np.asarray(_to_rgba(image) if isinstance(image, Image.Image) else image)
         except ValueError:
@@ -66,29 +70,19 @@ class ImageInputs:
                 f"has shape {shape}; an image is [height, width], or [height, width, channels] "
                 f"with up to {max(_CHANNELS)} channels"
             )
-        return np.ascontiguousarray(_as_bytes(pixels))
+        return np.ascontiguousarray(_scale_to_255(pixels))
 
-    def prepare(
-        self, pixels: UInt8[np.ndarray, "height width channels"]
-    ) -> UInt8[np.ndarray, "side side 3"]:
+    def prepare(self, pixels: Pixels) -> Real[np.ndarray, "side side 3"]:
+        if pixels.dtype != np.uint8:  # Pillow holds floats in one channel only
+            planes = np.moveaxis(_lay_on_white(pixels, _WHITE), 2, 0)
+            resized = (self._resize_and_crop(Image.fromarray(plane)) for plane in planes)
+            fitted = np.dstack([np.asarray(plane) for plane in resized])
+            return np.broadcast_to(fitted.clip(0, _WHITE), (self.side, self.side, 3))
         image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
         if image.has_transparency_data:  # laid on white, as image files are when read
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
-        (height, top), (width, left) = self._geometry(image.height, image.width)
-        resampling = Image.Resampling[self.interpolation.upper()]
-        if max(height, width) <= _LONGEST_WHOLE * self.side:
-            # Pillow orders its two passes by the sizes, so resizing only the crop rounds otherwise.
-            crop = left, top, left + self.side, top + self.side
-            return np.asarray(image.resize((width, height), resampling).crop(crop).convert("RGB"))
-        across, down = image.width / width, image.height / height
-        box = (
-            left * across,
-            top * down,
-            min((left + self.side) * across, image.width),
-            min((top + self.side) * down, image.height),
-        )
-        return np.asarray(image.resize((self.side, self.side), resampling, box).convert("RGB"))
+        return np.asarray(self._resize_and_crop(image).convert("RGB"))
 
     def batch_size(self, length: int) -> int:
         as_many_pixels = _CPU_BATCH * max(1, _USUAL_SIDE // self.side) ** 2
@@ -108,14 +102,29 @@ class ImageInputs:
         # A learner casts bytes to floats, so that only their values show what they were.
         in_bytes = images.max(axis=(1, 2, 3), keepdims=True) > _BYTES_ABOVE
         images = jnp.where(in_bytes, images / _WHITE, images)
-        if images.shape[3] % 2 == 0:
-            images = 1 + images[..., -1:] * (images[..., :-1] - 1)
+        images = _lay_on_white(images, 1)
         (height, top), (width, left) = self._geometry(*images.shape[1:3])
         size = (images.shape[0], height, width, images.shape[3])
         method = "lanczos3" if self.interpolation == "lanczos" else self.interpolation
         resized = jax.image.resize(images, size, method)
         crop = resized[:, top : top + self.side, left : left + self.side]
         return self.finish(_WHITE * crop.clip(0, 1))
+
+    def _resize_and_crop(self, image: Image.Image) -> Image.Image:
+        (height, top), (width, left) = self._geometry(image.height, image.width)
+        resampling = Image.Resampling[self.interpolation.upper()]
+        if max(height, width) <= _LONGEST_WHOLE * self.side:
+            # Pillow orders its two passes by the sizes, so resizing only the crop rounds otherwise.
+            crop = left, top, left + self.side, top + self.side
+            return image.resize((width, height), resampling).crop(crop)
+        across, down = image.width / width, image.height / height
+        box = (
+            left * across,
+            top * down,
+            min((left + self.side) * across, image.width),
+            min((top + self.side) * down, image.height),
+        )
+        return image.resize((self.side, self.side), resampling, box)
 
     def _geometry(self, height: int, width: int) -> list[tuple[int, int]]:
         """Returns for each axis its length once resized, and where the crop starts on it."""
@@ -145,7 +154,15 @@ def _to_rgba(image: Image.Image) -> Image.Image:
     return image if image.mode.startswith(("I", "F")) else image.convert("RGBA")
 
 
-def _as_bytes(pixels: np.ndarray) -> np.ndarray:
+def _lay_on_white(pixels: Any, white: int) -> Any:
+    """Removes the alpha channel of an array of floats, if it has one."""
+    if pixels.shape[-1] % 2:
+        return pixels
+    return white + pixels[..., -1:] / white * (pixels[..., :-1] - white)
+
+
+def _scale_to_255(pixels: np.ndarray) -> Pixels:
+    """Returns bytes if they lose nothing, so that every form of an 8-bit image is the same."""
     if pixels.dtype == np.uint8:
         return pixels
     if pixels.dtype.kind in "cMm":
@@ -160,4 +177,6 @@ def _as_bytes(pixels: np.ndarray) -> np.ndarray:
             f"has values from {pixels.min():g} to {pixels.max():g}; an image holds whole numbers "
             f"from 0 to {_WHITE}, or floats from 0 to 1, and is not normalised"
         )
-    return np.rint(_WHITE * scaled.clip(0, 1)).astype(np.uint8)
+    scaled = _WHITE * scaled.clip(0, 1)
+    whole = np.rint(scaled)
+    return whole.astype(np.uint8) if np.abs(scaled - whole).max() <= _WHOLE_WITHIN else scaled

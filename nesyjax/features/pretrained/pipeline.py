@@ -16,6 +16,7 @@ from nesyjax.core.devices import map_over_devices, usable_devices
 from nesyjax.features.pretrained.images import ImageInputs
 from nesyjax.features.pretrained.texts import TextInputs
 from nesyjax.nets.resnet import ImageNetResNet
+from nesyjax.nets.transformer import SentenceTransformer
 
 
 class Pipeline:
@@ -43,20 +44,21 @@ class Pipeline:
         )
         _require_like(flatten_dict(expected, sep="/"), flatten_dict(variables, sep="/"))
         self.width: int = features.shape[1]
+        self._outputs = self.width
         self._by_device = {usable_devices()[0]: jax.device_put(variables)}
         # On a CPU these are views, so the weights are held once.
         self.variables = jax.device_get(self._by_device[usable_devices()[0]])
 
     def features(self, prepared: Sequence[np.ndarray]) -> Float[np.ndarray, "examples width"]:
-        """Encodes examples in batches of their own length, so that none affects another."""
-        by_length = collections.defaultdict(list)
+        """Encodes examples in batches of one length and type, so that none affects another."""
+        alike = collections.defaultdict(list)
         for index, example in enumerate(prepared):
-            by_length[len(example)].append(index)
+            alike[len(example), example.dtype].append(index)
         batches = []
-        for length, indices in by_length.items():
+        for (length, _), indices in alike.items():
             size = self.inputs.batch_size(length)
             batches += [(indices[i : i + size], size) for i in range(0, len(indices), size)]
-        features = np.empty((len(prepared), self.width), np.float32)
+        features = np.empty((len(prepared), self._outputs), np.float32)
         forward = _forward_resnet if isinstance(self.module, ImageNetResNet) else _forward
 
         def encode(batch: tuple[list[int], int], _: Callable[[], bool]) -> None:
@@ -73,6 +75,29 @@ class Pipeline:
         if device not in self._by_device:
             self._by_device[device] = jax.device_put(self.variables, device)
         return self._by_device[device]
+
+
+class TextPipeline(Pipeline):
+    """Gives a long text the mean of its windows' features, and keeps the first `width` of them."""
+
+    inputs: TextInputs
+    module: SentenceTransformer
+
+    def __init__(
+        self, inputs: TextInputs, module: SentenceTransformer, variables: dict[str, Any], width: int
+    ) -> None:
+        super().__init__(inputs, module, variables)
+        self.width = width
+
+    def features(self, prepared: Sequence[np.ndarray]) -> Float[np.ndarray, "examples width"]:
+        texts = [self.inputs.split_windows(tokens) for tokens in prepared]
+        found = super().features([window for windows, _ in texts for window in windows])
+        starts = np.cumsum([0, *(len(windows) for windows, _ in texts)])
+        features = found[starts[:-1]]
+        for index in np.flatnonzero(np.diff(starts) > 1):
+            mean = np.average(found[starts[index] : starts[index + 1]], 0, texts[index][1])
+            features[index] = mean / (np.linalg.norm(mean) or 1) if self.module.normalise else mean
+        return features[:, : self.width]
 
 
 def _apply(module: nn.Module, finish: Callable[[Array], Array], variables: Any, x: Array) -> Any:

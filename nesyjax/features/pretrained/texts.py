@@ -1,4 +1,4 @@
-"""Turns texts into tokens, padded to one of a few lengths."""
+"""Turns texts into tokens, padded to one of a few lengths, and long texts into windows."""
 
 import json
 from typing import Any
@@ -12,44 +12,73 @@ from nesyjax.errors import InputError
 from nesyjax.features.pretrained.repository import import_extra
 from nesyjax.nets.transformer import PADDING
 
+MAX_CHARACTERS = 1_000_000  # in one text: a long novel
+
 # Each length compiles once. They lie closest where most queries and sentences do.
 _BUCKETS = (8, 12, 16, 24, 32, 64, 128, 256)
 _CPU_TOKENS = 512  # in a batch; more is no faster there
 _ACCELERATOR_TOKENS = 8192
-# A longer text is cut before it is split. WordPiece's longest word has 100 characters.
-_CHARACTERS_PER_TOKEN = 128
+
+Tokens = Int[np.ndarray, " tokens"]
 
 
 class TextInputs:
-    """A model's tokenizer, from the contents of its `tokenizer.json`."""
+    """A model's tokenizer, from the contents of its `tokenizer.json`.
 
-    def __init__(self, settings: dict[str, Any], longest: int, lower_case: bool) -> None:
+    Attributes:
+        longest: the number of tokens that the model reads at once.
+        prompt: the words that the model expects before every text.
+        opening: the number of tokens before a text's own, which are special or the prompt's.
+        unknown: the token for what the vocabulary cannot spell, if there is one.
+    """
+
+    def __init__(
+        self, settings: dict[str, Any], longest: int, lower_case: bool, prompt: str = ""
+    ) -> None:
         self.longest = longest
         self.lower_case = lower_case
-        cut = {"max_length": longest, "strategy": "LongestFirst", "direction": "Right", "stride": 0}
-        text = json.dumps(settings | {"padding": None, "truncation": cut})
+        self.prompt = prompt
+        text = json.dumps(settings | {"padding": None, "truncation": None})
         tokenizers = import_extra("tokenizers")
         try:
             self._tokenizer = tokenizers.Tokenizer.from_str(text)
+            self._closing = self._tokenizer.encode("a").special_tokens_mask[::-1].index(0)
         except Exception as error:  # it raises the base class
             raise ValueError(f"tokenizer.json: {error}") from None
-        self.vocabulary: int = self._tokenizer.get_vocab_size()
+        self.vocabulary: dict[str, int] = self._tokenizer.get_vocab()
+        self.opening = len(self._tokenize("")) - self._closing
+        if self.opening + self._closing >= longest:
+            raise ValueError(f"its prompt and special tokens fill its length of {longest} tokens")
+        # Unigram gives the unknown token by its number, and the other models by its spelling.
+        model = settings["model"]
+        self.unknown = model.get("unk_id", self.vocabulary.get(model.get("unk_token")))
 
     def check(self, text: Any) -> str:
         if not isinstance(text, str):
             raise InputError(f"is of type {type(text).__name__}, but this encoder takes strings")
-        text = text.strip()[: _CHARACTERS_PER_TOKEN * self.longest]
+        text = text.strip()
+        if len(text) > MAX_CHARACTERS:
+            raise InputError(
+                f"has {len(text):,} characters, and a text may have {MAX_CHARACTERS:,}; split it"
+            )
         return text.encode(errors="ignore").decode()  # the tokenizer refuses lone surrogates
 
-    def prepare(self, text: str) -> Int[np.ndarray, " tokens"]:
-        tokens = self._tokenizer.encode(text.lower() if self.lower_case else text).ids
-        length = min(bucket for bucket in (*_BUCKETS, self.longest) if bucket >= len(tokens))
-        return resize(np.array(tokens, np.int32), length, PADDING)
+    def prepare(self, text: str) -> Tokens:
+        return np.array(self._tokenize(text), np.int32)
+
+    def split_windows(self, tokens: Tokens) -> tuple[list[Tokens], list[int]]:
+        """Returns padded windows that open and close as a text does, and the weight of each."""
+        if len(tokens) <= self.longest:
+            return [self._pad(tokens)], [1]
+        opening, own, closing = np.split(tokens, [self.opening, len(tokens) - self._closing])
+        step = self.longest - len(opening) - len(closing)
+        pieces = np.split(own, range(step, len(own), step))
+        windows = [self._pad(np.concatenate([opening, piece, closing])) for piece in pieces]
+        return windows, [len(piece) for piece in pieces]
 
     def count_unknown(self, text: str) -> int:
         """Counts the words or symbols of a text that the vocabulary cannot spell."""
-        unknown = getattr(self._tokenizer.model, "unk_token", None)
-        return self._tokenizer.encode(text).tokens.count(unknown)
+        return self._tokenize(text)[self.opening :].count(self.unknown)
 
     def batch_size(self, length: int) -> int:
         return max((_CPU_TOKENS if on_cpu() else _ACCELERATOR_TOKENS) // length, 1)
@@ -57,3 +86,11 @@ class TextInputs:
     @staticmethod
     def finish(tokens: Array) -> Array:
         return tokens
+
+    def _tokenize(self, text: str) -> list[int]:
+        text = (self.prompt + text).strip()
+        return self._tokenizer.encode(text.lower() if self.lower_case else text).ids
+
+    def _pad(self, tokens: Tokens) -> Tokens:
+        length = min(bucket for bucket in (*_BUCKETS, self.longest) if bucket >= len(tokens))
+        return resize(tokens, length, PADDING)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -11,18 +10,12 @@ from PIL import Image
 
 from nesyjax.errors import InputError
 from nesyjax.features.pretrained.images import INTERPOLATIONS, ImageInputs
-from nesyjax.features.pretrained.pipeline import Pipeline
+from nesyjax.features.pretrained.pipeline import Pipeline, TextPipeline
 from nesyjax.features.pretrained.repository import Repository, Tensors
-from nesyjax.features.pretrained.texts import TextInputs
-from nesyjax.nets.transformer import (
-    POOLINGS,
-    SentenceTransformer,
-    TransformerConfig,
-    VisionTransformer,
-)
+from nesyjax.features.pretrained.sentences import read_sentence_model
+from nesyjax.nets.transformer import SentenceTransformer, TransformerConfig, VisionTransformer
 
 _CUBIC = -0.75  # the parameter of Keys' kernel in PyTorch; Pillow and JAX have -0.5
-_MODULES = ["Transformer", "Pooling", "Normalize"]  # the last is optional
 # For each `model_type`: our name for a block's part, and theirs.
 _DENSE = {"expand": "intermediate.dense", "contract": "output.dense"}
 _LAYERS = {
@@ -141,12 +134,11 @@ def read_bert(repository: Repository, side: int | None) -> Pipeline:
     if side is not None:
         raise InputError(f"side is for images, and {repository.name} takes text")
     config = _transformer_config(repository)
-    pooling, normalise = _read_pooling(repository)
-    inputs = _text_inputs(repository)
+    inputs, pooling, width = read_sentence_model(repository, config.width)
     tensors = _body_tensors(repository)
     words = tensors["embeddings.word_embeddings.weight"]
-    if inputs.vocabulary > len(words):
-        raise ValueError(f"it has {inputs.vocabulary} tokens, but {len(words)} embeddings")
+    if len(inputs.vocabulary) > len(words):
+        raise ValueError(f"it has {len(inputs.vocabulary)} tokens, but {len(words)} embeddings")
     positions = tensors["embeddings.position_embeddings.weight"]
     params = {
         "words": {"embedding": words},
@@ -156,45 +148,8 @@ def read_bert(repository: Repository, side: int | None) -> Pipeline:
         **_block_params("bert", config, tensors),
     }
     longest = repository.config["max_position_embeddings"]
-    module = SentenceTransformer(config, len(words), longest, pooling, normalise)
-    return Pipeline(inputs, module, {"params": params})
-
-
-def _read_pooling(repository: Repository) -> tuple[str, bool]:
-    """Returns the pooling, and whether to normalise. A bare BERT gets the mean of its tokens."""
-    modules = repository.json("modules.json", default=[])
-    if not modules:
-        return "mean", False
-    kinds = [module["type"].rpartition(".")[2] for module in modules]
-    if kinds not in (_MODULES, _MODULES[:-1]) or modules[0]["path"]:
-        raise repository.unsupported(f"architecture, {' + '.join(kinds)}", " + ".join(_MODULES))
-    folder = PurePosixPath(modules[1]["path"]).name
-    modes = _pooling_modes(repository.json(f"{folder}/config.json"))
-    if len(modes) != 1 or modes[0] not in POOLINGS:
-        raise repository.unsupported(f"pooling, {' + '.join(modes)}", ", ".join(POOLINGS))
-    return modes[0], kinds == _MODULES
-
-
-def _pooling_modes(config: dict[str, Any]) -> list[str]:
-    """Reads the pooling modes, which newer files name and older ones flag."""
-    prefix = "pooling_mode_"
-    flagged = [
-        name.removeprefix(prefix) for name in config if name.startswith(prefix) and config[name]
-    ]
-    named = config.get("pooling_mode", flagged)
-    modes = [named] if isinstance(named, str) else named
-    return [mode.removesuffix("_tokens").removesuffix("_token") for mode in modes]
-
-
-def _text_inputs(repository: Repository) -> TextInputs:
-    given = repository.json("sentence_bert_config.json", default={})
-    positions = repository.config["max_position_embeddings"]
-    longest = given.get("max_seq_length")
-    if longest is None:
-        tokenizer = repository.json("tokenizer_config.json", default={})
-        longest = tokenizer.get("model_max_length", positions)
-    lower_case = given.get("do_lower_case", False)
-    return TextInputs(repository.json("tokenizer.json"), min(longest, positions), lower_case)
+    module = SentenceTransformer(config, len(words), longest, **pooling)
+    return TextPipeline(inputs, module, {"params": params}, width)
 
 
 def _transformer_config(repository: Repository) -> TransformerConfig:

@@ -1,6 +1,7 @@
 """Downloads, and their faults, against a local server that stands in for the Hub."""
 
 import hashlib
+import shutil
 import socket
 import sys
 import threading
@@ -9,9 +10,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_hub_download
 
 from nesyjax import InputError, load_encoder
+from tests.features.pretrained.tiny import shard, write_model
 
 NAME, COMMIT = "tests/tiny", "a" * 40
 
@@ -37,8 +39,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         body = self.do_HEAD()
-        cut = self.server.cuts_off and self.path.endswith(".safetensors")
-        self.wfile.write(b"" if cut else body)
+        cut = self.server.cut_at if self.path.endswith(".safetensors") else None
+        self.wfile.write(body[:cut])
 
     def log_message(self, *_):
         pass
@@ -71,7 +73,7 @@ def hub(tiny, point_at):
         server.folder = Path(tiny("bert").name)
         server.requests = []
         server.status = None
-        server.cuts_off = False
+        server.cut_at = None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         point_at(server.server_port)
         yield server
@@ -116,10 +118,40 @@ def test_no_network(point_at):
         assert "cannot reach the Hugging Face Hub for tests/tiny" in refusal()
 
 
-def test_a_cut_off_download_fails_and_leaves_nothing_wrong(hub, tiny):
-    hub.cuts_off = True
+@pytest.mark.parametrize("sharded", [False, True])
+def test_a_cache_that_another_library_filled_loads_offline(hub, tiny, tmp_path, sharded):
+    hub.folder = write_model(tmp_path / "model", "bert")
+    if sharded:
+        shard(hub.folder)
+    for path in hub.folder.rglob("*.*"):
+        hf_hub_download(NAME, path.relative_to(hub.folder).as_posix())
+    hub.status = 503
+    hub.requests.clear()
+    with pytest.warns(UserWarning, match="without config_sentence_transformers.json, tokenizer_c"):
+        encoder = load_encoder(NAME)
+    assert (encoder(["red"]) == tiny("bert")(["red"])).all()
+    assert len(hub.requests) == 1
+    hub.status = None
+    assert load_encoder(NAME) == encoder
+
+
+def test_a_cache_without_the_weights_is_refused_offline(hub, tmp_path):
+    load_encoder(NAME)
+    (folder,) = (tmp_path / "hub").glob("models--*")
+    shutil.rmtree(folder / ".no_exist")
+    (folder / "snapshots" / COMMIT / "model.safetensors").unlink()
+    hub.status = 503
+    assert "cannot reach the Hugging Face Hub" in refusal()
+
+
+@pytest.mark.parametrize("cut_at", [0, 3000])
+def test_a_cut_off_download_soon_fails_and_leaves_nothing_wrong(hub, tiny, monkeypatch, cut_at):
+    # This server never resumes, and a whole chunk makes the client forget its earlier failures.
+    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 1000)
+    hub.cut_at = cut_at
     assert "model.safetensors failed (" in refusal()
-    hub.cuts_off = False
+    assert sum(path.endswith(".safetensors") for path in hub.requests) < 30
+    hub.cut_at = None
     assert load_encoder(NAME).digest == tiny("bert").digest
 
 

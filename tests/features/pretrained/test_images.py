@@ -23,3 +23,18 @@ def test_preparing_is_exactly_a_resize_and_a_crop(shape):
 def test_a_long_strip_differs_from_that_by_rounding_at_most(shape):
     pixels = np.random.default_rng(0).integers(80, 176, size=(*shape, 3), dtype=np.uint8)
     np.testing.assert_allclose(INPUTS.prepare(pixels) / 1, resized_and_cropped(pixels), atol=2)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_floats_are_prepared_as_bytes_are_but_for_rounding(channels):
+    pixels = np.random.default_rng(0).integers(80, 176, (50, 70, channels), np.uint8)
+    found = INPUTS.prepare(INPUTS.check((pixels + 0.25) / 255))
+    assert found.dtype == np.float32
+    np.testing.assert_allclose(found, INPUTS.prepare(pixels), atol=2.5)
+
+
+@pytest.mark.parametrize("form", [np.uint16, lambda levels: levels / 65535])
+def test_a_dim_image_is_neither_rounded_nor_brightened(form):
+    levels = np.random.default_rng(0).integers(100, size=(192, 192))
+    expected = np.dstack([levels[12:180, 12:180] / 257] * 3)
+    np.testing.assert_allclose(INPUTS.prepare(INPUTS.check(form(levels))), expected, rtol=1e-5)

@@ -73,7 +73,10 @@ def test_photographs_without_an_encoder_bring_a_hint(run, tiny):
 
 def test_a_model_learns_the_encoders_own_features(tiny):
     encoder = tiny("bert")
-    found = Model("ncm", encoder=encoder).learn(TEXTS, LABELS).predict_proba(np.array(TEXTS))
+    told = []
+    model = Model("ncm", encoder=encoder, tell=told.append).learn(TEXTS, LABELS)
+    assert any("multilingual" in line for line in told)  # the tiny vocabulary has no commas
+    found = model.predict_proba(np.array(TEXTS))
     plain = Model("ncm", kind="table").learn(encoder(TEXTS), LABELS)
     np.testing.assert_array_equal(found.argmax(1), plain.predict_proba(encoder(TEXTS)).argmax(1))
 
@@ -102,7 +105,7 @@ def test_a_table_of_texts_gives_what_a_list_does(run, tiny, name, rows, dialect)
 def test_data_of_the_wrong_kind_says_so(tiny):
     for encoder, data, cause in [
         (None, TEXTS, "to learn texts, pass encoder="),
-        (tiny("vit"), TEXTS, "holds text data"),
+        (tiny("vit"), TEXTS, "holds texts"),
         (tiny("bert"), np.eye(4), "no column of texts"),
         (tiny("bert"), ["a", None, "b", "c"], "row 1 is of type NoneType"),
     ]:
@@ -114,7 +117,7 @@ def test_the_column_of_texts_is_found_by_its_words_and_then_by_its_name(run, tin
     keys = [f"a-key-that-is-longer-than-any-text-{index}" for index in range(4)]
     write_table("a.csv", [("key", "said", "label"), *zip(keys, TEXTS, LABELS, strict=True)])
     model = Model("ncm", encoder=tiny("bert"), tell=lambda line: None).learn("a.csv")
-    assert model.learnt.encoding.layout.names == ["said"]
+    assert model.learnt.schema.columns[1].role == "text"
     write_table("b.csv", [("key", "label"), *zip(keys, LABELS, strict=True)])
     for call in (model.learn, model.predict):
         with pytest.raises(InputError, match="lacks the model's column 'said'"):

@@ -49,6 +49,16 @@ def write_model(folder, kind, seed=0):
     return folder
 
 
+def shard(folder):
+    tensors = load_file(folder / "model.safetensors")
+    files = {name: f"model-{1 + index % 2}.safetensors" for index, name in enumerate(tensors)}
+    for file in set(files.values()):
+        save_file({name: tensors[name] for name in files if files[name] == file}, folder / file)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    (folder / "model.safetensors").unlink()
+    return folder
+
+
 def _layer(name, *shape):
     return {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
 
