@@ -79,3 +79,22 @@ def test_splits_of_scenes_are_no_classes(tmp_path):
     source = open_source(tmp_path, None, pytest.fail)
     assert next(source.chunks()).labels is None
     assert "train, val are splits" in source.unlabelled
+
+
+def test_coco_ids_may_be_floats():
+    coco = {
+        "categories": [{"id": 3, "name": "cat"}],
+        "images": [{"id": 7.0, "file_name": "a.png"}],
+        "annotations": [{"image_id": 7, "category_id": 3.0, "bbox": [0, 0, 2, 2]}],
+    }
+    ((x, *_),) = open_source(coco, None, pytest.fail).chunks()
+    assert x.objects.vocabulary == {"category": ("cat",)}
+
+
+def test_values_of_objects_merge_by_spaces_and_accents_but_not_by_case():
+    names, told = ["thé vert ", "thé vert", "thé vert", "the\u0301\xa0vert", "a", "A"], []
+    scene = {"objects": [{"kind": name} for name in names]}
+    ((x, *_),) = open_source([scene], None, told.append).chunks()
+    assert x.objects.vocabulary == {"kind": ("A", "a", "thé vert")}
+    assert x.objects.attributes[0][0].argmax(axis=1).tolist() == [2, 2, 2, 2, 1, 0]
+    assert len(told) == 2

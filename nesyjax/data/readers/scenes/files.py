@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
@@ -69,7 +70,30 @@ def filter_objects(scenes: list[Scene], name: str, tell: Tell) -> list[Scene]:
         checked.append(scene.select(kept[:MAX_OBJECTS]))
     if flat:
         tell(f"{name}: skipped {len(flat):,} with no width or no height, as a box of {flat[0]}")
-    return checked
+    return _merge_spellings(checked, name, tell)
+
+
+def _merge_spellings(scenes: list[Scene], name: str, tell: Tell) -> list[Scene]:
+    """Gives values that differ only in spaces or Unicode's form their commonest spelling."""
+    every = [each.attributes for scene in scenes for each in scene.objects]
+    counts = collections.Counter(pair for own in every for pair in own.items())
+    usual: dict[tuple[str, str], str] = {}
+    alike: dict[tuple[str, str], str] = {}
+    merged, twins = {}, []
+    for (field, value), _ in counts.most_common():
+        key = " ".join(unicodedata.normalize("NFC", value).split())
+        loose = unicodedata.normalize("NFKC", key).casefold().rstrip(".")
+        if (first := usual.setdefault((field, key), value)) != value:
+            merged[field, value] = first
+        elif (first := alike.setdefault((field, loose), value)) != value:
+            twins.append(f"{first!r} and {value!r}")
+    if twins:  # case may matter, as it does for letters
+        tell(f"{name}: {len(twins):,} pairs of values look alike and stay apart, as {twins[0]} do")
+    if merged:
+        tell(f"{name}: read {len(merged):,} spellings, such as {min(merged)[1]!r}, as others")
+        for own in every:
+            own |= {field: merged.get((field, value), value) for field, value in own.items()}
+    return scenes
 
 
 def find_images(

@@ -1,5 +1,6 @@
 """Parses annotations: CLEVR's JSON, COCO's annotations and results, and Pascal VOC's XML."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from numbers import Integral
@@ -185,10 +186,13 @@ def _entries(coco: Any, part: str, name: str, *fields: str) -> list[dict[str, An
     entries = coco.get(part) if isinstance(coco, dict) else None
     if not isinstance(entries, list) or not entries:
         raise InputError(f'{name} has no list of "{part}", as COCO files do')
-    for index, entry in enumerate(entries):
-        for field in fields:
-            if not isinstance(entry, dict) or not isinstance(entry.get(field), str | int):
-                raise InputError(f'{name}, {part}[{index}] has no "{field}"')
+    entries = list(entries)
+    for (index, entry), field in itertools.product(enumerate(entries), fields):
+        value = entry.get(field) if isinstance(entry, dict) else None
+        if isinstance(value, float) and value.is_integer():  # an id from an array of floats
+            entries[index] = entries[index] | {field: int(value)}
+        elif not isinstance(value, str | int):
+            raise InputError(f'{name}, {part}[{index}] has no "{field}"')
     return entries
 
 
