@@ -19,7 +19,6 @@ from nesyjax.errors import InputError
 _QUOTED = re.compile(r"'(?:[^'\\]|\\.)*+'" r'|"(?:[^"\\]|\\.)*+"')
 # A quoted value, a comment, a bare value, a brace, or a quote that is never closed.
 _TOKEN = re.compile(_QUOTED.pattern + r"""|%.*|[^\s,%{}'"][^\s,%{}]*|[{}]|['"].*""")
-_MARKS = re.compile(r"""['"%{}]""")
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t"}
 _NUMERIC = ("numeric", "real", "integer")
@@ -44,19 +43,16 @@ def read_arff(text: Text) -> Source:
 
     def chunks() -> Iterator[Chunk]:
         for block in number_lines(text):
-            rows = {
-                number: row
-                for number, line in block
-                if number > data_line and (row := _parse_row(line, len(types), name, number))
-            }
-            if not rows:
+            # A comment, or a spreadsheet's row of commas, holds no values.
+            lines = {n: s for n, s in block if n > data_line and s.lstrip(", \t")[:1] not in "%"}
+            if not (places := list(lines)):
                 continue
-            places = list(rows)
-            columns = [pa.array(each, pa.string()) for each in zip(*rows.values(), strict=True)]
+            columns = _parse_rows(lines, len(types), name)
             for attribute, cells in zip(attributes, columns, strict=True):
                 _check_cells(attribute, cells, name, places)
             if relational:
-                x = [parse_channels(r[0].split("\n"), f"{name}, line {n}") for n, r in rows.items()]
+                rows = zip(columns[0].to_pylist(), places, strict=True)
+                x = [parse_channels(row.split("\n"), f"{name}, line {n}") for row, n in rows]
                 yield Chunk(x, columns[1].to_pylist() if columns[1:] else None, places)
             else:
                 yield Chunk(columns, None, places)
@@ -116,22 +112,27 @@ def _parse_attribute(tokens: list[str], place: str) -> Attribute:
     return Attribute(_unquote(tokens[0]), kind, pa.array(["", *map(_unquote, tokens[2:-1])]))
 
 
-def _parse_row(line: str, width: int, name: str, number: int) -> list[str]:
-    """Returns a line's values, which are empty where they are missing, or none for a comment."""
-    place = f"{name}, line {number}"
-    if not _MARKS.search(line):  # most lines, several times as fast
-        values = line.replace(",", " ").split()
-        values = ["" if each == "?" else each for each in values] if "?" in line else values
-    elif "{" in (tokens := _split_line(line, place)):
-        raise InputError(f"{place} is a sparse row or has a weight, and neither is read")
-    else:
-        values = ["" if each == "?" else _unquote(each) for each in tokens]
-    if values and len(values) != width:
+def _parse_rows(lines: dict[int, str], width: int, name: str) -> list[pa.Array]:
+    """Returns the columns of these numbered lines, with an empty cell for a missing value."""
+    if any(mark in "".join(lines.values()) for mark in "'\"%{}"):
+        rows = pa.array([_parse_row(line, f"{name}, line {n}") for n, line in lines.items()])
+        cells = rows.flatten()
+    else:  # most files, many times as fast
+        spaced = pc.replace_substring(pa.array(lines.values()), ",", " ")
+        rows = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(spaced))
+        cells = pc.if_else(pc.equal(rows.flatten(), "?"), "", rows.flatten())
+    if (wrong := (counts := np.asarray(rows.value_lengths())) != width).any():
         raise InputError(
-            f"{place} has {len(values)} values; expected {width}, with ? for a missing one, and "
-            "quotes around one with spaces"
+            f"{name}, line {list(lines)[wrong.argmax()]} has {counts[wrong.argmax()]} values; "
+            f"expected {width}, with ? for a missing one, and quotes around one with spaces"
         )
-    return values
+    return [cells.take(np.arange(at, len(cells), width)) for at in range(width)]
+
+
+def _parse_row(line: str, place: str) -> list[str]:
+    if "{" in (tokens := _split_line(line, place)):
+        raise InputError(f"{place} is a sparse row or has a weight, and neither is read")
+    return ["" if each == "?" else _unquote(each) for each in tokens]
 
 
 def _split_line(line: str, place: str) -> list[str]:
@@ -150,6 +151,8 @@ def _unquote(token: str) -> str:
 
     if token[0] not in "'\"":
         return token
+    if "\\" not in token:
+        return token[1:-1]
     # Java writes a rare character as two escapes, which UTF-16 joins.
     text = _ESCAPE.sub(unescape, token[1:-1])
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

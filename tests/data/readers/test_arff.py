@@ -60,6 +60,14 @@ def test_a_wrong_row_is_refused_with_its_line(tmp_path, row, cause):
         open_arff(tmp_path, HEADER + "1,1,'x\\ny',none\n" + row)
 
 
+def test_rows_without_quotes_are_split_alike(tmp_path):
+    ((x, _, lines, _),) = open_arff(tmp_path, HEADER + "1, 2 ,x,?,\n,,,\n?\t3 y?  NA").chunks()
+    assert [each.to_pylist() for each in x] == [["1", ""], ["2", "3"], ["x", "y?"], ["", "NA"]]
+    assert lines == [8, 10]
+    with pytest.raises(InputError, match="line 9 has 3 values"):
+        open_arff(tmp_path, HEADER + "1,2,x,NA\n1,,x,NA")
+
+
 def test_a_wrong_header_is_refused(tmp_path):
     with pytest.raises(InputError, match="line 1: an attribute needs a name, in quotes"):
         open_arff(tmp_path, "@attribute sepal length real\n@data\n1")
