@@ -80,7 +80,7 @@ def once(folder: Path, name: str, compute: Callable[[], Any]) -> Any:
 
 def notifier() -> Callable[[str], None]:
     """Returns a function that prints each distinct notice once, above any progress bar."""
-    return functools.cache(lambda line: tqdm.write(f"note: {line}", sys.stderr))
+    return functools.cache(lambda line: tqdm.write(f"note: {flags_of(line)}", sys.stderr))
 
 
 def _parse(experiment: Experiment, argv: Sequence[str]) -> Flags | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 
 import nesyjax
 
@@ -82,3 +83,13 @@ def answers_of_detector(detector):
 
 def images(count=3):
     return np.random.default_rng(2).random((count, 16, 16, 3), np.float32)
+
+
+def column_tasks():
+    """Returns two tables. The second has new categories, and first fills two columns."""
+    rng, y = np.random.default_rng(3), np.arange(40) % 2
+    sizes = np.where(np.arange(40) % 7, y + rng.normal(size=40), np.nan)
+    first = pd.DataFrame({"id": range(40), "size": sizes, "tag": rng.choice(["Ulm", "2.0"], 40)})
+    first = first.assign(dose=np.nan, kind=None, label=y)
+    tags, kinds = rng.choice(["ulm", "Rom", "Linz"], 40), rng.choice(["p", "q"], 40)
+    return first, first.assign(tag=tags, dose=9 + rng.normal(size=40), kind=kinds, label=y + 1)

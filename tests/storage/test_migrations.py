@@ -1,5 +1,6 @@
 """Every stored file opens, gives the answers of the release that wrote it, and goes on learning."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 
 import nesyjax
@@ -113,6 +115,13 @@ def test_models_of_every_kind_of_data_answer_as_they_did(kind):
         assert_answers(path, found)
         with np.load(path.with_name("novelty.npz")) as novelty:
             np.testing.assert_allclose(found["novelty"], novelty[kind], atol=0.01)
+
+
+def test_models_read_every_kind_of_column_as_they_did():
+    asked = pd.concat(stored.column_tasks())[::5]
+    for path in files(MODELS, "columns.npz"):
+        model = dataclasses.replace(nesyjax.load(path), tell=lambda line: None)
+        assert_answers(path, stored.answers_of_model(model, asked))
 
 
 def test_a_model_of_named_scenes_keeps_its_rules():
