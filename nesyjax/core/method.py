@@ -17,6 +17,9 @@ from nesyjax.errors import InputError
 Step = Callable[[Key, State, Any], tuple[Any, Info]]
 Batches = Iterable[tuple[Key, Any]]
 
+# The functions that `learn` prefers, and those that each stands for.
+_SHORTCUTS = {"run_steps": ("step",), "fit": ("begin_task", "step", "batches", "end_task")}
+
 
 class Preview(NamedTuple):
     """What `begin_task` knows of the task that begins.
@@ -108,9 +111,10 @@ class Method:
         end_task: `(key, state, examples or None) -> memory`.
         batches: `(key, state, examples)` yields the key and the batch of each step of `learn`. The
             default is one pass in batches of 256, padded with rows of index -1.
-        run_steps: `(state, batches) -> (memory, info)`, a faster equivalent of the loop of `step`.
+        run_steps: `(state, batches) -> (memory, info)`, a faster equivalent of the loop of `step`
+            over `RowBatches`. Replacing `step` drops it.
         fit: `(key, state, examples) -> (memory, info)` learns a whole task on the host. `learn`
-            runs it in place of the steps.
+            runs it in place of the steps. Replacing any function that it stands for drops it.
         task_info: `(state) -> {name: number}` after a task, which joins the info of `learn`.
         chunk_size: the host layer gives `apply` this many examples at a time, padded with zeros.
             With `None` it gets them all as NumPy arrays, and must bound its own memory.
@@ -134,6 +138,7 @@ class Method:
         symbols: its rules and prototypes, if it has any.
         factory: the function of `configured_by` that made it from its settings, and so can make it
             again. It is no argument, and `dataclasses.replace` clears it.
+        given: private. The functions as they were, by which a replaced one is noticed.
 
     Example:
         >>> import numpy as np, nesyjax
@@ -178,14 +183,21 @@ class Method:
     embed: Callable[[State, Any], Any] | None = None
     symbols: Symbols = dataclasses.field(default_factory=Symbols)
     factory: Callable[..., Any] | None = dataclasses.field(default=None, init=False)
+    given: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         if self.step is None and self.fit is None:
             raise InputError(f"the method {self.name} needs a step, or a fit for whole tasks")
+        replaced = {name for name, old in self.given.items() if getattr(self, name) is not old}
+        for shortcut, functions in _SHORTCUTS.items():
+            if self.step and shortcut not in replaced and replaced.intersection(functions):
+                object.__setattr__(self, shortcut, None)
+        names = (*_SHORTCUTS, *_SHORTCUTS["fit"])
+        object.__setattr__(self, "given", {name: getattr(self, name) for name in names})
 
     def take_steps(self, state: State, batches: Batches) -> tuple[State, Info]:
         """Runs `step` on each batch in turn, and returns the info of the last steps."""
-        if self.run_steps is not None:
+        if self.run_steps is not None and isinstance(batches, RowBatches):
             memory, info = self.run_steps(state, batches)
             return state._replace(memory=memory), info
         step: Any = self.step

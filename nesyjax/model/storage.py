@@ -16,7 +16,7 @@ from nesyjax.core.answers import answer
 from nesyjax.core.learner import Learner
 from nesyjax.data.schema.records import Schema
 from nesyjax.errors import InputError, option
-from nesyjax.features.pretrained.encoder import Encoder, load_encoder
+from nesyjax.features.pretrained.encoder import Encoder, reload_encoder
 from nesyjax.features.scaling import Scaling
 from nesyjax.methods.catalog import METHODS
 from nesyjax.model.learnt import Learnt, scale_inputs
@@ -141,11 +141,13 @@ def _load_encoder(path: Path, stored: Any, given: Encoder | str | Path | None) -
         name, revision, digest, side = (stored[each] for each in _OF_ENCODER)
     if isinstance(given, Encoder):
         encoder = given
+        if given.digest != digest:  # the same files may have been read with fewer settings
+            encoder = reload_encoder(given.name, given.side, given.revision, digest)
     elif given is not None and str(given) != name:
-        encoder = load_encoder(given, side=side)
+        encoder = reload_encoder(given, side, None, digest)
     else:
         try:
-            encoder = load_encoder(name, side=side, revision=revision)
+            encoder = reload_encoder(name, side, revision, digest)
         except InputError as error:
             raise InputError(
                 f"{path} needs its encoder (see " + option("encoder") + f"): {error}"

@@ -101,6 +101,7 @@ def test_declared_types_are_believed():
     declared = {"coded": pd.Categorical(codes), "digits": pd.array(codes.astype(str), "string")}
     roles = Reader(table(plain=codes, **declared)).roles
     assert list(roles.values()) == ["number", "category", "category", "number"]
+    assert Reader(table(pd.Categorical(["NA", "EU", None]))).labels == ["NA", "EU"]
 
 
 def test_any_number_of_categories_stay_apart_in_any_order():

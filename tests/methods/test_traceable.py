@@ -325,3 +325,23 @@ def test_it_runs_with_64_bit_numbers(name):
 def test_it_runs_under_an_explicit_mesh_on_a_sharded_batch(name):
     with jax.set_mesh(jax.make_mesh((1,), ("data",))):
         learn_step_and_apply(name, lambda batch: jax.device_put(batch, jax.P("data")))
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [("er", "step"), ("er", "batches"), ("density", "step"), ("density", "end_task")],
+)
+def test_learn_runs_a_replaced_function(name, function):
+    learner, stream, _ = trained(name)
+    calls = []
+
+    def counted(*arguments):
+        calls.append(function)
+        found = getattr(learner.method, function)(*arguments)
+        return list(found) if function == "batches" else found
+
+    changed = nesyjax.Learner(dataclasses.replace(learner.method, **{function: counted}))
+    x, y = stream[0].test
+    state = learn_all(changed, stream, tasks=1)
+    np.testing.assert_array_equal(nesyjax.classify(changed, KEY, state, x, task=0), y)
+    assert calls

@@ -53,9 +53,7 @@ def detect_separator(block: str, prose: bool = False) -> str:
     return (dialect and dialect.delimiter) or ","
 
 
-def parse_rows(
-    name: str, blocks: Iterable[str], separator: str, width: int, quote: str = '"'
-) -> Iterator[Rows]:
+def parse_rows(name: str, blocks: Iterable[str], separator: str, width: int) -> Iterator[Rows]:
     """Yields rows of any number of cells, block by block. Those with `width` are read fastest."""
     line, text = 1, ""
     for block in itertools.chain(blocks, [None]):
@@ -64,9 +62,7 @@ def parse_rows(
         if block is not None:
             # The empty line is a row of its own, unless a quote goes on into the next block.
             text += block
-            rows = _parse_block(
-                name, _strip_padding(text, separator) + "\n", separator, width, quote
-            )
+            rows = _parse_block(name, _strip_padding(text, separator) + "\n", separator, width)
             rows = _mark_empty_lines(rows, text) if width > 1 else rows
             yield rows._replace(lines=rows.lines + line).where(slice(-1))
             line += (done := int(rows.lines[-1]))
@@ -89,7 +85,7 @@ def _strip_padding(text: str, separator: str) -> str:
     )
 
 
-def _parse_block(name: str, text: str, separator: str, width: int, quote: str) -> Rows:
+def _parse_block(name: str, text: str, separator: str, width: int) -> Rows:
     """Parses a block. Arrow takes one width at a time, so each other width is parsed again."""
     others: dict[int, dict[int, str]] = {}
 
@@ -107,8 +103,6 @@ def _parse_block(name: str, text: str, separator: str, width: int, quote: str) -
             csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
             csv.ParseOptions(
                 delimiter=separator,
-                quote_char=quote,
-                escape_char=quote == "'" and "\\",
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
@@ -128,7 +122,7 @@ def _parse_block(name: str, text: str, separator: str, width: int, quote: str) -
         own = counts == n
         starts[own] = sum(len(each) for each in cells) + np.arange(own.sum())
         strides[own] = own.sum()
-        if quote in text:
+        if '"' in text:
             breaks[own] = np.reshape(pc.count_substring(part, "\n"), (n, -1)).sum(axis=0)
         cells.append(pc.utf8_trim_whitespace(part))
         present = np.reshape(pc.binary_length(cells[-1]), (n, -1)) > 0

@@ -108,7 +108,8 @@ def _from_frames(path: Path, what: str, frames: Callable[[], Iterator[Any]], tel
         return (frame_columns(frame, str(path), tell) for frame in frames())
 
     parts = Reread(lambda: report_damage(path, what, read))
-    if not (first_part := next(iter(parts), {})):
+    first_part: dict[str, FrameColumn] = next(iter(parts), {})
+    if not first_part:
         raise InputError(f"{path} is empty")
     header, declared = tuple(first_part), tuple(each.declared for each in first_part.values())
 

@@ -28,8 +28,6 @@ def read_table(
     options: Options,
     tell: Tell,
     separator: str | None = None,
-    quote: str = '"',
-    header: list[str] | None = None,
 ) -> Source:
     """Infers a table's format from its first rows. The rest are checked as they are read."""
     name, prose = str(path), options.kind == "text"
@@ -40,15 +38,14 @@ def read_table(
         separator = separator or _NO_SEPARATOR  # it has the model's only column
     separator = separator or detect_separator(block, prose)
     usual = lines[-2:][0].count(separator) + 1  # only a guess, which saves time
-    sample = _sample_rows(name, parse_rows(name, blocks, separator, min(usual, MAX_COLUMNS), quote))
+    sample = _sample_rows(name, parse_rows(name, blocks, separator, min(usual, MAX_COLUMNS)))
     widths = collections.Counter(len(cells) for _, cells in sample)
     width = max(widths, key=lambda each: (widths[each], each))
-    if header is None:
-        start, header = find_header([cells for _, cells in sample], width, options.known_names)
-        if start:
-            tell(f"{name}: skipped the title above line {sample[start][0]}")
-        if not (sample := sample[start + (header is not None) :]):
-            raise InputError(f"{name} has no examples below its header")
+    start, header = find_header([cells for _, cells in sample], width, options.known_names)
+    if start:
+        tell(f"{name}: skipped the title above line {sample[start][0]}")
+    if not (sample := sample[start + (header is not None) :]):
+        raise InputError(f"{name} has no examples below its header")
     ucr = header is None and bool(re.match(r"[^.]*_(TRAIN|TEST)(\.|$)", path.name))
     varied = ucr and widths[width] < _RAGGED * widths.total()
     ragged = header is None and (varied or (options.kind == "series" and not options.columns))
@@ -62,7 +59,7 @@ def read_table(
 
     def chunks() -> Iterator[Chunk]:
         empty: list[int] = []  # rows that are data only if more follow
-        for rows in parse_rows(name, blocks, separator, width, quote):
+        for rows in parse_rows(name, blocks, separator, width):
             # A line with no separator at all is no row, unless the table has one column.
             bare = (rows.filled == 0) & (rows.counts < width)
             rows = rows.where((rows.lines >= sample[0][0]) & ~bare)

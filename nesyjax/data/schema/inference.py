@@ -65,7 +65,7 @@ def infer_schema(source: Source, target: Target) -> tuple[Schema, list[str]]:
     """Decides how to read a model's data from its first task. It also returns any remarks."""
     remarks: list[str] = []
     form, wanted = source.form, target.takes or ("image" if target.image_shape else target.kind)
-    if form == "text" and wanted != "text":
+    if form == "text" and not target.takes:
         raise InputError(f"{source.name} holds texts; " + TEXT_ADVICE)
     if wanted not in (None, form) and (form != "table" or wanted not in ("series", "text")):
         raise InputError(f"{source.name} holds {form} data, which cannot be read as {wanted}")

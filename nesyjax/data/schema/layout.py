@@ -68,6 +68,8 @@ def arrange(source: Source, layout: ColumnLayout | None, labelled: bool, as_text
     indices = layout.inputs or () if layout and source.declared else ()
     declared = tuple(None if index == _ABSENT else source.declared[index] for index in indices)
     arranged = dataclasses.replace(source, chunks=chunks, declared=declared)
+    if layout and layout.label is not None and source.declared:
+        as_text = as_text or source.declared[layout.label] == "category"
     return keep_labelled(arranged, as_text) if labelled else arranged
 
 

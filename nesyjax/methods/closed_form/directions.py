@@ -30,6 +30,8 @@ def require_directions(name: str, state: State, classes: ClassMeans, examples: E
 def _share_a_line(means: np.ndarray) -> bool:
     """Tells whether all means lie on one line through 0, and two of them on the same side."""
     directions = _normalise(means[means.any(axis=1)].astype(float))
+    if not len(directions):  # identical examples are all 0 once they are centred
+        return False
     sides = np.sign(directions @ directions[:1].T)
     on_line = np.abs(directions - sides * directions[:1]).max(initial=0) < _PARALLEL
     return bool(on_line) and len(np.unique(sides)) < len(sides)

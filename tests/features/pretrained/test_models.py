@@ -105,7 +105,7 @@ def test_a_table_of_texts_gives_what_a_list_does(run, tiny, name, rows, dialect)
 def test_data_of_the_wrong_kind_says_so(tiny):
     for encoder, data, cause in [
         (None, TEXTS, "to learn texts, pass encoder="),
-        (tiny("vit"), TEXTS, "holds texts"),
+        (tiny("vit"), TEXTS, "holds text data"),
         (tiny("bert"), np.eye(4), "no column of texts"),
         (tiny("bert"), ["a", None, "b", "c"], "row 1 is of type NoneType"),
     ]:
@@ -122,3 +122,14 @@ def test_the_column_of_texts_is_found_by_its_words_and_then_by_its_name(run, tin
     for call in (model.learn, model.predict):
         with pytest.raises(InputError, match="lacks the model's column 'said'"):
             call("b.csv")
+
+
+def test_a_model_that_was_learnt_without_its_encoders_settings_answers_as_it_did(tmp_path):
+    folder, path = write_model(tmp_path / "bert", "bert"), tmp_path / "model.npz"
+    model = Model("ncm", encoder=folder, tell=lambda line: None).learn(TEXTS, LABELS)
+    nesyjax.save(model, path)
+    settings = {"prompts": {"query": "blue "}, "default_prompt_name": "query", "truncate_dim": 3}
+    (folder / "config_sentence_transformers.json").write_text(json.dumps(settings))
+    for given in (None, shutil.copytree(folder, tmp_path / "copy"), nesyjax.load_encoder(folder)):
+        found = nesyjax.load(path, encoder=given).predict_proba(["red"])
+        np.testing.assert_array_equal(found, model.predict_proba(["red"]))
