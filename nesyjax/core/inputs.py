@@ -7,14 +7,16 @@ import numpy as np
 
 from nesyjax.core.labels import as_labels
 from nesyjax.core.percepts import NamedObjects, Objects, Percepts
-from nesyjax.core.records import Examples, Inputs, Spec
+from nesyjax.core.records import Examples, Inputs, Spec, Syllabus
 from nesyjax.errors import InputError
 
-_UNIT_SIZE = 16  # learners expect inputs up to about this size, so rounding them harms nothing
-_JITTER = 1e-14  # relative; a column that varies by less is constant but for float64's rounding
-_FEWEST_LEVELS = 256  # of float32 across a column's range, as many as a pixel has
+_DECIMALS = 6  # learners expect inputs of about unit size, where float32 keeps this many
+_UNIT_SIZE = 8  # up to this size it keeps them all
+_JITTER = 1e-14  # relative; values that differ by less differ by float64's rounding
+_FEWEST_LEVELS = 256  # of float32 that a column must keep if it loses any, as many as a pixel has
 _WHOLE_LIMIT = 2**24  # beyond it, float32 cannot hold every whole number
-_SAMPLED_ROWS = 16  # enough to rule out almost every column without reading the rest
+_SAMPLED_ROWS = 1024  # enough to rule out almost every column without reading the rest
+_UNLABELLED = -2  # the index of a row with no label; that of padding is -1
 
 
 def features_of(x: Inputs) -> np.ndarray:
@@ -93,34 +95,48 @@ def require_key(key: Any) -> None:
         )
 
 
+def require_known_indices(y: Any, syllabus: Syllabus) -> None:
+    """Refuses a row of a batch that is neither padding, unlabelled nor of some task's class."""
+    y = np.asarray(y)
+    if (stray := ~np.isin(y, (_UNLABELLED, -1, *syllabus.seen))).any():
+        raise InputError(
+            f"y of the batch has the index {y[stray][0]}, but no task has had a label at that "
+            f"place among the {len(syllabus.labels)} of state.syllabus.labels; step takes "
+            "indices, which state.syllabus.indices(labels) gives"
+        )
+
+
 def require_float32_resolution(x: Any, name: str) -> None:
-    """Refuses a column that varies too little about a large offset to survive in float32."""
+    """Refuses a column if float32 would merge half of its neighbouring values, and leave few."""
     array = np.asarray(x)
     if array.dtype.itemsize < 4 or array.dtype == np.float32 or not array.size:
         return
     columns = array.reshape(len(array), -1)
     columns = columns if array.dtype.kind in "iuf" else columns.astype(float)
-    sample = np.sort(columns[:: len(columns) // _SAMPLED_ROWS + 1].astype(float), axis=0)
-    centre = sample[len(sample) // 2]
-    size = np.abs(centre)
-    narrow = _FEWEST_LEVELS * np.spacing(size.astype(np.float32)).astype(float)
-    huge = size > _WHOLE_LIMIT
-    suspects = np.flatnonzero(huge | ((size > _UNIT_SIZE) & (np.ptp(sample, axis=0) < narrow)))
-    part = columns[:, suspects]
-    for column in suspects[huge[suspects] | (part.astype(np.float32) != part).any(axis=0)]:
-        values = columns[:, column]
-        if huge[column]:  # a 0 or -1 for a missing timestamp must not hide how close the rest are
-            values = values[np.abs(values - centre[column]) < size[column] / 2]
-        low, high = values.min().item(), values.max().item()
-        jitter = _JITTER * size[column] if columns.dtype.kind == "f" else 0
-        if not jitter < high - low < narrow[column]:
-            continue
-        if len(np.unique(values.astype(np.float32))) < len(np.unique(values)):
-            raise InputError(
-                f"column {column} of {name} runs from {low} to {high}, "
-                "and float32 would lose its differences; subtract an offset from it, or learn it "
-                "with nesyjax.Model, which does"
-            )
+    suspects = _coarse_columns(columns[:: len(columns) // _SAMPLED_ROWS + 1])
+    values = np.sort(columns[:, suspects], axis=0).round(_DECIMALS)
+    jitter = _JITTER * np.abs(values[1:]) if values.dtype.kind == "f" else 0
+    gaps = np.diff(values, axis=0) > jitter
+    kept = np.diff(values.astype(np.float32), axis=0) > 0
+    lost = gaps & ~kept
+    ruined = (2 * lost.sum(axis=0) >= gaps.sum(axis=0)) & (kept.sum(axis=0) < _FEWEST_LEVELS)
+    for place in np.flatnonzero(ruined & lost.any(axis=0)):
+        low, high = values[lost[:, place].argmax() :][:2, place].tolist()
+        raise InputError(
+            f"column {suspects[place]} of {name} has values as close as {low} and {high}, "
+            "and float32 would lose its differences; subtract an offset from it, or learn it "
+            "with nesyjax.Model, which does"
+        )
+
+
+def _coarse_columns(sample: np.ndarray) -> np.ndarray:
+    """Returns the places of the columns that float32 may round to few different values."""
+    sizes = np.maximum(sample.max(axis=0), -sample.min(axis=0).astype(float))
+    large = np.flatnonzero(sizes > _UNIT_SIZE)
+    single = sample[:, large].astype(np.float32)
+    rounded = (sizes[large] >= _WHOLE_LIMIT) | (single != sample[:, large]).any(axis=0)
+    steps = np.diff(np.sort(single[:, rounded], axis=0), axis=0) > 0
+    return large[rounded][steps.sum(axis=0) < _FEWEST_LEVELS]
 
 
 def _as_record(examples: Any, name: str, extra_fields: bool) -> Any:

@@ -28,12 +28,16 @@ def as_labels(y: Any, name: str = "y") -> np.ndarray:
     return label_array([_as_label(label, row, name) for row, label in enumerate(labels)])
 
 
-def require_classes(y: np.ndarray, name: str) -> None:
-    """Refuses fractional numbers that seldom repeat, as the targets of a regression do."""
+def require_classes(y: np.ndarray, name: str, listed: bool = False) -> None:
+    """Refuses fractional numbers that seldom repeat, as the targets of a regression do.
+
+    Labels that are `listed` may come once each, so only their number counts.
+    """
     distinct = set(y.tolist()) if y.dtype.kind in "fO" else set()
     fractions = {label % 1 for label in distinct if isinstance(label, float)} - {0}
     # Half-points, as in star ratings, are classes even where each has only one example.
-    most = _MOST_FRACTIONAL_CLASSES if fractions == {0.5} else max(len(y) / _FEWEST_REPEATS, 2)
+    once = listed or fractions == {0.5}
+    most = _MOST_FRACTIONAL_CLASSES if once else max(len(y) / _FEWEST_REPEATS, 2)
     if fractions and len(distinct) > min(most, _MOST_FRACTIONAL_CLASSES):
         raise InputError(
             f"the {len(y)} labels of {name} are {len(distinct)} different numbers with fractions, "

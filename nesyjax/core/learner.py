@@ -52,6 +52,22 @@ def _offer_if(condition: Callable[[Method], Any]) -> Callable[[Callable[..., Any
 _traceable = _offer_if(lambda method: method.step)
 
 
+def _has_info(result: Any) -> bool:
+    return isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping)
+
+
+_WITH_INFO = _has_info, "(memory, info), where info is a dictionary that may be empty"
+# For some functions of a method, a test of the result, and what it asks for.
+_RESULTS: Mapping[str, tuple[Callable[[Any], bool], str]] = {
+    "step": _WITH_INFO,
+    "fit": _WITH_INFO,
+    "apply": (
+        lambda result: isinstance(result, Outputs),
+        "Outputs, as state.syllabus.outputs(scores, task) makes them",
+    ),
+}
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class Learner(PicklesFunctions):
     """A continual-learning method, as pure functions of a `State`.
@@ -112,18 +128,22 @@ class Learner(PicklesFunctions):
         listed = labels if hasattr(labels, "shape") or not np.iterable(labels) else list(labels)
         if not len(labels := as_labels(listed, "labels")):
             raise InputError("begin_task needs the task's labels; got none")
+        require_classes(labels, "the task", listed=True)
         return self._begin(key, self._with_task(key, state, labels), Preview(size))
 
     @_traceable
     def step(self, key: Key, state: State, batch: Any) -> tuple[State, Info]:
         """Learns from one batch, whose `y` indexes `state.syllabus.labels`.
 
-        Rows of index -1 are left out. The state keeps its tree structure and shapes.
+        Rows of index -1 are left out. An index that no task has had makes the loss NaN; a method
+        with no loss refuses it, unless it is traced. The state keeps its tree structure and shapes.
         """
         _require_task(key, state, "step")
         batch = inputs.as_batch(batch, state.syllabus.spec, self.method.reads_extras)
-        step: Any = self.method.step
+        step: Any = self._checked.step
         memory, info = _on_any_mesh(step, key, state, batch._replace(x=self._read(batch.x)))
+        if "loss" not in info and not is_traced(batch.y):
+            inputs.require_known_indices(batch.y, state.syllabus)
         return state._replace(memory=memory), info
 
     @_traceable
@@ -140,7 +160,7 @@ class Learner(PicklesFunctions):
         x = jax.tree.map(jnp.asarray, self._read(inputs.require_shape(x, syllabus.spec)))
 
         def apply(key: Key, state: State, x: Any) -> Outputs:
-            return self.method.apply(key, state, x, task)
+            return self._checked.apply(key, state, x, task)
 
         outputs = without_spare(_on_any_mesh(apply, key, state, x), syllabus)
         scores = task_scores_of(outputs, syllabus) if task is None else None
@@ -166,12 +186,12 @@ class Learner(PicklesFunctions):
         """Takes a `step` for each `size` of the examples in order, as an online stream does."""
         _require_task(key, state, "one_pass")
         batches = RowBatches.in_order(key, self._of_task(state, examples), size)
-        return self.method.take_steps(state, batches)
+        return self._checked.take_steps(state, batches)
 
     def learn(self, key: Key, state: State, examples: Examples) -> tuple[State, Info]:
         """Learns one more task: `begin_task`, a `step` for each of `batches`, and `end_task`."""
         self._require_host("learn", key, state, examples)
-        method = self.method
+        method = self._checked
         examples = inputs.as_examples(
             examples, state.syllabus.spec, "the task", method.reads_extras
         )
@@ -208,7 +228,7 @@ class Learner(PicklesFunctions):
         size = self.method.chunk_size
 
         def apply(x: Any) -> Outputs:
-            return self.method.apply(key, state, x, asked)
+            return self._checked.apply(key, state, x, asked)
 
         outputs = apply(x) if size is None else outputs_in_chunks(apply, x, size)
         return without_spare(jax.device_get(outputs), syllabus)
@@ -276,6 +296,16 @@ class Learner(PicklesFunctions):
         state = State(syllabus, unpack_memory(arrays, fresh, self.name, self.config))
         return state._replace(memory=self.method.expand(state))
 
+    @functools.cached_property
+    def _checked(self) -> Method:
+        """The method, with functions that say so if they return the wrong kind of thing."""
+        checked = {
+            field: _returning(getattr(self.method, field), f"{field} of {self.name}", *result)
+            for field, result in _RESULTS.items()
+            if getattr(self.method, field)
+        }
+        return dataclasses.replace(self.method, given={}, **checked)  # no shortcut is dropped
+
     def _read(self, x: Any) -> Any:
         return x if self.method.reads_objects else inputs.features_of(x)
 
@@ -336,6 +366,15 @@ class Learner(PicklesFunctions):
                 f"{function} of {self.name} runs on the host, so it cannot be traced: call it "
                 "outside jit and vmap"
             ) from error
+
+
+def _returning(function: Any, name: str, is_right: Callable[[Any], bool], wanted: str) -> Any:
+    def checked(*arguments: Any) -> Any:
+        if not is_right(result := function(*arguments)):
+            raise InputError(f"{name} must return {wanted}; got {type(result).__name__}")
+        return result
+
+    return checked
 
 
 def _on_any_mesh(function: Any, *arguments: Any) -> Any:

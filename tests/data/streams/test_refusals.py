@@ -88,6 +88,9 @@ LOST = {
     "seconds in float64": second_column(MILLISECONDS / 1000),
     "nanoseconds": second_column(1_790_000_000 * 10**9 + Y),
     "0 for a missing time": second_column(np.where(NOISE < 0.1, 0, MILLISECONDS)),
+    "seconds of two days": second_column(SECONDS + 86_400.0 * (np.arange(ROWS) % 2)),
+    "seconds of three years": second_column(SECONDS + 31_536_000 * (np.arange(ROWS) // 20)),
+    "mostly 0 for a missing time": second_column(np.where(NOISE < 0.7, 0, MILLISECONDS)),
     "negative": second_column(-MILLISECONDS),
     "lists": second_column(MILLISECONDS).tolist(),
     "a frame": pd.DataFrame({"noise": NOISE, "time": SECONDS}),
@@ -105,6 +108,8 @@ KEPT = {
     "times an hour apart": second_column(1_790_000_000 + 3600 * Y),
     "amounts of every size": second_column(10 ** (12 * NOISE)),
     "a city's latitudes": second_column(51.5 + 0.1 * NOISE),
+    "durations between times": second_column((1e9 * NOISE + 60.1 + 7 * Y) - 1e9 * NOISE),
+    "prices": second_column((1000 * NOISE).round(2)),
     "saturated": second_column(1 - 1e-9 * NOISE),
     "numbers as text": second_column(NOISE).astype(str),
 }
@@ -119,6 +124,19 @@ def test_a_column_that_float32_would_flatten_is_named(classes_of, x):
 @pytest.mark.parametrize("x", KEPT.values(), ids=KEPT)
 def test_other_columns_are_accepted(classes_of, x):
     assert classes_of(x, Y) == (0, 1, 2)
+
+
+def test_a_dense_column_is_accepted_while_it_keeps_many_levels(classes_of):
+    times = 1_790_000_000 + 10 * np.arange(9000)  # float32 merges them by the dozen
+    assert classes_of(times[:, None], times % 3) == (0, 1, 2)
+
+
+def test_begin_task_refuses_measurements_but_takes_a_list_of_doses():
+    learner, key = nesyjax.ncm(), jax.random.key(0)
+    state = learner.init(key, nesyjax.Spec(shape=(1,)))
+    with pytest.raises(InputError, match="look like measurements"):
+        learner.begin_task(key, state, NOISE)
+    assert learner.begin_task(key, state, [0.1, 0.25, 0.7]).syllabus.labels == (0.1, 0.25, 0.7)
 
 
 def test_no_inputs_beside_labels_are_refused_by_their_count(classes_of):
