@@ -170,7 +170,8 @@ def _score(classes: ClassMeans, whiteners: Array, candidates: Array, x: Array) -
 
 
 def _check_directions(key: Key, state: State, examples: Examples) -> Memory:
-    require_directions("fecam", state, state.memory.statistics.classes, examples)
+    classes, scatters = state.memory.statistics
+    require_directions("fecam", state, classes, examples, scatters.trace(0, 1, 2))
     return state.memory
 
 
