@@ -14,7 +14,7 @@ from nesyjax.core.records import Progress, Scenario
 from nesyjax.data.streams.stream import Stream
 from nesyjax.errors import Diverged, InputError
 from nesyjax.evaluation.compare import check_seeds, compare
-from nesyjax.evaluation.trial_checkpoint import fingerprint_of
+from nesyjax.evaluation.trial_checkpoint import fingerprint_of, settings_of
 from nesyjax.storage.checkpoint import compute_once, file_name
 
 Grid = Mapping[str, Iterable[Any]]
@@ -114,7 +114,7 @@ def search_scenarios(
         if checkpoints is None:
             return score(learner, None)
         folder = Path(checkpoints, file_name("search", learner.name, *scenarios, *seeds, index))
-        settings = {"learner": learner.config, "point": points[index]}
+        settings = {**settings_of(learner), "point": points[index]}
         settings |= {"data": checksum_data(), **options}
         found = compute_once(folder.with_suffix(".npz"), settings, lambda: score(learner, folder))
         shutil.rmtree(folder, ignore_errors=True)  # a candidate's state is of no further use

@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from nesyjax.core.learner import Learner
 from nesyjax.core.records import Scenario, Task
 from nesyjax.errors import InputError
 from nesyjax.evaluation.results import Run
 from nesyjax.evaluation.scoring import Score
 from nesyjax.evaluation.trial import Trial, TrialState
 from nesyjax.storage.checkpoint import file_name, load_checkpoint, save_checkpoint
-from nesyjax.storage.settings import describe
+from nesyjax.storage.settings import describe, describe_code
+
+_FUNCTIONS = ("apply", "step", "fit", "init", "begin_task", "end_task", "batches", "run_steps")
 
 
 class Saved(NamedTuple):
@@ -54,7 +57,7 @@ class TrialCheckpoint:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"learner": self.trial.learner.config, "spec": self.trial.spec, **self.scoring}
+        return {**settings_of(self.trial.learner), "spec": self.trial.spec, **self.scoring}
 
     def read(self) -> Saved:
         if (checkpoint := load_checkpoint(self.path, self.settings)) is None:
@@ -108,6 +111,22 @@ class TrialCheckpoint:
             tuple(map(tuple, manifest["curve"])),
             tuple(manifest["head_starts"]),
         )
+
+
+def settings_of(learner: Learner) -> dict[str, Any]:
+    """Returns what a learner must have in common with the one whose results it takes over."""
+    return {"learner": learner.config, "code": _code_of(learner)}
+
+
+def _code_of(learner: Learner) -> dict[str, Any]:
+    """Describes its method's functions, and those of any learner that it wraps."""
+    method = learner.method
+    parts = {field.name: getattr(learner, field.name) for field in dataclasses.fields(learner)}
+    return {
+        **{name: describe_code(getattr(method, name)) for name in _FUNCTIONS},
+        **{name: _code_of(part) for name, part in parts.items() if isinstance(part, Learner)},
+        "from_factory": method.factory is not None,  # no field at all has been replaced
+    }
 
 
 def fingerprint_of(task: Task) -> int:

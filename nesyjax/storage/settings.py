@@ -7,7 +7,7 @@ import os
 import sys
 import zlib
 from collections.abc import Mapping
-from types import FunctionType, MappingProxyType
+from types import CodeType, FunctionType, MappingProxyType
 from typing import Any
 
 import flax.linen as nn
@@ -57,6 +57,26 @@ def describe(value: Any) -> Any:
     return name
 
 
+def describe_code(function: Any) -> str:
+    """Names a user's function with a checksum of its source, but of no value bound into it.
+
+    All of ours are described alike, so that an upgrade does not count as a change.
+    """
+    if isinstance(function, functools.partial):
+        return describe_code(function.func)
+    if isinstance(function, jax.stages.Wrapped):  # by jit
+        return describe_code(function.__wrapped__)  # type: ignore[attr-defined]
+    if inspect.ismethod(function):
+        return describe_code(function.__func__)
+    if not inspect.isfunction(function):
+        return "built in" if function is None else describe(type(function))
+    # By its globals and its code, since `functools.wraps` copies the names of another function.
+    if function.__globals__.get("__name__", "").split(".")[0] == "nesyjax":
+        return "built in"
+    code = function.__code__
+    return f"{code.co_name}#{zlib.crc32(_source_of(code).encode()):08x}"
+
+
 def _value_of(record: Any, field: dataclasses.Field) -> Any:
     value = getattr(record, field.name)
     if field.metadata == BY_CHECKSUM and isinstance(value, Mapping):
@@ -70,12 +90,17 @@ def _library_of(value: Any) -> str:
     return str(getattr(value, "__module__", "")).split(".")[0]
 
 
+def _source_of(function: FunctionType | CodeType) -> str:
+    try:
+        return inspect.getsource(function)
+    except OSError:  # typed at a prompt
+        code: Any = getattr(function, "__code__", function)
+        return repr((code.co_code, code.co_names))
+
+
 def _checksum(function: FunctionType) -> int:
     """Hashes a function's code and the numbers bound into it, which its name does not show."""
-    try:
-        code = inspect.getsource(function)
-    except OSError:  # typed at a prompt
-        code = repr((function.__code__.co_code, function.__code__.co_names))
+    code = _source_of(function)
     bound = [*function.__code__.co_consts, *(function.__defaults__ or ())]
     bound += inspect.getclosurevars(function).nonlocals.values()
     return zlib.crc32(repr([code, *(v for v in bound if isinstance(v, int | float))]).encode())

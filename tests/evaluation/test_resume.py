@@ -7,10 +7,11 @@ import pytest
 
 import nesyjax
 from nesyjax import InputError, compare
+from nesyjax.evaluation.trial_checkpoint import settings_of
 from nesyjax.storage.checkpoint import load_checkpoint
 from nesyjax.storage.migrations import CHECKPOINT_FORMAT
 from nesyjax.storage.settings import describe
-from tests.toys import as_percepts, assert_same, blobs, shared_learner, toy_stream
+from tests.toys import GUIDE, as_percepts, assert_same, blobs, shared_learner, toy_stream
 
 
 class Stopped(Exception):
@@ -90,6 +91,45 @@ def test_a_search_tries_no_setting_twice(tmp_path):
     assert len(calls) == 2 * 3
     with pytest.raises(InputError, match="its data is"):
         nesyjax.search(factory, grid, toy_stream(per_class=41), checkpoints=tmp_path)
+
+
+def with_function(learner, name, wrap):
+    wrapped = wrap(getattr(learner.method, name))
+    return nesyjax.Learner(dataclasses.replace(learner.method, **{name: wrapped}))
+
+
+def passing_on(function):
+    return functools.wraps(function)(lambda *arguments: function(*arguments))
+
+
+@pytest.mark.parametrize("function", ["apply", "step"])
+@pytest.mark.parametrize("name", ["slda", GUIDE])
+def test_a_replaced_function_does_not_take_the_originals_results(tmp_path, name, function):
+    def variant():
+        return with_function(shared_learner(name), function, passing_on)
+
+    compare(shared_learner(name), toy_stream(), checkpoints=tmp_path / "original")
+    with pytest.raises(InputError, match=f"its code.{function} is"):
+        compare(variant(), toy_stream(), checkpoints=tmp_path / "original")
+    runs = compare(variant(), toy_stream(), checkpoints=tmp_path / "own")
+    assert compare(variant(), toy_stream(), checkpoints=tmp_path / "own") == runs
+    (path,) = (tmp_path / "own").iterdir()
+    settings = manifest_of(path)["settings"]
+    del settings["code"]  # earlier releases did not record it
+    rewrite(path, settings=settings)
+    assert compare(variant(), toy_stream(), checkpoints=tmp_path / "own") == runs
+
+
+def test_a_replaced_function_is_noticed_by_a_search_and_inside_a_task_detector(tmp_path):
+    def variant(**settings):
+        return with_function(nesyjax.slda(**settings), "apply", passing_on)
+
+    grid, stream = {"shrinkage": [0.1]}, toy_stream()
+    nesyjax.search(nesyjax.slda, grid, stream, checkpoints=tmp_path)
+    with pytest.raises(InputError, match=r"its code\.apply is"):
+        nesyjax.search(variant, grid, stream, checkpoints=tmp_path)
+    ours, changed = (nesyjax.detect_tasks(each()) for each in (nesyjax.slda, variant))
+    assert describe(settings_of(ours)) != describe(settings_of(changed))
 
 
 def test_functions_as_settings_are_told_apart():
