@@ -57,12 +57,12 @@ from .methods.closed_form.fecam import fecam as fecam
 from .methods.closed_form.ncm import ncm as ncm
 from .methods.closed_form.ranpac import ranpac as ranpac
 from .methods.closed_form.slda import slda as slda
+from .methods.nesybicl.learner import knowledge_base as knowledge_base
 from .methods.nesybicl.learner import nesybicl as nesybicl
 from .methods.nesybicl.reasoner import Reasoner as Reasoner
 from .methods.nesybicl.reasoner import ReasonerBatch as ReasonerBatch
 from .methods.nesybicl.reasoner import reasoner_loss as reasoner_loss
 from .methods.nesybicl.reasoner import reasoner_step as reasoner_step
-from .methods.nesybicl.symbolic import knowledge_base as knowledge_base
 from .methods.nesybicl.symbolic import symbolic as symbolic
 from .methods.regularisation.ewc import ewc as ewc
 from .methods.regularisation.imm import imm as imm

@@ -15,6 +15,7 @@ from nesyjax.core.compiling import quick_jit
 from nesyjax.core.config import NonNegative
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import features_of
+from nesyjax.core.labels import Label
 from nesyjax.core.learner import Learner
 from nesyjax.core.method import Method, Preview, Symbols, require_examples
 from nesyjax.core.percepts import Percepts
@@ -25,6 +26,7 @@ from nesyjax.methods.nesybicl.reasoner import Reasoner, attribute_counts, reason
 from nesyjax.methods.nesybicl.symbolic import (
     ON_SCENES,
     SymbolicConfig,
+    SymbolicMemory,
     extend_knowledge,
     match_knowledge,
     no_knowledge,
@@ -33,7 +35,7 @@ from nesyjax.methods.nesybicl.symbolic import (
 from nesyjax.nets.classifier import Classifier, count_parameters
 from nesyjax.nets.mlp import MLP, as_widths
 from nesyjax.nets.network import ModelState, OptionalModule, Params, Variables, network_of
-from nesyjax.scenes.graphs import SceneGraphs
+from nesyjax.scenes.graphs import SceneGraphs, take_graphs
 from nesyjax.training.config import TrainingConfig
 from nesyjax.training.growth import resize_heads
 from nesyjax.training.penalties import zeros_like
@@ -137,6 +139,30 @@ def nesybicl(config: NesybiclConfig) -> Learner:
             embed=lambda state, x: map_chunks(functools.partial(network.embed, _neural(state)), x),
         )
     )
+
+
+def knowledge_base(state: State) -> list[tuple[Label, SceneGraphs]]:
+    """Returns each label and its prototype, in the order learnt.
+
+    Args:
+        state: of `symbolic` or `nesybicl`.
+
+    Example:
+        >>> import jax, nesyjax
+        >>> stream = nesyjax.sketch_stream(2, perception="oracle", features=False)
+        >>> learner = nesyjax.symbolic()
+        >>> key = jax.random.key(0)
+        >>> state, _ = learner.learn(key, learner.init(key, stream.spec), stream[0].train)
+        >>> label, prototype = nesyjax.knowledge_base(state)[0]
+        >>> label, len(nesyjax.to_networkx(prototype, 0))
+        (0, 3)
+    """
+    if not isinstance(state.memory, SymbolicMemory | NesybiclMemory):
+        raise InputError("knowledge_base takes a state of symbolic or nesybicl")
+    return [
+        (state.syllabus.labels[each], take_graphs(state.memory.knowledge, entry))
+        for entry, each in enumerate(sum(state.syllabus.tasks, ()))
+    ]
 
 
 class ReasonerTrainer(PerTaskTrainer):

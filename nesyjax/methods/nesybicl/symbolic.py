@@ -12,7 +12,6 @@ from jaxtyping import Float
 from nesyjax.core.config import Check, Config, Count, NonNegative, one_of, require_function
 from nesyjax.core.evidence import entries_of
 from nesyjax.core.factories import configured_by
-from nesyjax.core.labels import Label
 from nesyjax.core.learner import Learner
 from nesyjax.core.method import Method, Symbols
 from nesyjax.core.percepts import Percepts
@@ -105,30 +104,6 @@ def symbolic(config: SymbolicConfig) -> Learner:
             **ON_SCENES,
         )
     )
-
-
-def knowledge_base(state: State) -> list[tuple[Label, SceneGraphs]]:
-    """Returns each label and its prototype, in the order learnt.
-
-    Args:
-        state: of `symbolic` or `nesybicl`.
-
-    Example:
-        >>> import jax, nesyjax
-        >>> stream = nesyjax.sketch_stream(2, perception="oracle", features=False)
-        >>> learner = nesyjax.symbolic()
-        >>> key = jax.random.key(0)
-        >>> state, _ = learner.learn(key, learner.init(key, stream.spec), stream[0].train)
-        >>> label, prototype = nesyjax.knowledge_base(state)[0]
-        >>> label, len(nesyjax.to_networkx(prototype, 0))
-        (0, 3)
-    """
-    if not hasattr(state.memory, "knowledge"):
-        raise InputError("this state is of a method that keeps no prototypes")
-    return [
-        (state.syllabus.labels[each], take_graphs(state.memory.knowledge, entry))
-        for entry, each in enumerate(sum(state.syllabus.tasks, ()))
-    ]
 
 
 def needs_percepts(spec: Spec) -> str | None:
