@@ -85,5 +85,5 @@ def write_findings(
 def _format_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     flat = [flatten_settings(describe(row), "_") for row in rows]
     names = {name: None for row in flat for name, v in row.items() if not isinstance(v, list)}
-    lines = [list(names), *([row.get(name) for name in names] for row in flat)]
+    lines: list[list[Any]] = [list(names), *([row.get(name) for name in names] for row in flat)]
     return "".join(",".join(map(to_csv_cell, line)) + "\r\n" for line in lines)

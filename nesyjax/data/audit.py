@@ -71,7 +71,7 @@ class Audit:
         for loss, (what, advice) in _LOSSES.items():
             if counts := self.counts.get(loss):
                 columns = join_titles([title for title, _ in counts.most_common() if title])
-                parts = [Message(f"{name}: {what.format(counts.total())}")]
+                parts: list[str] = [Message(f"{name}: {what.format(counts.total())}")]
                 parts += [Message(columns and f": {columns}"), self.examples[loss], advice]
                 yield join_messages("", parts)
         yield from self.remarks

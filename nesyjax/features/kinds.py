@@ -65,7 +65,7 @@ def _mixed_features(dimensions: int, columns: int, width: int) -> FeatureMap:
         return jnp.hstack([own, table.apply(params[1], x[:, dimensions:])])
 
     # The embedding has as many families as the table, so that at first each explains half.
-    families = np.unique(table.families, return_inverse=True)[1]  # type: ignore[arg-type]
+    families = np.unique(np.asarray(table.families), return_inverse=True)[1]
     own_groups = np.arange(len(vectors.groups)) % (count := families.max() + 1)
     return FeatureMap(
         groups=np.concatenate([own_groups, count + table.groups]),

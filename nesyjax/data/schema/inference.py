@@ -97,9 +97,11 @@ def extend_schema(schema: Schema, source: Source) -> Schema:
         # Its inputs were 0 so far, which must stand for its usual value.
         own = 0 if schema.hashed_inputs else width - SHARED_INPUTS
         spread = np.ptp(sample.numbers) if len(sample.numbers) else 0
-        scale = {"centre": found.fill, "unit": float(f"{spread or abs(found.fill) or 1:.2g}")}
+        unit = float(f"{spread or abs(found.fill) or 1:.2g}")
         categories = sample.hash_commonest(own, schema.salt) if found.role == "category" else ()
-        columns[position] = dataclasses.replace(found, width=width, categories=categories, **scale)
+        columns[position] = dataclasses.replace(
+            found, width=width, categories=categories, centre=found.fill, unit=unit
+        )
     extended = dataclasses.replace(schema, columns=columns)
     changed = {layout.title(each) for each in empty if columns[each].role != "empty"}
     for role, titles in extended.roles.items():
@@ -297,7 +299,7 @@ def _infer_images(source: Source, target: Target, remarks: list[str]) -> Schema:
         remarks.append(f"resized the images to {shape[1]} × {shape[0]} pixels")
     if target.raw_pixels and (shape[2] == 3 or max(shape[:2]) >= _SMALL_IMAGE):
         remarks.append(_PHOTOGRAPH_ADVICE)
-    uniform = [list(*sizes)] * 2 if len(sizes) == 1 else ()
+    uniform: Sequence[list[int]] = [list(*sizes)] * 2 if len(sizes) == 1 else ()
     return dataclasses.replace(schema, shape=shape, sizes=uniform)
 
 

@@ -114,13 +114,14 @@ class Schema:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Schema":
-        layout = stored["layout"] and ColumnLayout(*stored["layout"])
+        layout: Any = stored["layout"] and ColumnLayout(*stored["layout"])
         columns = [Column(**each) for each in stored["columns"]]
         if stored["kind"] == "table" and len(columns) != len(layout.inputs):
             raise ValueError("its columns are not those of its layout")
         names = stored["names"] and Names.from_json(stored["names"])
         parts = {"shape": tuple(stored["shape"]), "layout": layout, "columns": columns}
-        return cls(**stored | parts | {"names": names})
+        fields: dict[str, Any] = stored | parts | {"names": names}
+        return cls(**fields)
 
     @property
     def table_inputs(self) -> int:

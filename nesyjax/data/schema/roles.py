@@ -297,7 +297,7 @@ def _fit_dates(sample: Sample) -> Column:
     first = next(cell for cell in as_text(sample.cells).to_pylist() if not is_missing(cell))
     orders = (False,) if first[:4].isdecimal() else (False, True)
     forms: set[Any] = {guess_datetime_format(first, dayfirst=each) or "%F" for each in orders}
-    readings = {}
+    readings: dict[Any, Any] = {}
     for form in {"ISO8601"} if pa.types.is_temporal(sample.cells.type) else forms:
         days, wrong = parse_days(sample.cells, form)
         readings |= {} if wrong.any() else {form: days}
