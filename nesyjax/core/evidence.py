@@ -5,7 +5,7 @@ An *entry* is one class of one task, in the order of `Syllabus.rows_of`.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from scipy.special import log_softmax, logsumexp
 
 from nesyjax.core.batching import host_rng
+from nesyjax.core.copies import find_originals
 from nesyjax.core.records import EXCLUDED, Key, Outputs, Syllabus
 
 LogWeights = Float[np.ndarray, "examples entries"]
@@ -46,14 +47,31 @@ def entries_of(syllabus: Syllabus, task: int | None) -> slice:
     return slice(None) if task is None else syllabus.rows_of(task)
 
 
-def held_out(key: Key, y: Int[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
-    """Marks a few examples of each class, with which a method can test itself."""
-    rng = host_rng(key)
-    held = np.zeros(len(y), bool)
+class HeldOut(NamedTuple):
+    """The examples with which a method can test itself.
+
+    Attributes:
+        hidden: those that the fit on trial must not see. They include all their copies.
+        distinct: those that are no copy of an earlier one.
+    """
+
+    hidden: Bool[np.ndarray, " n"]
+    distinct: Bool[np.ndarray, " n"]
+
+    @property
+    def tested(self) -> Bool[np.ndarray, " n"]:
+        """The hidden examples, each once."""
+        return self.hidden & self.distinct
+
+
+def held_out(key: Key, x: Any, y: Int[np.ndarray, " n"]) -> HeldOut:
+    """Chooses a few of each class's distinct examples."""
+    rng, originals = host_rng(key), find_originals(x, y)
+    held, distinct = np.zeros(len(y), bool), originals == np.arange(len(y))
     for each in np.unique(y):
-        rows = rng.permutation(np.flatnonzero(y == each))
+        rows = rng.permutation(np.flatnonzero(distinct & (y == each)))
         held[rows[: min(round(_HELD_SHARE * len(rows)), _MOST_HELD)]] = True
-    return held
+    return HeldOut(held[originals], distinct)
 
 
 def fit_inverse_temperatures(

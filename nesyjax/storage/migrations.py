@@ -85,7 +85,7 @@ def migrate_state(arrays: Mapping[str, np.ndarray], fresh: Arrays, config: Any) 
             so these names tell which steps apply.
         config: the learner's settings.
     """
-    arrays = dict(arrays)
+    arrays = _add_mean_shares(dict(arrays), fresh)
     if state_format(arrays) < 2 and arrays.keys() != fresh.keys():
         arrays = _complete_density(arrays, "memory/")
         arrays = _complete_routed_density(arrays)
@@ -228,6 +228,18 @@ def _complete_density(arrays: Arrays, folder: str) -> Arrays:
         "sizes": counts,
     }
     return arrays | named_arrays(added, folder)
+
+
+def _add_mean_shares(arrays: Arrays, fresh: Arrays) -> Arrays:
+    """Gaussians that were stored without `mean_shares` get zeros, which keep their limits."""
+    if not any(name.endswith("/mean_shares") for name in fresh):
+        return arrays
+    added = {
+        name.removesuffix("subspaces/counts") + "mean_shares": np.zeros(len(counts), np.float32)
+        for name, counts in arrays.items()
+        if name.endswith("/subspaces/counts")
+    }
+    return added | arrays
 
 
 def _complete_routed_density(arrays: Arrays) -> Arrays:

@@ -35,7 +35,9 @@ USUAL_NOISE_SHARE = 0.25
 _USUAL_INVERSE_TEMPERATURE = 0.25
 _PRIOR_VARIANCE = 2.0
 ENOUGH_EXAMPLES = 60  # of a class, for its novelty limit to be trusted
+_ENOUGH_TESTS = 9  # as many as a class of that size holds out
 KEPT_DISTANCES = 128  # of a Gaussian; a conformal quantile of 99% takes 99 or more
+_LEAST_SHARE = 1e-6  # with no tested class to go by, a tested small one keeps its own limit
 _NEAREST = 1e-12  # keeps the log of a distance finite at a class's very mean
 _CHUNK_VALUES = 2**16  # narrow rows go in longer chunks, or calling would cost more than computing
 
@@ -65,6 +67,7 @@ class DensityMemory(NamedTuple):
         ranges: of the inputs.
         distances: for each Gaussian, those of the latest examples that it was not yet fitted to,
             after zeros. They renew its limit when its class returns.
+        mean_shares: a low estimate of their mean, as a share of the limit; 0 if it is unknown.
         bounds: for each Gaussian of a table, those of its unscaled examples.
         component_indices: which Gaussian each entry has.
         sizes: the number of examples of each entry.
@@ -77,6 +80,7 @@ class DensityMemory(NamedTuple):
     losses: Float[Array | np.ndarray, "noise_shares inverse_temperatures"]
     ranges: Ranges
     distances: Float[Array | np.ndarray, "gaussians kept"]
+    mean_shares: Float[Array | np.ndarray, " gaussians"]
     bounds: Bounds
     component_indices: Int[Array | np.ndarray, " entries"]
     sizes: Int[Array | np.ndarray, " entries"]
@@ -107,6 +111,7 @@ def init_density(spec: Spec) -> DensityMemory:
         losses=prior,
         ranges=no_ranges(),
         distances=np.zeros((0, KEPT_DISTANCES), np.float32),
+        mean_shares=np.zeros(0, np.float32),
         bounds=no_bounds(0, bounded_columns(spec)),
         component_indices=entries,
         sizes=entries,
@@ -139,11 +144,10 @@ def assess_density(
     spec, subspaces = syllabus.spec, memory.subspaces
     width = subspaces.means.shape[1]
     capacity = gaussian_capacity(syllabus, len(memory.limits))
-    counts, traces, limits, bounds = pad_rows(
-        (subspaces.counts, subspaces.traces, memory.limits, memory.bounds), capacity
-    )
+    counts, traces, bounds = pad_rows((subspaces.counts, subspaces.traces, memory.bounds), capacity)
+    tests = pad_rows((memory.limits, memory.distances, memory.mean_shares), capacity)
     first = first_task(syllabus, capacity)
-    calibration = _choose_calibration(counts, traces, limits, first, memory.losses, width)
+    calibration = _choose_calibration(counts, traces, tests, first, memory.losses, width)
     bounds = select_bounds(bounds, counts)
     indices, sizes = memory.component_indices, memory.sizes
     entry_capacity = widest = gaussian_capacity(syllabus, len(sizes))
@@ -209,18 +213,30 @@ def log_joint(densities: Array, inverse_temperature: Array, counts: Any) -> Arra
 
 @functools.partial(quick_jit, work="once", static_argnames="features")
 def _choose_calibration(
-    counts: Array, traces: Array, limits: Array, first: Array, losses: Array, features: int
+    counts: Array, traces: Array, tests: Any, first: Array, losses: Array, features: int
 ) -> Calibration:
     row, column = jnp.unravel_index(losses.argmin(), losses.shape)
     noise = jnp.asarray(NOISE_SHARES)[row] * typical_variance(counts, traces, first, features)
-    # A small class's limit is a guess, and a wide one would make nothing novel.
-    trusted = counts >= ENOUGH_EXAMPLES
-    narrowest = jnp.where(trusted, limits, jnp.inf).min()
     return Calibration(
         jnp.stack([noise, novelty_noise(counts, traces, first, features)]),
         jnp.asarray(INVERSE_TEMPERATURES)[column],
-        jnp.where(trusted, limits, jnp.minimum(limits, narrowest)),
+        _cap_limits(counts, *tests),
     )
+
+
+def _cap_limits(counts: Array, limits: Array, distances: Array, mean_shares: Array) -> Array:
+    """Narrows the limits of small classes, which are guesses: a wide one would make nothing novel.
+
+    Each keeps the least margin beyond its own mean distance that a trusted class has beyond its
+    own, and at least the narrowest trusted limit.
+    """
+    # Copies make a class large without testing its limit.
+    few_tests = (mean_shares > 0) & ((distances > 0).sum(axis=1) < _ENOUGH_TESTS)
+    trusted = (counts >= ENOUGH_EXAMPLES) & ~few_tests
+    tightest = jnp.maximum((trusted * mean_shares).max(), _LEAST_SHARE)
+    narrowest = jnp.where(trusted, limits, jnp.inf).min()
+    needed = jnp.maximum(limits * mean_shares / tightest, narrowest)
+    return jnp.where(trusted, limits, jnp.minimum(limits, needed))
 
 
 @quick_jit

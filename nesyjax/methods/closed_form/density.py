@@ -50,7 +50,7 @@ def density(config: DensityConfig) -> Learner:
     def end_task(key: Key, state: State, examples: Examples | None) -> DensityMemory:
         if examples is None:
             return keep_running(state)
-        return fit_density(config, state, examples, held_out(key, examples.y))[0]
+        return fit_density(config, state, examples, held_out(key, examples.x, examples.y))[0]
 
     def so_far(state: State) -> State:
         return state._replace(memory=keep_running(state)) if state.syllabus.in_task else state

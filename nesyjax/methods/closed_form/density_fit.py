@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from nesyjax.core.batching import map_chunks, resize
+from nesyjax.core.evidence import HeldOut
 from nesyjax.core.inputs import take
 from nesyjax.core.records import Examples, State, Syllabus
 from nesyjax.features import ranges
@@ -52,13 +54,17 @@ _ABSOLUTE_SLACK = 20
 # With no examples to go by, a limit is this many times the distance of a typical one.
 _BLIND_MARGIN = 4
 _BLIND_EXTRA_FEATURES = 4  # as if there were more, since with few the distances vary most
+# Unseen examples lie further from a Gaussian than its own do. With this share of that gap, enough
+# of a returning class's examples are unseen to renew its limit.
+_LEAST_GAP = 1 / 3
+_CLEAR = 2.5  # standard errors, which chance exceeds less than once in a hundred times
 
 
 _novelty_noise = jax.jit(novelty_noise, static_argnums=3)
 
 
 def fit_density(
-    config: DensityConfig, state: State, examples: Examples, held: np.ndarray
+    config: DensityConfig, state: State, examples: Examples, held: HeldOut
 ) -> tuple[DensityMemory, DensityMemory]:
     """Returns the memory with the newest task, and the same fitted without the held-out rows."""
     syllabus = state.syllabus
@@ -69,7 +75,7 @@ def fit_density(
     features = map_chunks(functools.partial(density_features, memory.scaling, kind=kind), x)
     # An outlier would drag its class's mean away, and blur every class.
     kept = ~ranges.spare_far_classes(ranges.find_outliers(x, syllabus.spec.kind), y)
-    held = held & kept
+    tested = held.tested & kept
     members = [kept & (y == each) for each in syllabus.tasks[-1]]
     indices = _assign_gaussians(syllabus, memory, features, members)
     earlier = memory.subspaces
@@ -87,32 +93,41 @@ def fit_density(
         ]
         return take((join_subspaces(earlier, new), np.vstack([before.bounds, bounds])), order)
 
-    (whole, bounds), (trial, trial_bounds) = fit(kept), fit(kept & ~held)
+    (whole, bounds), (trial, trial_bounds) = fit(kept), fit(kept & ~held.hidden)
     gaussians = len(whole.counts)
     noise = _noise_of(syllabus, whole)
-    limits, distances = pad_rows(_carry_limits(syllabus, before, earlier, noise), gaussians)
+    carried = *_carry_limits(syllabus, before, earlier, noise), np.array(before.mean_shares)
+    limits, distances, shares = pad_rows(carried, gaussians)
     typical = mean_distances(whole, noise)
     for index, old, own in zip(indices, joins, members, strict=True):
+        unseen, rows = _unseen(distances[index]), own & held.distinct
+        if old and _are_fitted(old, unseen, features[rows], noise):  # so its limit stays
+            tested &= ~own
+            continue
         # If most of a class came earlier, its old fit can be tested on all the new examples.
-        tested, rows = (
-            (old, own) if old and old.counts >= own.sum() else (take(trial, index), own & held)
+        gaussian, rows = (
+            (old, rows) if old and old.counts >= own.sum() else (take(trial, index), own & tested)
         )
-        new = np.maximum(distances_from(tested, features[rows], noise), 1)
-        found = np.append(distances[index, distances[index] > 0], new)
+        new = np.maximum(distances_from(gaussian, features[rows], noise), 1)
+        found = np.append(unseen, new)
         # Those from a fit of under half the examples would overstate the distances to come.
         found = found[-max(whole.counts[index] // 2, len(new), 1) :]
         limits[index] = novelty_limit(np.maximum(found, typical[index]), features.shape[1])
         distances[index] = resize(found[::-1], KEPT_DISTANCES)[::-1]
+        if len(found):  # less its standard error, or one far example would make nothing novel
+            error = found.std() / max(len(found) - 1, 1) ** 0.5
+            shares[index] = (found.mean() - error) / limits[index]
     memory = memory._replace(
         subspaces=whole,
         limits=limits,
         distances=distances,
+        mean_shares=shares,
         bounds=bounds,
         component_indices=np.append(memory.component_indices, indices).astype(np.int32),
         sizes=np.append(memory.sizes, [own.sum() for own in members]).astype(np.int32),
     )
     on_trial = memory._replace(subspaces=trial, bounds=trial_bounds)
-    evenly = np.flatnonzero(held)[:: max(math.ceil(held.sum() / _MOST_TESTED), 1)]
+    evenly = np.flatnonzero(tested)[:: max(math.ceil(tested.sum() / _MOST_TESTED), 1)]
     held_rows = take((features, values, y.astype(np.int32)), evenly)
     losses = (memory.losses + _held_out_losses(syllabus, on_trial, held_rows)).astype(np.float32)
     return memory._replace(losses=losses), on_trial._replace(losses=losses)
@@ -189,8 +204,9 @@ def _assign_gaussians(
 ) -> np.ndarray:
     """Returns the index of the Gaussian that each class of the newest task is fitted to.
 
-    A class that returns joins its nearest Gaussian, unless most of its examples are novel to it. A
-    handful cannot show that the class has changed, so they stay apart only if they are outliers.
+    A class that returns joins its nearest Gaussian, unless most of its examples are novel to it, or
+    they are easier and would make the earlier ones novel. A handful cannot show that the class has
+    changed, so they stay apart only if they are outliers.
     """
     labels, subspaces = _labels_of(syllabus, memory), memory.subspaces
     joinable = (subspaces.counts > 0) & (syllabus.spec.scenario == "class")
@@ -198,16 +214,47 @@ def _assign_gaussians(
     indices, unused = [], itertools.count(len(labels))
     for label, own in zip(syllabus.tasks[-1], members, strict=True):
         found = np.flatnonzero(joinable & (labels == label) & own.any())
+        if enough := own.sum() >= ranges.HANDFUL:
+            olds = ((take(subspaces, row), _unseen(memory.distances[row])) for row in found)
+            found = found[[not _are_easier(*old, features[own], noise) for old in olds]]
         ratios = [
             np.median(distances_from(take(subspaces, row), features[own], noise))
             / memory.limits[row]
             for row in found
         ]
-        near = min(ratios, default=np.inf) <= (
-            1 if own.sum() >= ranges.HANDFUL else ranges.OUTLIER_GAP**2
-        )
+        near = min(ratios, default=np.inf) <= (1 if enough else ranges.OUTLIER_GAP**2)
         indices.append(found[np.argmin(ratios)] if near else next(unused))
     return np.array(indices)
+
+
+def _are_easier(old: Subspaces, unseen: np.ndarray, x: np.ndarray, noise: float) -> bool:
+    """Tells whether `x` is clearly less varied than the examples of a Gaussian were."""
+    squares = ((x - old.means) ** 2).sum(axis=1)
+    error = squares.std() * (1 / len(x) + 1 / old.counts) ** 0.5
+    tighter = squares.mean() + _CLEAR * error < old.traces * (1 - 1 / old.counts)
+    # The trace alone would mislead where it was shrunk toward those of wider classes.
+    return bool(tighter) and _are_nearer(distances_from(old, x, noise), unseen)
+
+
+def _are_fitted(old: Subspaces, unseen: np.ndarray, x: np.ndarray, noise: float) -> bool:
+    """Tells whether `x` lies as near to a Gaussian as its own examples, and so cannot test it."""
+    new, own = distances_from(old, x, noise), mean_distances(take(old, np.newaxis), noise)[0]
+    gap = unseen.mean() - own if len(unseen) else 0
+    return bool(new.mean() <= own + _LEAST_GAP * gap) and _are_nearer(new, unseen)
+
+
+def _are_nearer(new: np.ndarray, unseen: np.ndarray) -> bool:
+    """Tells whether the `new` distances are clearly less than the `unseen` ones, if any."""
+    if not len(unseen):
+        return True
+    now, then = np.log(np.maximum(new, 1)), np.log(np.maximum(unseen, 1))
+    error = np.append(now - now.mean(), then - then.mean()).std()
+    return bool(then.mean() - now.mean() > _CLEAR * error * (1 / len(now) + 1 / len(then)) ** 0.5)
+
+
+def _unseen(distances: Any) -> np.ndarray:
+    """Returns one Gaussian's kept distances, without the zeros before them."""
+    return distances[distances > 0]
 
 
 def _held_out_losses(

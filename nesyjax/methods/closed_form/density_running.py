@@ -92,6 +92,7 @@ def keep_running(state: State) -> DensityMemory:
     additions = {
         "limits": limits,
         "distances": np.zeros((len(limits), KEPT_DISTANCES), np.float32),
+        "mean_shares": np.zeros(len(limits), np.float32),
         "bounds": no_bounds(len(limits), bounded_columns(syllabus.spec)),
         "component_indices": len(memory.limits) + np.arange(len(limits), dtype=np.int32),
         "sizes": new.counts,

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nesyjax.core.evidence import HeldOut
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import take
 from nesyjax.core.learner import Learner
@@ -63,14 +64,14 @@ def cbln_routed(config: CblnRoutedConfig) -> Learner:
         return State(state.syllabus, state.memory.density)
 
     def extend(
-        key: Key, state: State, examples: Examples, held: np.ndarray
+        key: Key, state: State, examples: Examples, held: HeldOut
     ) -> tuple[RoutedDensity, Any]:
         density, trial = fit_density(config, own(state), examples, held)
         tasks = state.syllabus.tasks
         evidence = np.zeros((0, len(tasks[-1])))
-        if held.any():
-            without_held = State(state.syllabus, trial)
-            evidence, _ = assess_density(config, without_held, examples.x[held], len(tasks) - 1)
+        if held.tested.any():
+            without_held, x = State(state.syllabus, trial), examples.x[held.tested]
+            evidence, _ = assess_density(config, without_held, x, len(tasks) - 1)
         new = _network_scaling(state, density.scaling, examples.x)
         rows = zip(state.memory.scalings, new, strict=True)
         scalings = Scaling(*(np.stack([*old, row]) for old, row in rows))

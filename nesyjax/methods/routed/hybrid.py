@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from nesyjax.core.evidence import (
+    HeldOut,
     LogWeights,
     fit_inverse_temperatures,
     held_out,
@@ -36,7 +37,7 @@ class Generative:
 
     Attributes:
         init: `(spec) -> memory` before any task.
-        fit: `(key, state, examples, held) -> (memory, log-weights of the held-out examples)`. With
+        fit: `(key, state, examples, held) -> (memory, log-weights of the tested examples)`. With
             `None` for those, `score` gives them.
         score: `(state, x, task or None) -> (log-weights, novelty)`. Given a task, the novelty may
             be `None`.
@@ -47,7 +48,7 @@ class Generative:
     """
 
     init: Callable[[Spec], Any]
-    fit: Callable[[Key, State, Examples, np.ndarray], tuple[Any, LogWeights | None]]
+    fit: Callable[[Key, State, Examples, HeldOut], tuple[Any, LogWeights | None]]
     score: Callable[[State, Any, int | None], tuple[LogWeights, Any]]
     parameters: Callable[[Any], int]
     inputs: Callable[[Any, Inputs, int], np.ndarray] = lambda memory, x, task: features_of(x)
@@ -76,7 +77,7 @@ def hybrid_learner(
         held_key, train_key, ask_key = jax.random.split(key, 3)
         syllabus, (_, networks, pairs) = state
         x, y, task = examples.x, examples.y, len(syllabus.tasks) - 1
-        held, fit_key = held_out(held_key, y), jax.random.fold_in(held_key, 1)
+        held, fit_key = held_out(held_key, x, y), jax.random.fold_in(held_key, 1)
         generative, first = half.fit(fit_key, generative_state(state), examples, held)
 
         def finish(networks: MergedNetworks, pair: np.ndarray) -> tuple[HybridMemory, Info]:
@@ -87,17 +88,17 @@ def hybrid_learner(
             return finish(networks, _NO_NETWORK)
         inputs = half.inputs(generative, x, task)
         counts = attribute_counts(x.objects) if integration_weight else np.zeros((len(y), 1), "f4")
-        data = take(CountedExamples(inputs, y, counts), ~held)
+        data = take(CountedExamples(inputs, y, counts), ~held.hidden)
         networks = experts.learn(train_key, State(syllabus, networks), data)
         if config.network_alone:
             return finish(networks, _NETWORK_ALONE)
-        row = _have_networks(pairs).sum()
-        second = experts.ask(ask_key, State(syllabus, networks), task, row, inputs[held])
-        if not held.any():  # there is nothing to score, and the prior alone decides
+        row, tested = _have_networks(pairs).sum(), held.tested
+        second = experts.ask(ask_key, State(syllabus, networks), task, row, inputs[tested])
+        if not tested.any():  # there is nothing to score, and the prior alone decides
             first = np.zeros_like(second)
         elif first is None:
-            first, _ = half.score(State(syllabus, generative), take(x, held), task)
-        targets = np.searchsorted(syllabus.tasks[-1], y[held])
+            first, _ = half.score(State(syllabus, generative), take(x, tested), task)
+        targets = np.searchsorted(syllabus.tasks[-1], y[tested])
         return finish(networks, fit_inverse_temperatures(first, second, targets))
 
     def apply(key: Key, state: State, x: Inputs, task: int | None) -> Outputs:

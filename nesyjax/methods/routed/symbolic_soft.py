@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from scipy.special import softmax
 
 from nesyjax.core.config import Config, Positive
+from nesyjax.core.copies import find_originals
 from nesyjax.core.evidence import LogWeights, entries_of, read_evidence
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import take
@@ -121,13 +122,15 @@ def extend_prototypes(config: SymbolicSoftConfig, state: State, examples: Exampl
         memory = memory._replace(unit=_unit_of_length(x.objects), sizes=_sizes(x.objects))
     memory = _extend_attributes(memory, x.objects)
     seen = detections_of(x.objects, float(memory.unit))
+    # Copies add weight to a scene, but must not pass for a class that is known more precisely.
+    repeats = np.bincount(find_originals(seen, y), minlength=len(y))
     batches, counts, limits = [], [], []
     for each in syllabus.tasks[-1]:
-        own = take(seen, y == each)
-        prototype = fit_prototype(own, config.shrinkage)
+        own, weights = take((seen, repeats), (y == each) & (repeats > 0))
+        prototype = fit_prototype(own, config.shrinkage, weights)
         scores = log_likelihood(prototype, own)
         batches.append(take(prototype, np.newaxis))
-        counts.append(len(scores))
+        counts.append(weights.sum())
         optimism = _OPTIMISM * prototype.mean.size / len(scores)
         limits.append(np.quantile(scores, _NOVEL_SHARE) - optimism)
     return memory._replace(

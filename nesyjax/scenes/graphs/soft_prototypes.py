@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from nesyjax.errors import InputError
 from nesyjax.scenes.graphs.scenes import DETECTED
@@ -47,24 +47,29 @@ _PAIRS_AT_ONCE = 2**18  # pairs of a scene and a role in one chunk, which bounds
 _FEWEST_ROLES = 128  # the least that this bound counts, since a scene's slots take memory too
 
 
-def fit_prototype(seen: Detections, shrinkage: float) -> Prototype:
+def fit_prototype(
+    seen: Detections, shrinkage: float, repeats: Int[np.ndarray, " scenes"] | None = None
+) -> Prototype:
     """Fits a soft prototype to the scenes of one class, by EM from the best of a few starts.
 
     Each start is one of the fullest scenes, with a role for every object, because a role that is
-    seldom filled costs little and a missing role cannot appear later.
+    seldom filled costs little and a missing role cannot appear later. Scenes weigh in proportion to
+    their `repeats`, which do not make them more.
     """
     counts = (seen.presence >= DETECTED).sum(axis=1)
     if counts.max() > MAX_OBJECTS:
         raise InputError(f"a scene has {counts.max()} objects; the limit is {MAX_OBJECTS}")
     roles = np.quantile(counts, _ROLE_QUANTILE, method="higher")
     fullest = np.flatnonzero(counts == roles)
-    few = _take(seen, slice(_TRIAL_SCENES))
+    repeats = np.ones_like(counts) if repeats is None else repeats
+    few, weights = _take((seen, repeats), slice(_TRIAL_SCENES))
     starts = fullest[:: -(-len(fullest) // _STARTS)]
     trials = [
-        _run_em(_init_prototype(seen, scene, roles), few, shrinkage, _TRIAL_ITERATIONS)
+        _run_em(_init_prototype(seen, scene, roles), few, weights, shrinkage, _TRIAL_ITERATIONS)
         for scene in starts
     ]
-    return _run_em(max(trials, key=lambda trial: trial[1])[0], seen, shrinkage, _ITERATIONS)[0]
+    best, _ = max(trials, key=lambda trial: trial[1])
+    return _run_em(best, seen, repeats, shrinkage, _ITERATIONS)[0]
 
 
 def stack_prototypes(batches: Sequence[Prototype]) -> Prototype:
@@ -135,15 +140,15 @@ def _init_prototype(seen: Detections, scene: int, roles: int) -> Prototype:
 
 
 def _run_em(
-    prototype: Prototype, seen: Detections, shrinkage: float, iterations: int
+    prototype: Prototype, seen: Detections, repeats: np.ndarray, shrinkage: float, iterations: int
 ) -> tuple[Prototype, float]:
-    now = -np.inf
+    now, shares = -np.inf, repeats / repeats.mean()
     for _ in range(iterations):
         matchings = match(prototype, seen)
         totals = matchings.log_likelihoods()
-        weights = np.exp(matchings.log_weight - totals[matchings.scene])
+        weights = np.exp(matchings.log_weight - totals[matchings.scene]) * shares[matchings.scene]
         prototype = _m_step(prototype, seen, matchings, weights, shrinkage)
-        before, now = now, totals.mean()
+        before, now = now, (shares * totals).mean()
         if now - before < _TOLERANCE:
             break
     return prototype, now
@@ -163,6 +168,7 @@ def _m_step(
     cells = matchings.scene[:, None], matchings.slots, np.arange(roles)
     np.add.at(fills, cells, weights[:, None])
     fills = fills[:, :slots]
+    unmatched = np.bincount(matchings.scene, weights, count)[:, None] - fills.sum(axis=2)
     filled = fills.sum(axis=(0, 1))
     attributes = [
         (np.einsum("nsk,nsv->kv", fills, each) + _PSEUDO_FILLED / each.shape[-1])
@@ -182,7 +188,7 @@ def _m_step(
         attributes=np.hstack(attributes),
         mean=mean,
         covariance=_shrink_covariance(scatter, count, complete, shrinkage),
-        clutter=np.array(((real * (1 - fills.sum(axis=2))).sum() + _PSEUDO_CLUTTER) / (count + 1)),
+        clutter=np.array(((real * unmatched).sum() + _PSEUDO_CLUTTER) / (count + 1)),
     )
 
 
