@@ -14,6 +14,7 @@ from .core.records import Outputs as Outputs
 from .core.records import Spec as Spec
 from .core.records import State as State
 from .core.records import Task as Task
+from .core.records import WeightedExamples as WeightedExamples
 from .data.datasets.mnist import load_mnist as load_mnist
 from .data.datasets.mnist import permuted_mnist as permuted_mnist
 from .data.datasets.mnist import split_mnist as split_mnist

@@ -6,15 +6,25 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from nesyjax.core.labels import Label
 from nesyjax.core.learner import Learner
+from nesyjax.core.records import WeightedExamples
 from nesyjax.data.schema.records import Schema
 from nesyjax.errors import InputError, require_choice
 from nesyjax.evaluation.trial import scoring_key
 from nesyjax.methods.catalog import METHODS
-from nesyjax.model.learnt import Learnt, init_learnt, learn_examples, scale_inputs, with_half_life
+from nesyjax.model.learnt import (
+    LATER,
+    Learnt,
+    change_settings,
+    init_learnt,
+    learn_examples,
+    scale_inputs,
+    shares_task,
+)
+from nesyjax.statistics.fingerprints import hash_rows
 
 __all__ = ["ContinualClassifier"]
 
@@ -31,7 +41,7 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
         method: the name of a method that need not be told the task.
         width: of `analytic`.
         half_life: of `analytic`, in examples. Unlike the rest, it may change between calls.
-        settings: a mapping of any other settings of the method.
+        settings: a mapping of any other settings of the method, such as `{"balance": True}`.
         kind: "table", "series" for `[n, length(, channels)]`, or "image" for
             `[n, height, width(, channels)]`.
         random_state: as everywhere in scikit-learn.
@@ -68,13 +78,13 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
         self.kind = kind
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Forgets everything, and learns one task."""
-        return self._learn(X, y, None, None)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Forgets everything, and learns one task. An example of weight w counts as w of them."""
+        return self._learn(X, y, sample_weight, None, None)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learns one more task. Any `classes` get columns, of probability 0 until they come."""
-        return self._learn(X, y, classes, getattr(self, "learnt_", None))
+        return self._learn(X, y, sample_weight, classes, getattr(self, "learnt_", None))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Returns `[examples, classes]`, with columns in the order of `classes_`."""
@@ -93,28 +103,39 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
-    def _learn(self, X: Any, y: Any, classes: Any, learnt: Learnt | None) -> Self:
+    def _learn(self, X: Any, y: Any, weights: Any, classes: Any, learnt: Learnt | None) -> Self:
         require_choice("kind", self.kind, _AXES)
         X, y = validate_data(self, X, y, reset=learnt is None, **self._checks())
         check_classification_targets(y)
+        learner = learnt.learner if learnt else self._make_learner()
+        if weights is not None:
+            weights = _check_sample_weight(weights, X, ensure_non_negative=True)
+            if not weights.any():
+                raise InputError("sample_weight must have a weight above zero")
+            X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
+        if learner.method.takes_weights and not (
+            self.half_life or getattr(learner.config, "half_life", 0)
+        ):
+            X, y, weights = _join_twins(X, y, weights)
         x = self._with_channels(X)
         earlier = [self.classes_] if learnt else []
         everything = unique_labels(y, *earlier, *([] if classes is None else [classes]))
         present = np.unique(y)
         if learnt:
             arrivals = np.append(self.arrivals_, present[~np.isin(present, self.arrivals_)])
-            if self.half_life not in (None, getattr(learnt.learner.config, "half_life", None)):
-                learnt = learnt._replace(learner=with_half_life(learnt.learner, self.half_life))
+            if self.half_life is not None:
+                learnt = change_settings(learnt, half_life=self.half_life)
         else:
             arrivals = present
             self.seed_ = int(check_random_state(self.random_state).randint(_SEEDS))
             schema = Schema(kind=self.kind)  # type: ignore[arg-type]
-            learnt = init_learnt(self._make_learner(), self.seed_, schema, x, len(present))
+            learnt = init_learnt(learner, self.seed_, schema, x, len(present))
         # The learner knows a class by the order of its arrival, which later classes do not change.
         order = np.argsort(arrivals)
         numbers = order[np.searchsorted(arrivals, y, sorter=order)].tolist()
         known: tuple[Label, ...] = tuple(range(len(arrivals)))
-        self.learnt_ = learn_examples(learnt, self.seed_, str(len(learnt.tasks)), x, numbers, known)
+        task = LATER if known == learnt.labels and shares_task(learnt) else str(len(learnt.tasks))
+        self.learnt_ = learn_examples(learnt, task, WeightedExamples(x, numbers, weights), known)
         self.arrivals_ = arrivals
         self.classes_ = everything
         return self
@@ -137,3 +158,15 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
         if x.ndim not in (axes - 1, axes):
             raise InputError(f"X of shape {x.shape} does not suit kind={self.kind!r}")
         return x if x.ndim == axes else x[..., None]
+
+
+def _join_twins(x: np.ndarray, y: np.ndarray, weights: Any) -> tuple[np.ndarray, ...]:
+    """Returns the distinct examples in one order. A weight must equal repeats to the last bit."""
+    keys = np.rec.fromarrays(
+        [
+            hash_rows(np.ascontiguousarray(x, float).view(np.uint32)),
+            np.unique(y, return_inverse=True)[1],
+        ]
+    )
+    _, rows, groups = np.unique(keys, return_index=True, return_inverse=True)
+    return x[rows], y[rows], np.bincount(groups, weights).astype(np.float32)

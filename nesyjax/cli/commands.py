@@ -2,17 +2,19 @@
 
 import json
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
-from nesyjax.cli.model_files import lock_model, open_model, read_options
+from nesyjax.cli.model_files import lock_model, open_model, read_options, require_picture
 from nesyjax.cli.output import in_markdown, printable, tell
 from nesyjax.cli.predictions import print_predictions
+from nesyjax.cli.scores import describe_scores
 from nesyjax.data.audit import join_titles
 from nesyjax.errors import InputError, require_count
 from nesyjax.evaluation.reports.markup import Table, to_markdown
 from nesyjax.evaluation.trial import count_bytes
 from nesyjax.model.model import Model
-from nesyjax.model.storage import load_perception, load_to_inspect, save
+from nesyjax.model.storage import load, load_perception, load_to_inspect, save
 
 
 def learn(options: Namespace) -> None:
@@ -28,17 +30,20 @@ def learn(options: Namespace) -> None:
             first |= {"encoder": None if detector else options.encoder, "image_side": options.side}
             model = Model(options.method, tell=tell, **first)
         if options.half_life is not None:
-            model = model._with_half_life(options.half_life)
+            model = model._with_settings(half_life=options.half_life)
+        if options.balance:
+            model = model._with_settings(balance=True)
         known = len(model.labels)
-        model, summary = model._learn(options.data, None, options.task, read_options(options))  # type: ignore[arg-type]
+        given: Any = options.data, None, options.task, options.weights, read_options(options)
+        model, task, summary = model._learn(*given)
         save(model, options.model)
     if summary:
         tell(summary)
     elif len(model.tasks) > 1 and "label" in model.columns and not options.label:
         tell(f"{options.data}: the label is column {model.columns['label'][0]}")
-    classes = len(model._require_learnt().state.syllabus.tasks[-1])
+    classes = len(model._require_learnt().classes[model.tasks.index(task)])
     new = len(model.labels) - known
-    print(printable(f"learnt task {model.tasks[-1]}: {classes} classes, {new} of them new"))
+    print(printable(f"learnt task {task}: {classes} classes, {new} of them new"))
 
 
 def forget(options: Namespace) -> None:
@@ -48,26 +53,54 @@ def forget(options: Namespace) -> None:
     print(printable(f"forgot {options.label}; {len(model.labels)} classes are left"))
 
 
+def blank(options: Namespace) -> None:
+    with lock_model(options.out):
+        _require_new(options.out, [])
+        save(open_model(options).blank(), options.out)
+    print(printable(f"wrote a blank of {options.model}"))
+
+
+def merge(options: Namespace) -> None:
+    paths = [options.model, *options.others]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("a model is named twice, and its examples would count twice")
+    with lock_model(options.out):
+        _require_new(options.out, paths)
+        model = open_model(options)
+        for path in options.others:
+            other = load(path, encoder=model.encoder or options.encoder)
+            try:
+                model = model.merge(other)
+            except InputError as error:
+                raise InputError(f"cannot merge {options.model} and {path}: {error}") from None
+        save(model, options.out)
+    print(f"merged {len(paths)} models: {len(model.labels)} classes in {len(model.tasks)} tasks")
+
+
 def predict(options: Namespace) -> None:
     require_count("--top", options.top)
     model = open_model(options)
+    if options.novelty and not (learner := model._require_learnt().learner).novelty:
+        raise InputError(f"{learner.name} cannot tell what is novel; analytic can")
     print_predictions(model, options, model._answers(options.data, **_question(options)))
 
 
 def evaluate(options: Namespace) -> None:
+    if options.plot:
+        require_picture("--plot", options.plot, options.data, options.model)
     scores = open_model(options).evaluate(options.data, **_question(options))
     scores["scenario"] = "task" if options.task else "batch" if options.pooled else "class"
-    told = {"task": "their task", "batch": "that they share a task", "class": "nothing of the task"}
-    text = f"{scores['accuracy']:.2%} of {scores['examples']:,} examples, "
-    text += f"told {told[scores['scenario']]}"
-    if scores["unknown_labels"]:
-        text += f"; {scores['unknown_labels']:,} have labels that the model has not learnt"
-    print(json.dumps(scores) if options.json else text)
+    if options.plot:
+        from nesyjax.cli.drawing import draw_confusion, write_picture  # Matplotlib is slow
+
+        write_picture(draw_confusion(scores), options.plot)
+    print(json.dumps(scores) if options.json else describe_scores(scores))
 
 
 def inspect(options: Namespace) -> None:
     model, encoder = load_to_inspect(options.model)
-    learner, state, schema, *_ = model._require_learnt()
+    learnt = model._require_learnt()
+    learner, state, schema = learnt.learner, learnt.state, learnt.schema
     counts = learner.method.task_info(state)
     merged, unmerged = counts.get("parameters", 0), counts.get("unmerged_parameters")
     tasks: list[dict[str, Any]] = [
@@ -106,6 +139,14 @@ def inspect(options: Namespace) -> None:
         print(f"Merging saved {saved:.1%} of its networks' {unmerged:,} parameters.")
     rows = [[in_markdown(t["name"]), ", ".join(map(in_markdown, t["classes"]))] for t in tasks]
     print(f"\n{to_markdown([Table(['task', 'classes'], rows)])}")
+
+
+def _require_new(out: Path, inputs: list[Path]) -> None:
+    """Refuses to replace a file whose contents would be lost, as after swapped arguments."""
+    if out.exists() and out.stat().st_size and out.resolve() not in map(Path.resolve, inputs):
+        raise InputError(
+            f"{out} exists; the first argument is the model to write, so name a new one"
+        )
 
 
 def _question(options: Namespace) -> dict[str, Any]:

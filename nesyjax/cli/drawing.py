@@ -1,22 +1,56 @@
-"""The picture that `nesyjax explain` draws."""
+"""The pictures that `nesyjax explain` and `nesyjax evaluate` draw."""
 
+import io
 import textwrap
+import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from nesyjax.cli.output import printable
+from nesyjax.cli.output import printable, tell
 from nesyjax.evaluation.reports.figures import panels
 from nesyjax.evaluation.reports.scene_pictures import draw_graph
 from nesyjax.model.explanation import Explanation
+from nesyjax.storage.atomic import write_whole
 
 _SHOWN_EDITS = 4  # as many as fit under a prototype
 _PLAIN = {"parse_math": False}  # a label with two dollar signs is no formula
 _MARGIN = 0.1  # around objects that come with no image
 _POINT = 0.03  # the side of the mark on an object with no size, as a share of the scene's
 _COLUMNS = 58  # of the text beside the scene
+_MOST_NAMED, _MOST_COUNTED = 60, 20  # classes, whose names and counts still fit
+_LETTERS = 24  # of a class's name
+
+
+def write_picture(figure: Figure, path: Path) -> None:
+    with warnings.catch_warnings(record=True) as caught:
+        figure.savefig(picture := io.BytesIO(), format="png")
+    if any("Glyph" in str(each.message) for each in caught):
+        tell("some letters are drawn as boxes; set a font.family that has them in matplotlibrc")
+    write_whole(path, picture.getvalue())
+
+
+def draw_confusion(scores: dict[str, Any]) -> Figure:
+    """Draws the confusion matrix of `Model.evaluate`, coloured by the share of each row."""
+    counts = np.array(scores["confusion"])
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    side = 3.5 + 0.15 * min(len(counts), _MOST_NAMED)
+    figure, ((axes,),) = panels(1, 1, size=(side + 1.2, side))
+    image = axes.imshow(100 * shares, cmap="Blues", vmin=0, vmax=100)
+    figure.colorbar(image, label="% of the true label's examples")
+    title = f"accuracy {scores['accuracy']:.1%}, balanced {scores['balanced_accuracy']:.1%}"
+    axes.set(xlabel="answer", ylabel="true label", title=title)
+    if len(counts) <= _MOST_NAMED:
+        names = [printable(label)[:_LETTERS] for label in scores["recall"]]
+        axes.set_xticks(range(len(names)), names, rotation=90, **_PLAIN)
+        axes.set_yticks(range(len(names)), names, **_PLAIN)
+    for row, column in np.argwhere(counts * (len(counts) <= _MOST_COUNTED)):
+        colour = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=8)
+    return figure
 
 
 def draw_explanation(

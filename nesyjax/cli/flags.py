@@ -29,9 +29,12 @@ def make_parser() -> argparse.ArgumentParser:
 
     learn = command("learn MODEL DATA", "Makes MODEL, or adds one task to it.")
     forget = command("forget MODEL", "Removes the class LABEL from MODEL.")
+    blank = command("blank OUT MODEL", "Writes MODEL's schema and features, with nothing learnt.")
+    merge = command("merge OUT MODEL", "Writes the model of several models' examples.")
+    merge.add_argument("others", type=Path, nargs="+", metavar="MODEL")
     about = "Prints CSV with a row for each example: label, confidence, task, novel."
     predict = command("predict MODEL DATA", about)
-    evaluate = command("evaluate MODEL DATA", "Prints the accuracy on labelled data.")
+    evaluate = command("evaluate MODEL DATA", "Prints the accuracy on labelled data, and by class.")
     about = "Prints a model's tasks, classes and size, and what merging saved."
     inspect = command("inspect MODEL", about)
     about = "Says which objects a scene has, which rules they meet, how prototypes differ."
@@ -48,11 +51,16 @@ def make_parser() -> argparse.ArgumentParser:
     learn.add_argument("--kind", choices=KINDS, help="what a first task's data is, if in doubt")
     side = "of the encoder's input, in pixels; without one, the most that images keep (64)"
     learn.add_argument("--side", type=int, metavar="N", help=side)
-    for own in (learn, forget, predict, evaluate, explain, rules):
+    for own in (learn, forget, blank, merge, predict, evaluate, explain, rules):
         encoder = "a pretrained model for images or texts, on Hugging Face or in a folder; MODEL "
         own.add_argument("--encoder", metavar="NAME", help=f"{encoder}remembers it")
     fading = "from now on, an example counts half after N later ones; for analytic"
     learn.add_argument("--half-life", type=float, metavar="N", help=fading)
+    learn.add_argument("--weights", metavar="COLUMN", help="how many examples each row counts as")
+    learn.add_argument("--balance", action="store_true", help="from now on, classes count equally")
+    ranking = "also print a score to rank by, which is above 0 for a novel example"
+    predict.add_argument("--novelty", action="store_true", help=ranking)
+    evaluate.add_argument("--plot", type=Path, metavar="PNG", help="draw the confusion matrix")
     forget.add_argument("label", metavar="LABEL")
     top = "also print the next likeliest labels, up to K in all"
     predict.add_argument("--top", type=int, default=1, metavar="K", help=top)

@@ -30,6 +30,14 @@ def require_folder(path: Path) -> None:
         raise InputError(f"cannot write {path}: its folder does not exist")
 
 
+def require_picture(flag: str, path: Path, *inputs: Path) -> None:
+    if path.resolve() in map(Path.resolve, inputs):
+        raise InputError(f"{flag} would replace {path}")
+    if path.suffix.lower() != ".png":
+        raise InputError(f"{flag} must end in .png; got {path}")
+    require_folder(path)
+
+
 def lock_model(model: Path) -> contextlib.AbstractContextManager[None]:
     """Waits for any other writer of this model, so that neither's change is lost."""
     require_folder(model)

@@ -13,18 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nesyjax.cli.output import tell
-from nesyjax.core.answers import Answers
-from nesyjax.core.records import Probabilities
-from nesyjax.data.readers.source import Chunk
 from nesyjax.evaluation.reports.markup import is_formula, to_csv_cell
+from nesyjax.model.asking import Answered
 from nesyjax.model.model import Model
 
 _STEPS = 10_000  # of a confidence, which has four decimals
 
 
-def print_predictions(
-    model: Model, options: Namespace, parts: Iterator[tuple[Chunk, Answers, Probabilities]]
-) -> None:
+def print_predictions(model: Model, options: Namespace, parts: Iterator[Answered]) -> None:
     """Prints a CSV row for each example. Each distinct cell is formatted only once, for speed."""
     ranks = range(2, min(options.top, len(model.labels)) + 1)
     formulas: list[str] = []
@@ -52,8 +48,9 @@ def print_predictions(
     with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as rows:
         header = ["label", "confidence", "task", "novel", *(["file"] if with_files else [])]
         header += [f"{name}_{rank}" for rank in ranks for name in header[:2]]
+        header += ["novelty"] if options.novelty else []
         print(*map(cell, header), sep=",", file=rows)
-        for chunk, found, probabilities in itertools.chain([first], parts):
+        for chunk, found, probabilities, novelty in itertools.chain([first], parts):
             every = np.arange(len(found.labels))
             novel = np.zeros_like(every) if found.novel is None else 1 + found.novel
             columns = [cells(model.labels, found.labels), confidences(found.confidence)]
@@ -64,6 +61,14 @@ def print_predictions(
                 np.argsort(-probabilities, kind="stable").T[1 : ranks.stop - 1] if ranks else ()
             ):
                 columns += [cells(model.labels, rival), confidences(probabilities[every, rival])]
+            if options.novelty:  # a score just above 0 must not be printed as 0
+                steps = np.ceil(np.nan_to_num(np.asarray(novelty, float)) * _STEPS) + 0.0
+                columns.append(
+                    cells(
+                        [f"{step / _STEPS:.4f}" for step in np.unique(steps)],
+                        np.unique(steps, return_inverse=True)[1],
+                    )
+                )
             lines = pc.binary_join_element_wise(*columns, ",")
             lines = pc.if_else(np.isnan(found.confidence), "," * (len(header) - 1), lines)
             print("\n".join(lines.to_numpy(zero_copy_only=False)), file=rows)

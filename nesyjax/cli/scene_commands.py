@@ -1,22 +1,24 @@
 """The commands for scenes."""
 
-import io
 import itertools
-import warnings
 from argparse import Namespace
 
-from nesyjax.cli.model_files import lock_model, open_model, read_options, require_folder
+from nesyjax.cli.model_files import (
+    lock_model,
+    open_model,
+    read_options,
+    require_folder,
+    require_picture,
+)
 from nesyjax.cli.output import printable, tell
 from nesyjax.core.progress import progress
 from nesyjax.data.readers.images import read_image
-from nesyjax.errors import InputError, require_count
+from nesyjax.errors import require_count
 from nesyjax.methods.rules.rule_book import list_rules
 from nesyjax.model.detector import train_perception
-from nesyjax.model.explanation import Explanation, weights_text
-from nesyjax.model.model import Model
+from nesyjax.model.explanation import weights_text
 from nesyjax.model.storage import load_to_inspect, require_replaceable, save, save_perception
 from nesyjax.scenes.rules.formulas import as_text
-from nesyjax.storage.atomic import write_whole
 
 _SCORES = {
     "precision": "precision",
@@ -53,7 +55,8 @@ def rules(options: Namespace) -> None:
             save(model, options.model)
     else:
         model, _ = load_to_inspect(options.model)
-    learner, state, *_ = model._require_learnt()
+    learnt = model._require_learnt()
+    learner, state = learnt.learner, learnt.state
     wanted = model._task_number(options.task)
     for task, own in itertools.groupby(list_rules(learner, state), key=lambda entry: entry.task):
         if wanted in (None, task):
@@ -66,27 +69,14 @@ def rules(options: Namespace) -> None:
 
 def explain(options: Namespace) -> None:
     if out := options.out:
-        if out.resolve() in (options.image.resolve(), options.model.resolve()):
-            raise InputError(f"--out would replace {out}")
-        if out.suffix.lower() != ".png":
-            raise InputError(f"--out must end in .png; got {out}")
-        require_folder(out)
+        require_picture("--out", out, options.image, options.model)
     model = open_model(options)
     found = model.explain(
         options.image, task=options.task, name=options.name, **read_options(options)
     )
     if out:
-        write_whole(out, _picture(model, found, options))
+        from nesyjax.cli.drawing import draw_explanation, write_picture  # Matplotlib is slow
+
+        pixels = read_image(options.image) if model.perception else None
+        write_picture(draw_explanation(found, pixels, model._require_learnt().schema.shape), out)
     print("\n".join(map(printable, found.lines())))
-
-
-def _picture(model: Model, found: Explanation, options: Namespace) -> bytes:
-    from nesyjax.cli.drawing import draw_explanation  # matplotlib is slow to import
-
-    pixels = read_image(options.image) if model.perception else None
-    size = model._require_learnt().schema.shape
-    with warnings.catch_warnings(record=True) as caught:
-        draw_explanation(found, pixels, size).savefig(picture := io.BytesIO(), format="png")
-    if any("Glyph" in str(each.message) for each in caught):
-        tell("some letters are drawn as boxes; set a font.family that has them in matplotlibrc")
-    return picture.getvalue()

@@ -73,14 +73,14 @@ def answer(
     learner._require_host("answer", key, state, x)
     x = as_inputs(x, state.syllabus.spec)
     task = _named_task(learner, key, state, x, task, pooled)
-    parts = [answers for _, answers, _ in answers_in_parts(learner, key, state, x, task)]
+    parts = [answers for _, answers, *_ in answers_in_parts(learner, key, state, x, task)]
     return jax.tree.map(lambda *each: np.concatenate(each), *parts)
 
 
 def answers_in_parts(
     learner: Learner, key: Key, state: State, x: Inputs, task: int | None
-) -> Iterator[tuple[slice, Answers, Probabilities]]:
-    """Yields some rows of `x` at a time, with their answers and the probabilities behind those."""
+) -> Iterator[tuple[slice, Answers, Probabilities, Any]]:
+    """Yields some rows of `x` at a time, with their answers, probabilities and any novelty."""
     size = max(_SCORES_AT_ONCE // max(sum(map(len, state.syllabus.tasks)), 1), CHUNK)
     for start in range(0, max(count_of(x), 1), size):
         rows = slice(start, start + size)
@@ -89,7 +89,7 @@ def answers_in_parts(
 
 def _answer_part(
     learner: Learner, key: Key, state: State, x: Inputs, task: int | None
-) -> tuple[Answers, Probabilities]:
+) -> tuple[Answers, Probabilities, Any]:
     syllabus, outputs = state.syllabus, learner.outputs(key, state, x, task)
     probabilities, novelty = np.exp(outputs.log_probs), outputs.novelty
     best = probabilities.argmax(axis=1)
@@ -104,7 +104,7 @@ def _answer_part(
     if novelty is None and learner.novelty:
         novelty = learner.novelty(key, state, x)
     labels, novel = label_array(syllabus.labels)[best], None if novelty is None else novelty > 0
-    return Answers(labels, probabilities.max(axis=1), tasks, novel), probabilities
+    return Answers(labels, probabilities.max(axis=1), tasks, novel), probabilities, novelty
 
 
 def _named_task(

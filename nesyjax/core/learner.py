@@ -274,6 +274,16 @@ class Learner(PicklesFunctions):
         return self.method.unlearn
 
     @property
+    def blank(self) -> Callable[..., State] | None:
+        """`(state) -> state` with the same features and nothing learnt, to merge again later."""
+        return self.method.blank
+
+    @property
+    def merge(self) -> Callable[..., State] | None:
+        """`(state, other) -> state` of both's examples, if they come of one `blank`."""
+        return self.method.merge
+
+    @property
     def boundaries(self) -> Callable[[State], dict[str, list[int]]] | None:
         """`(state) -> {name: positions}`, for a learner that finds its own tasks."""
         return None

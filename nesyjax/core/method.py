@@ -122,8 +122,9 @@ class Method:
         detects_novelty: its outputs have a `novelty`.
         reads_objects: it gets `Percepts` whole. Any other method gets their features.
         reads_extras: examples may have more fields after `x` and `y`.
+        takes_weights: those fields may be the ones of `WeightedExamples`, which it obeys.
         order_invariant: it keeps nothing by task, and the order of examples changes no score, so
-            a `Model` may learn a long task in blocks of bounded memory.
+            a `Model` may learn a long task in blocks of bounded memory, and short ones together.
         self_scaling: the kinds of input that it scales itself, so that a `Model` only centres them.
         refusal: `(spec) -> reason`, or `None` if the method is defined for that spec.
         training_group: `(spec) -> anything hashable`. Scenarios of one group share one training.
@@ -133,6 +134,9 @@ class Method:
         expand: its inverse, given a state whose memory is the compact pytree.
         forget: `(state, label) -> state` without that class.
         unlearn: `(state, examples) -> state`, as if it had never learnt them.
+        recall: `(state, examples) -> [examples]`, true for those that it knows to have learnt.
+        blank: `(state) -> state` with the same features, now final, and nothing learnt.
+        merge: `(state, other) -> state` of both's examples. The other's labels and tasks come last.
         params: `(state) -> pytree`, the trainable parameters of its network.
         embed: `(state, x) -> [examples, width]`, the features that its output layer reads.
         symbols: its rules and prototypes, if it has any.
@@ -169,6 +173,7 @@ class Method:
     detects_novelty: bool = False
     reads_objects: bool = False
     reads_extras: bool = False
+    takes_weights: bool = False
     order_invariant: bool = False
     self_scaling: tuple[Kind, ...] = ()
     refusal: Callable[[Spec], str | None] = lambda spec: None
@@ -179,6 +184,9 @@ class Method:
     expand: Callable[[State], Any] = _same_memory
     forget: Callable[[State, Label], State] | None = None
     unlearn: Callable[[State, Examples], State] | None = None
+    recall: Callable[[State, Examples], np.ndarray] | None = None
+    blank: Callable[[State], State] | None = None
+    merge: Callable[[State, State], State] | None = None
     params: Callable[[State], Any] | None = None
     embed: Callable[[State, Any], Any] | None = None
     symbols: Symbols = dataclasses.field(default_factory=Symbols)

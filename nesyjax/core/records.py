@@ -44,6 +44,22 @@ class Examples(NamedTuple):
     y: Any
 
 
+class WeightedExamples(NamedTuple):
+    """Examples for a method that takes weights.
+
+    Attributes:
+        x, y: as in `Examples`.
+        weights: how many examples each counts as; by default 1.
+        identities: rows of numbers by which to know an example again; by default `x`, which a
+            network before the learner may round differently each time.
+    """
+
+    x: Any
+    y: Any
+    weights: Any = None
+    identities: Any = None
+
+
 class Task(NamedTuple):
     """The examples to learn one task from, and those to score it on."""
 

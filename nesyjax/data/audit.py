@@ -16,6 +16,7 @@ _LOSSES: dict[str, tuple[str, str]] = {
     "frames": ("read only the first frame of {:,} images with several", ""),
     "blackened": ("read {:,} pixels that are NaN as 0", ""),
     "skipped": ("skipped {:,} of its rows, with no label", ""),
+    "weightless": ("skipped {:,} of its rows, with a weight of 0", ""),
     "ignored": ("left out columns that the model does not read, in {:,} cells", ""),
     "filled": ("filled {:,} missing numbers with their column's mean", ""),
     "merged": ("read {:,} spellings of a category as another", ""),

@@ -25,6 +25,8 @@ class FeatureMap:
             the evidence chooses, so a group that does not suit the data costs little.
         families: likewise, if some groups belong together. Before the evidence updates them,
             each family explains as much as any other. By default each group is one.
+        columns: for each feature, the one column of a table that it depends on, or -1. Within
+            their group, the features of a column that bears on the labels get their own variance.
         signal: the prior variance of a score, over that of the noise. By default the evidence
             chooses it too.
         distance_is_novel: whether an example far from the features' mean is novel. That finds an
@@ -37,6 +39,7 @@ class FeatureMap:
 
     groups: Int[np.ndarray, " features"]
     families: Int[np.ndarray, " features"] | None = None
+    columns: Int[np.ndarray, " features"] | None = None
     signal: float | None = None
     distance_is_novel: bool = False
     init: Callable[[Key], Any]

@@ -6,6 +6,7 @@ few columns at a time, and on each alone. The evidence finds out which of them a
 
 import functools
 import math
+import os
 from typing import NamedTuple
 
 import jax
@@ -16,6 +17,7 @@ from jaxtyping import Array, Bool, Float
 
 from nesyjax.core.records import Key
 from nesyjax.features.feature_map import FeatureMap, draw_uniform, masked_quantile
+from nesyjax.features.ranges import HANDFUL
 
 _FREQUENCIES = (0.4, 1.0, 1.5, 2.1, 2.8)  # of kernels on all columns, over a row's usual length
 _CONCENTRATED = 16  # columns; with more, all rows lie about as far apart, and kernels must widen
@@ -30,6 +32,8 @@ _SPREAD_QUANTILE = 0.75  # a quarter of the rows may be outliers; a skewed colum
 _LINEAR_WITHIN = 2.0  # units; further out, values grow as their logarithm
 _LINEAR_BOUND = 8.0  # units; as a feature of its own, an outlier would otherwise bend the fit
 _FARTHEST = 1e15  # units, whose square is still finite
+_BESIDE = 0.08  # quantiles this far to each side are averaged in, so that no scale is a cell
+_GRID = 1 / 16  # of a unit, to which a value is rounded where averaging cannot hide it
 _LEAST_ACTIVE = 1 / 16  # of the columns count as varying, since more may come to
 
 
@@ -38,6 +42,8 @@ class FourierParameters(NamedTuple):
 
     Attributes:
         origins: the values that add nothing to any feature; NaN until there has been a row.
+        tolerances: how far from its origin a value still counts as that. A column that was
+            constant gets a rounded origin once it varies, so that its first value is not kept.
         centres: around which a column is resolved best.
         units: 0 until a column has varied. Till then it lay at its origin, so its centre and its
             unit could wait.
@@ -47,6 +53,7 @@ class FourierParameters(NamedTuple):
     directions: Float[Array, "columns projections"]
     phases: Float[Array, " waves"]
     origins: Float[Array, " columns"]
+    tolerances: Float[Array, " columns"]
     centres: Float[Array, " columns"]
     units: Float[Array, " columns"]
     radius: Float[Array, ""]
@@ -68,7 +75,7 @@ def table_features(shape: tuple[int, ...], size: int) -> FeatureMap:
             np.zeros(linear, int),
             1 + dense,
             1 + len(_FREQUENCIES) + subsets,
-            first_single + single_columns,
+            np.full(singles, first_single) + (single_columns if os.environ.get("NOSCREEN") else 0),
         ]
     )
     widening = min(_CONCENTRATED / columns, 1) ** _WIDENING
@@ -89,6 +96,7 @@ def table_features(shape: tuple[int, ...], size: int) -> FeatureMap:
             jnp.full(columns, jnp.nan, jnp.float32),
             jnp.zeros(columns, jnp.float32),
             jnp.zeros(columns, jnp.float32),
+            jnp.zeros(columns, jnp.float32),
             jnp.zeros((), jnp.float32),
         )
 
@@ -105,9 +113,12 @@ def table_features(shape: tuple[int, ...], size: int) -> FeatureMap:
         return jnp.hstack([straight, waves])
 
     families = np.minimum(groups, first_single)
+    own = np.full(size, -1)
+    own[: linear - projected], own[size - singles :] = np.arange(linear - projected), single_columns
     return FeatureMap(
         groups=groups,
         families=families,
+        columns=own,
         distance_is_novel=True,
         init=init,
         adapt=_adapt,
@@ -143,7 +154,9 @@ def _scale_columns(
         return _LINEAR_BOUND * jnp.tanh(found / _LINEAR_BOUND) if bounded else found
 
     rows = x.reshape(x.shape[0], -1).astype(jnp.float32)
-    return jnp.where(settled, squeeze(rows) - squeeze(jnp.nan_to_num(parameters.origins)), 0)
+    origins = jnp.nan_to_num(parameters.origins)
+    near = jnp.abs(rows - origins) < parameters.tolerances
+    return jnp.where(settled & ~near, squeeze(rows) - squeeze(origins), 0)
 
 
 def _adapt(parameters: FourierParameters, x: Array, real: Bool[Array, " n"]) -> FourierParameters:
@@ -158,16 +171,35 @@ def _fit_scales(old: FourierParameters, rows: Array, real: Array) -> FourierPara
     A unit comes from the values that differ from the centre, so a rare 1 among 0s stays 1.
     """
     real = jnp.broadcast_to(real[:, None], rows.shape)
-    centres = masked_quantile(rows, real, 0.5)
-    origins = jnp.where(jnp.isnan(old.origins), centres, old.origins)
-    deviations = jnp.abs(rows - centres)
-    units = masked_quantile(deviations, real & (deviations > 0), _SPREAD_QUANTILE)
-    units = jnp.where(units > 0, units, jnp.abs(centres - origins))
-    centres, units = jnp.where(
-        old.units > 0, jnp.stack([old.centres, old.units]), jnp.stack([centres, units])
+    medians, centres = _blend_quantiles(rows, real, 0.5)
+    deviations = jnp.abs(rows - medians)
+    differing = real & (deviations > 0)
+    units = _blend_quantiles(deviations, differing, _SPREAD_QUANTILE)[1]
+    units = jnp.where(units > 0, units, jnp.nan_to_num(jnp.abs(medians - old.origins)))
+    coarse = jnp.exp2(jnp.round(2 * jnp.log2(units)) / 2)
+    units = jnp.where(differing.sum(axis=0) < HANDFUL, coarse, units)
+
+    def to_grid(values: Array) -> Array:
+        return jnp.where(units > 0, jnp.round(values / (_GRID * units)) * _GRID * units, values)
+
+    centres = jnp.where(real.sum(axis=0) < HANDFUL, to_grid(centres), centres)
+    exact = jnp.where(jnp.isnan(old.origins), centres, old.origins)
+    origins = centres + to_grid(exact - centres)
+    slack = _GRID * units * 0.51 + 4 * jnp.finfo(jnp.float32).eps * jnp.abs(origins)
+    tolerances = jnp.where((origins != exact) & (units > 0), slack, 0)
+    fitted = {"tolerances": tolerances, "centres": centres, "units": units}
+    fitted["origins"] = jnp.where(units > 0, origins, exact)
+    new = old._replace(
+        **{n: jnp.where(old.units > 0, getattr(old, n), v) for n, v in fitted.items()}
     )
-    new = old._replace(origins=origins, centres=centres, units=units)
     squares = (_scale_columns(new, rows) ** 2).sum(axis=1, keepdims=True)
     usual = masked_quantile(squares, real[:, :1] & (squares > 0), 0.5)[0]
     radius = jnp.sqrt(jnp.maximum(usual, _LEAST_ACTIVE * rows.shape[1])) * (usual > 0)
     return new._replace(radius=jnp.where(old.radius > 0, old.radius, radius))
+
+
+def _blend_quantiles(values: Array, counted: Array, share: float) -> tuple[Array, Array]:
+    """Returns a quantile, and its mean with those beside it. A constant stays exact."""
+    shares = share + np.float32([-_BESIDE, 0, _BESIDE])
+    low, own, high = jax.vmap(functools.partial(masked_quantile, values, counted))(shares)
+    return own, own + ((low - own) + (high - own)) / 3

@@ -17,12 +17,12 @@ from nesyjax.features.vectors import embedding_features
 
 _USUAL_WIDTH = 4096  # the most whose sums stay under 50 MB
 _WIDTH_PER_COLUMN = 256  # few columns leave less to resolve
+_USUAL_STEP = 32  # columns, so that widths are multiples of 64
+_WIDEST = 16_384
 _LEAST_WIDTH = 1024
 _EMBEDDING_WIDTH = 11_264  # accuracy still grows, but solving would soon take over 4 GB
 _WIDTH_PER_DIMENSION = 64
-_MIXED_WIDTH = (
-    6144  # the evidence solves several times, so it is narrower than an embedding's alone
-)
+_MIXED_WIDTH = 6144  # narrower than an embedding's alone, as the evidence solves several times
 _TABLE_SHARE = 3  # one in so many of those features is the table's
 
 
@@ -47,7 +47,9 @@ def feature_map_for(
     if kind == "image" and len(shape) in (2, 3):
         return image_features(shape, width or _USUAL_WIDTH)
     by_columns = max(_WIDTH_PER_COLUMN * math.prod(shape), _LEAST_WIDTH)
-    return table_features(shape, width or min(by_columns, _USUAL_WIDTH))
+    # Each column of a wide table keeps a feature of its own, in half of the width.
+    wide = min(-(-math.prod(shape) // _USUAL_STEP) * 2 * _USUAL_STEP, _WIDEST)
+    return table_features(shape, width or max(min(by_columns, _USUAL_WIDTH), wide))
 
 
 @functools.cache
@@ -70,6 +72,7 @@ def _mixed_features(dimensions: int, columns: int, width: int) -> FeatureMap:
     return FeatureMap(
         groups=np.concatenate([own_groups, count + table.groups]),
         families=np.concatenate([own_groups, count + families]),
+        columns=np.concatenate([np.full(len(own_groups), -1), table.columns]),  # type: ignore[list-item]
         init=init,
         adapt=lambda params, x, real: (params[0], table.adapt(params[1], x[:, dimensions:], real)),
         apply=apply,

@@ -14,6 +14,8 @@ from nesyjax.features.ranges import ENOUGH_VALUES, Ranges, ranges_of
 
 _FAR = 50.0  # ranges; further out, rounding in one column would drown all the others
 _LARGEST = 1e30  # ranges; keeps an overflow of float32 from becoming NaN
+_OFFSET_BITS = 6  # of a column's spread, or of a constant
+_SAMPLED = 1000  # rows are enough to show a spread
 _SHARED_UNIT = 0.25  # most columns that share a unit reach this share of the widest range
 
 
@@ -72,5 +74,12 @@ def fit_scaling(x: np.ndarray, kind: Kind) -> Scaling:
 
 
 def fit_offset(x: np.ndarray) -> Scaling:
-    """Only centres a table's columns, so that float32 keeps the digits of large values."""
-    return Scaling(np.median(x, axis=0).astype(np.float32), np.zeros(0, np.float32))
+    """Only centres a table's columns, so that float32 keeps the digits of large values.
+
+    The medians are rounded, so that a model's file holds no example's own value.
+    """
+    medians, spans = np.median(x, axis=0), np.ptp(x, axis=0)
+    rough = np.quantile(np.abs(x[:: len(x) // _SAMPLED + 1] - medians), 0.9, axis=0)
+    sizes = np.select([rough > 0, spans > 0], [rough, spans], np.abs(medians))
+    steps = np.ldexp(1.0, np.frexp(sizes)[1] - _OFFSET_BITS)
+    return Scaling((np.round(medians / steps) * steps).astype(np.float32), np.zeros(0, np.float32))

@@ -1,16 +1,19 @@
 """What a model has from its tasks, and how a task is added to it or a class taken out."""
 
 import dataclasses
+import functools
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
+import jax
 import numpy as np
 
-from nesyjax.core.inputs import features_of
+from nesyjax.core.inputs import as_inputs, features_of
 from nesyjax.core.labels import Label
 from nesyjax.core.learner import Learner
 from nesyjax.core.percepts import Percepts
-from nesyjax.core.records import Examples, Inputs, Spec, State
+from nesyjax.core.records import Examples, Footprint, Inputs, Spec, State, WeightedExamples
 from nesyjax.data.schema.labels import class_numbers
 from nesyjax.data.schema.records import Schema
 from nesyjax.errors import InputError
@@ -18,48 +21,93 @@ from nesyjax.evaluation.trial import Trial, init_trial, learn_key
 from nesyjax.features.scaling import Scaling, fit_offset, fit_scaling, no_scaling
 from nesyjax.methods.catalog import METHODS
 
+LATER = "later"  # the task that unnamed calls share, once they would pile up
+_NAMED_TASKS = 16  # are kept apart in any case
 _CLASS_CAPACITY = 32  # of an order-invariant method, which compiles again each time it doubles
+# Adding up this many examples takes about as long as the solve that they put off.
+_MOST_WAITING, _MOST_WAITING_BYTES = 2048, 2**26
 
 
-class Learnt(NamedTuple):
-    """All that a model has from its tasks. The learner knows a label by its place in `labels`."""
+@dataclasses.dataclass(frozen=True)
+class Learnt:
+    """All that a model has from its tasks. The learner knows a label by its place in `labels`.
+
+    Attributes:
+        solved: the learner's state, without the examples that wait.
+        tasks: their names.
+        classes: each task's classes, in rising order.
+        waiting: examples that an order-invariant learner gets together, when `state` is needed.
+    """
 
     learner: Learner
-    state: State
+    solved: State
     schema: Schema
     scaling: Scaling
-    labels: tuple[Label, ...]
-    tasks: tuple[str, ...]
+    seed: int
+    labels: tuple[Label, ...] = ()
+    tasks: tuple[str, ...] = ()
+    classes: tuple[tuple[int, ...], ...] = ()
+    waiting: tuple[Any, ...] = ()
+
+    @functools.cached_property
+    def state(self) -> State:
+        """The learner's state with every example. Asking for it changes no later one."""
+        state = self.solved
+        if self.waiting:
+            examples = self.waiting[0]
+            if len(self.waiting) > 1:
+                examples = jax.tree.map(lambda *each: np.concatenate(each), *self.waiting)
+            key = learn_key(self.seed, len(state.syllabus.tasks))
+            state, _ = self.learner.learn(key, state, examples)
+        return state._replace(syllabus=replace(state.syllabus, tasks=self.classes))
+
+    @property
+    def spec(self) -> Spec:
+        return self.solved.syllabus.spec
+
+    @property
+    def footprint(self) -> Footprint:
+        """The learner's, with the examples that wait among the stored ones."""
+        parameters, stored = self.learner.footprint(self.solved)
+        return Footprint(parameters, (stored or 0) + sum(len(each.y) for each in self.waiting))
+
+    def with_state(self, state: State, **changes: Any) -> "Learnt":
+        return replace(self, solved=state, waiting=(), classes=state.syllabus.tasks, **changes)
 
 
 def resolve_learner(method: str | Learner | None, scenes: bool, encoder: bool) -> Learner:
     """Returns the learner for a `Model`'s `method`, which may be a name or the default."""
     if isinstance(method, Learner):
         return method
-    name = method or ("nesy_rules" if scenes else "analytic")
-    return METHODS[name](embedding=True) if encoder and name == "analytic" else METHODS[name]()
+    learner = METHODS[method or ("nesy_rules" if scenes else "analytic")]()
+    embeds = encoder and hasattr(learner.config, "embedding")
+    return with_settings(learner, embedding=True) if embeds else learner
 
 
-def with_half_life(learner: Learner, half_life: float) -> Learner:
-    """Returns the learner with another half-life. Any state of the old one suits it."""
-    if not hasattr(learner.config, "half_life") or learner.method.factory is None:
-        raise InputError(f"a half-life is a setting of analytic, not of {learner.name}")
-    return _with_settings(learner, half_life=half_life)
-
-
-def _with_settings(learner: Learner, **changes: Any) -> Learner:
+def with_settings(learner: Learner, **changes: Any) -> Learner:
+    """Returns the learner with other values of `analytic`'s settings."""
+    for name, value in list(changes.items()):
+        if getattr(learner.config, name, None) == value:
+            del changes[name]
+        elif not hasattr(learner.config, name) or learner.method.factory is None:
+            raise InputError(f"{name} is a setting of analytic, not of {learner.name}")
+    if not changes:
+        return learner
     settings = dataclasses.asdict(learner.config) | changes
-    return dataclasses.replace(learner, method=learner.method.factory(**settings).method)  # type: ignore[misc]
+    return replace(learner, method=learner.method.factory(**settings).method)  # type: ignore[misc]
+
+
+def change_settings(learnt: Learnt, **changes: Any) -> Learnt:
+    """Changes settings that suit any state, for the examples from now on."""
+    if (learner := with_settings(learnt.learner, **changes)) is learnt.learner:
+        return learnt
+    return learnt.with_state(learnt.state, learner=learner)
 
 
 def init_learnt(learner: Learner, seed: int, schema: Schema, x: Inputs, classes: int) -> Learnt:
     """Returns what a model has before its first task, whose inputs are `x`."""
-    if (
-        getattr(learner.config, "embedding", False)
-        and learner.method.factory
-        and schema.table_inputs
-    ):
-        learner = _with_settings(learner, table_inputs=schema.table_inputs)
+    if getattr(learner.config, "embedding", False) and learner.method.factory:
+        learner = with_settings(learner, table_inputs=schema.table_inputs * schema.has_texts)
     scenes = isinstance(x, Percepts)
     plain = features_of(x)
     kind: Any = "percepts" if scenes else "vector" if plain.ndim == 2 else schema.kind
@@ -67,33 +115,56 @@ def init_learnt(learner: Learner, seed: int, schema: Schema, x: Inputs, classes:
         raise InputError(f"{learner.name} reads features, and these scenes have only objects")
     spec = Spec(shape=plain.shape[1:], kind=kind, scenario="class", task_classes=classes)
     if learner.method.order_invariant:
-        spec = dataclasses.replace(spec, tasks=1, task_classes=_CLASS_CAPACITY)
+        spec = replace(spec, tasks=1, task_classes=_CLASS_CAPACITY)
     if learner.task_scores is None:
-        spec = dataclasses.replace(spec, scenario="task")
+        spec = replace(spec, scenario="task")
     state = init_trial(Trial(learner, spec, "given", (), seed)).state
-    return Learnt(learner, state, schema, _first_scaling(plain, kind, learner), (), ())
+    return Learnt(learner, state, schema, _first_scaling(plain, kind, learner), seed)
 
 
 def scale_inputs(learnt: Learnt, x: Inputs) -> Inputs:
     if isinstance(x, Percepts):
         return x
-    if x.shape[1:] != (shape := learnt.state.syllabus.spec.shape):
+    if x.shape[1:] != (shape := learnt.spec.shape):
         raise InputError(f"features gave examples of shape {x.shape[1:]}; the model takes {shape}")
     return learnt.scaling(x)
 
 
+def prepare_examples(learnt: Learnt, block: WeightedExamples, y: np.ndarray) -> Any:
+    """Returns a block as the learner takes it: scaled, checked, and with classes as numbers."""
+    x = as_inputs(scale_inputs(learnt, block.x), learnt.spec)
+    if learnt.learner.method.takes_weights:
+        weights = np.ones(len(y), np.float32) if block.weights is None else block.weights
+        return WeightedExamples(x, y, weights, block.identities)
+    if block.weights is not None:
+        raise InputError(f"{learnt.learner.name} takes no weights; analytic does")
+    return Examples(x, y)
+
+
+def shares_task(learnt: Learnt | None) -> bool:
+    """Tells whether unnamed calls that bring no new class now go to the task `LATER`."""
+    return bool(
+        learnt and learnt.learner.method.order_invariant and len(learnt.tasks) >= _NAMED_TASKS
+    )
+
+
 def learn_examples(
-    old: Learnt, seed: int, task: str, x: Inputs, y: Sequence[Label], labels: tuple[Label, ...]
+    old: Learnt, task: str, block: WeightedExamples, labels: tuple[Label, ...]
 ) -> Learnt:
-    """Learns a new task, or more of the last if it has that name. `labels` extends the old."""
-    examples = Examples(scale_inputs(old, x), class_numbers(labels, y, old.schema.text_labels))
-    state, _ = old.learner.learn(learn_key(seed, len(old.tasks)), old.state, examples)
-    if task not in old.tasks:
-        return old._replace(state=state, labels=labels, tasks=(*old.tasks, task))
-    *earlier, first, rest = state.syllabus.tasks
-    tasks = (*earlier, tuple(sorted({*first, *rest})))
-    syllabus = dataclasses.replace(state.syllabus, tasks=tasks)
-    return old._replace(state=State(syllabus, state.memory), labels=labels)
+    """Learns a new task, or more of the one with that name. `labels` extends the old."""
+    examples = prepare_examples(old, block, class_numbers(labels, block.y, old.schema.text_labels))
+    tasks = dict(zip(old.tasks, old.classes, strict=True))
+    tasks[task] = tuple(np.union1d(examples.y, tasks.get(task, examples.y[:1])).tolist())
+    waiting = (*old.waiting, examples)
+    new = replace(
+        old, labels=labels, tasks=tuple(tasks), classes=tuple(tasks.values()), waiting=waiting
+    )
+    few = sum(len(each.y) for each in waiting) <= _MOST_WAITING
+    small = sum(array.nbytes for array in jax.tree.leaves(waiting)) <= _MOST_WAITING_BYTES
+    # A first task never waits, since it sets the features.
+    if old.tasks and old.learner.method.order_invariant and few and small:
+        return replace(new, waiting=(*old.waiting, jax.tree.map(np.copy, examples)))
+    return new.with_state(new.state)
 
 
 def known_numbers(learnt: Learnt, labels: Sequence[Label], purpose: str) -> np.ndarray:
@@ -113,10 +184,9 @@ def known_number(learnt: Learnt, label: Label, purpose: str) -> int:
 def renumber_classes(old: Learnt, state: State) -> Learnt:
     """Takes a state that may have lost classes, and so tasks, and numbers the rest from 0."""
     kept: Any = state.syllabus.labels
-    tasks = zip(old.tasks, old.state.syllabus.tasks, strict=True)
-    syllabus = dataclasses.replace(state.syllabus, labels=tuple(range(len(kept))))
-    return old._replace(
-        state=State(syllabus, state.memory),
+    tasks = zip(old.tasks, old.classes, strict=True)
+    return old.with_state(
+        State(replace(state.syllabus, labels=tuple(range(len(kept)))), state.memory),
         labels=tuple(old.labels[number] for number in kept),
         tasks=tuple(name for name, classes in tasks if not set(classes).isdisjoint(kept)),
     )

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import os
 import warnings
@@ -13,43 +14,48 @@ import jax
 import numpy as np
 from PIL.Image import Image
 
-from nesyjax.core.answers import Answers, answers_in_parts
-from nesyjax.core.inputs import as_inputs, take
+from nesyjax.core.answers import Answers
 from nesyjax.core.labels import Label, label_array
 from nesyjax.core.learner import Learner
 from nesyjax.core.pickling import PicklesFunctions
-from nesyjax.core.records import Examples, Probabilities
+from nesyjax.core.records import Footprint, Probabilities
+from nesyjax.data.audit import join_titles
 from nesyjax.data.readers.options import ReadOptions
-from nesyjax.data.readers.source import KINDS, Chunk, Source, Tell
+from nesyjax.data.readers.source import KINDS, Source, Tell
 from nesyjax.data.schema.labels import (
-    class_numbers,
     extend_labels,
     report_doubtful_labels,
     require_classes,
 )
-from nesyjax.errors import InputError, require_choice, require_count
+from nesyjax.errors import InputError, require_choice, require_count, require_flag
 from nesyjax.evaluation.compare import check_seeds
-from nesyjax.evaluation.trial import scoring_key
+from nesyjax.evaluation.confusion import score_answers
 from nesyjax.features.pretrained.encoder import Encoder, load_encoder
+from nesyjax.features.ranges import HANDFUL
 from nesyjax.methods.catalog import METHODS
 from nesyjax.methods.rules.rule_book import rule_texts, set_rule
+from nesyjax.model.asking import Answered, ask
 from nesyjax.model.explanation import Explanation, explain, require_explainable
 from nesyjax.model.learnt import (
+    LATER,
     Learnt,
+    change_settings,
     init_learnt,
     known_number,
     known_numbers,
     learn_examples,
+    prepare_examples,
     renumber_classes,
     resolve_learner,
-    scale_inputs,
-    with_half_life,
+    shares_task,
+    with_settings,
 )
-from nesyjax.model.pipeline import Pipeline, join_chunks, select_scene
+from nesyjax.model.merging import blank_learnt, merge_learnt
+from nesyjax.model.pipeline import Pipeline, digest_of, join_chunks, select_scene
 from nesyjax.scenes.detectors.detector import Detector
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Model(PicklesFunctions):
     """A method with its way of reading data. It never changes: `learn` returns a new one.
 
@@ -63,6 +69,7 @@ class Model(PicklesFunctions):
         features: a frozen encoder of your own, from a batch of inputs to a batch of features. It
             gets images as `[n, height, width, channels]` from 0 to 1.
         perception: a detector for images, from `train_perception` or `load_perception`.
+        balance: each class counts equally, however few examples it has. It needs `analytic`.
         seed: for all that is random.
         kind: "table", "series", "image" or "scenes", where the first task's data leaves it open.
         image_side: larger images are scaled down to it; by default 64, or 224 for `features`. For
@@ -84,6 +91,7 @@ class Model(PicklesFunctions):
     encoder: Encoder | str | os.PathLike[str] | None = None
     features: Callable[[np.ndarray], Any] | None = None
     perception: Detector | None = dataclasses.field(default=None, repr=False)
+    balance: bool = False
     seed: int = 0
     kind: str | None = None
     image_side: int | None = None
@@ -102,6 +110,7 @@ class Model(PicklesFunctions):
         if self.image_side is not None:
             require_count("image_side", self.image_side)
         check_seeds([self.seed])
+        require_flag("balance", self.balance)
         if not isinstance(self.perception, Detector | None):
             raise InputError(
                 "perception must come from nesyjax.train_perception or load_perception"
@@ -112,6 +121,30 @@ class Model(PicklesFunctions):
             raise InputError("encoder cannot go with features or perception")
         if not isinstance(self.encoder, Encoder | None):
             object.__setattr__(self, "encoder", load_encoder(self.encoder, side=self.image_side))
+
+    def __repr__(self) -> str:
+        method = self.learnt.learner if self.learnt else self.method or "the default method"
+        parts = [getattr(method, "name", method)]
+        parts += [f"on {self.encoder.name}"] if self.encoder else []  # type: ignore[union-attr]
+        if not self.tasks:
+            return f"<Model {' '.join(parts)}: {'blank' if self.learnt else 'nothing learnt'}>"
+        named = {"classes": self.labels, "tasks": self.tasks}
+        lists = [
+            f"{name} ({len(own)}): {join_titles([*map(repr, own)])}" for name, own in named.items()
+        ]
+        schema = self._require_learnt().schema
+        size = " × ".join(map(str, schema.shape or [sum(each.is_read for each in schema.columns)]))
+        lists.append(
+            {"table": f"a table of {size} columns", "text": "texts", "percepts": "scenes"}.get(
+                schema.kind, f"{schema.kind} of {size}"
+            )
+        )
+        return f"<Model {' '.join(parts)}: {'; '.join(lists)}>"
+
+    @property
+    def footprint(self) -> Footprint:
+        """Its `parameters` and its `stored_examples`, with those that wait for the next answer."""
+        return self._require_learnt().footprint
 
     @property
     def labels(self) -> tuple[Label, ...]:
@@ -138,6 +171,7 @@ class Model(PicklesFunctions):
         y: Any = None,
         *,
         task: str | None = None,
+        weights: Any = None,
         **options: Unpack[ReadOptions],
     ) -> "Model":
         """Returns the model with one more task.
@@ -145,46 +179,73 @@ class Model(PicklesFunctions):
         Args:
             data: its examples.
             y: their labels, if they are in memory.
-            task: its name; by default the file's, or its number.
+            task: its name; by default the file's, or its number. After 16 tasks, unnamed calls that
+                bring `analytic` no new class share the task "later".
+            weights: how many examples each counts as: numbers, or the column that has them.
             options: how to read it. `label` names the column with the labels, or numbers it from
                 1. The others are `decimal`, `encoding`, `sheet`, `drop`, `keep`, `text_labels` and
                 `crowds`, as the command's flags.
         """
-        return self._learn(data, y, task, options)[0]
+        return self._learn(data, y, task, weights, options)[0]
 
     def _learn(
-        self, data: Any, y: Any, task: str | None, options: ReadOptions
-    ) -> tuple["Model", str | None]:
-        """Also returns the summary of a first table, if that was too routine to tell."""
+        self, data: Any, y: Any, task: str | None, weights: Any, options: ReadOptions
+    ) -> tuple["Model", str, str | None]:
+        """Also returns the task's name, and the summary of a first table if it was not told."""
         name, learnt = self._new_name(task, data), self.learnt
-        source = self._source(data, y, options)
+        source = self._source(data, y, options, weights)
         schema, summary = self._pipeline.decide(learnt and learnt.schema, source)  # type: ignore[arg-type]
-        learnt = learnt and learnt._replace(schema=schema)
+        learnt = learnt and dataclasses.replace(learnt, schema=schema)
         learner = self._learner(self.perception is not None or schema.kind == "percepts")
         chunks = self._pipeline.encode(schema, source, labelled=True, learning=True)
-        counts: collections.Counter[Label] = collections.Counter()
-        for x, labels in join_chunks(chunks, bounded=learner.method.order_invariant):
-            counts.update(labels)
+        counts, digest = collections.Counter[Label](), 0
+        for block in join_chunks(chunks, bounded=learner.method.order_invariant):
+            known = extend_labels(learnt.labels if learnt else (), block.y, schema.text_labels)
+            if task is None and not counts and known == self.labels and shares_task(learnt):
+                name = LATER
+            counts.update(block.y)
             from_column = source.form == "table" and y is None
             require_classes(counts, source.name, schema.text_labels, from_column)
-            known = extend_labels(learnt.labels if learnt else (), labels, schema.text_labels)
-            learnt = learnt or init_learnt(learner, self.seed, schema, x, len(known))
-            learnt = learn_examples(learnt, self.seed, name, x, labels, known)
+            learnt = learnt or init_learnt(learner, self.seed, schema, block.x, len(known))
+            learnt, digest = learn_examples(learnt, name, block, known), digest + digest_of(block)
         report_doubtful_labels(source, counts, known, schema.text_labels)
-        learnt = learnt._replace(schema=schema.with_values_seen(source.audit))  # type: ignore[union-attr]
-        return dataclasses.replace(self, learnt=learnt), summary
+        digests = [digest % 2**48] if counts.total() >= HANDFUL else []  # fewer could be guessed
+        if digests and digests[0] in schema.digests:
+            source.tell(f"{source.name}: these examples were learnt before, and now count again")
+        schema = schema.with_values_seen(source.audit, digests)
+        return self._with(dataclasses.replace(learnt, schema=schema)), name, summary  # type: ignore[type-var]
+
+    def blank(self) -> "Model":
+        """Returns a model with the same schema and features, and nothing learnt.
+
+        Whatever the data has left open, such as the unit of a constant column, is settled. So all
+        models that learn on from one blank can `merge`.
+        """
+        return self._with(blank_learnt(self._require_learnt()))
+
+    def merge(self, other: "Model") -> "Model":
+        """Returns the model of both models' examples. Tasks of one name become one.
+
+        Args:
+            other: a model of the same `blank`, or the one that the blank came from.
+        """
+        if not isinstance(other, Model):
+            raise InputError(f"merge takes a Model; got {type(other).__name__}")
+        if self._pipeline.identity != other._pipeline.identity:
+            raise InputError("they have other encoders or features; start both from one blank")
+        return self._with(merge_learnt(self._require_learnt(), other._require_learnt()))
 
     def forget(self, label: Label) -> "Model":
         """Returns the model without that class, and without any task that had no other.
 
-        The class's count and mean are gone. Its scatter about that mean stays in the sums that all
-        classes share; `unlearn` takes that out too.
+        While the model's statistics have low rank, all of the class is gone. After that, its
+        scatter about its mean stays in the sums that all classes share; `unlearn` takes it out.
         """
         learnt = self._require_learnt()
         if learnt.learner.forget is None:
             raise InputError(f"{learnt.learner.name} cannot forget a class; analytic can")
         state = learnt.learner.forget(learnt.state, known_number(learnt, label, "forget"))
-        return dataclasses.replace(self, learnt=renumber_classes(learnt, state))
+        return self._with(renumber_classes(learnt, state))
 
     def unlearn(
         self,
@@ -194,10 +255,10 @@ class Model(PicklesFunctions):
     ) -> "Model":
         """Returns the model with the scores that it would have without these examples.
 
-        A class that is left empty goes. Confidence is rougher until the next `learn`.
+        Each goes once, at the weight that it was learnt with. A class that is left empty goes too.
 
         Args:
-            data, y, options: as for `learn`. They must have been learnt, with these labels.
+            data, y, options: as for `learn`. It refuses any that was not learnt with its label.
         """
         learnt = self._require_learnt()
         unlearn = learnt.learner.unlearn
@@ -205,10 +266,20 @@ class Model(PicklesFunctions):
             raise InputError(f"{learnt.learner.name} cannot unlearn examples; analytic can")
         source = self._source(data, y, options)
         chunks = self._pipeline.encode(learnt.schema, source, labelled=True)
-        for x, labels in join_chunks(chunks, bounded=True):
-            examples = Examples(scale_inputs(learnt, x), known_numbers(learnt, labels, "unlearn"))
+        recall, unverified, digest = learnt.learner.method.recall, 0, 0
+        for block in join_chunks(chunks, bounded=True):
+            examples = prepare_examples(learnt, block, known_numbers(learnt, block.y, "unlearn"))
+            unverified += int((~recall(learnt.state, examples)).sum()) if recall else 0
             learnt = renumber_classes(learnt, unlearn(learnt.state, examples))
-        return dataclasses.replace(self, learnt=learnt)
+            digest += digest_of(block)
+        if unverified:
+            source.tell(
+                f"{source.name}: {unverified:,} examples could not be verified, as an earlier "
+                "release kept no fingerprints; if any was not learnt, the model is now wrong"
+            )
+        digests = [each for each in learnt.schema.digests if each != digest % 2**48]
+        schema = dataclasses.replace(learnt.schema, digests=digests)
+        return self._with(dataclasses.replace(learnt, schema=schema))
 
     def with_rule(self, label: Label, text: str, *, task: str | None = None) -> "Model":
         """The model with this rule for a class, which it then trusts above all that it learnt.
@@ -221,7 +292,7 @@ class Model(PicklesFunctions):
         learnt = self._require_learnt()
         number = known_number(learnt, label, "set a rule for")
         state = set_rule(learnt.learner, learnt.state, number, text, self._task_number(task))
-        return dataclasses.replace(self, learnt=learnt._replace(state=state))
+        return self._with(learnt.with_state(state))
 
     def explain(
         self,
@@ -245,7 +316,7 @@ class Model(PicklesFunctions):
             scene = [scene]
         source = select_scene(self._source(scene, None, options), name)
         asked = task if task is not None or learnt.learner.task_scores else self.tasks[-1]
-        chunk, answers, shares = next(self._answers(source, task=asked))
+        chunk, answers, shares, _ = next(self._answers(source, task=asked))
         novel = answers.novel is not None and bool(answers.novel[0])
         return explain(learnt, chunk.x, shares[0], int(answers.tasks[0]), task is not None, novel)
 
@@ -268,7 +339,7 @@ class Model(PicklesFunctions):
             options: as for `learn`.
         """
         asked = self._answers(data, task=task, pooled=pooled, **options)
-        parts = [answers for _, answers, _ in asked]
+        parts = [part.answers for part in asked]
         found = jax.tree.map(lambda *each: np.concatenate(each), *parts)
         labels, tasks = label_array(self.labels)[found.labels], np.array(self.tasks)[found.tasks]
         if (blank := np.isnan(found.confidence)).any():
@@ -285,7 +356,17 @@ class Model(PicklesFunctions):
     ) -> Probabilities:
         """Returns `[examples, classes]`, with columns in the order of `labels`. See `predict`."""
         asked = self._answers(data, task=task, pooled=pooled, **options)
-        return np.concatenate([probabilities for _, _, probabilities in asked])
+        return np.concatenate([part.probabilities for part in asked])
+
+    def novelty(self, data: Any, **options: Unpack[ReadOptions]) -> np.ndarray:
+        """Returns a score to rank examples by, which is above 0 where `predict` says `novel`.
+
+        Args:
+            data, options: as for `predict`. A row with no values gets NaN.
+        """
+        if (learner := self._require_learnt().learner).novelty is None:
+            raise InputError(f"{learner.name} cannot tell what is novel; analytic can")
+        return np.concatenate([part.novelty for part in self._answers(data, **options)])  # type: ignore[misc]
 
     def evaluate(
         self,
@@ -296,22 +377,21 @@ class Model(PicklesFunctions):
         pooled: bool = False,
         **options: Unpack[ReadOptions],
     ) -> dict[str, Any]:
-        """Returns the `accuracy` on labelled data, its `examples`, and its `unknown_labels`.
+        """Returns a dictionary that says how well it answers on labelled data.
 
-        The last two are counts. An example with an unknown label counts as wrong.
+        It has the `accuracy` and the `balanced_accuracy`, and counts the `examples` and those with
+        `unknown_labels`, which are wrong. `recall` and `precision` go by label, with `None` where
+        there is nothing to count. `confusion[i][j]` counts the examples of `labels[i]` that got the
+        answer `labels[j]`.
 
         Args:
             data, y, options: as for `learn`.
             task, pooled: as for `predict`.
         """
-        totals = np.zeros(3, int)
         as_text = self._require_learnt().schema.text_labels
         asked = self._answers(data, y, task=task, pooled=pooled, labelled=True, **options)
-        for chunk, answers, _ in asked:
-            truth = class_numbers(self.labels, chunk.labels or (), as_text)
-            totals += (truth == answers.labels).sum(), len(truth), (truth < 0).sum()
-        right, examples, unknown = totals.tolist()
-        return {"accuracy": right / examples, "examples": examples, "unknown_labels": unknown}
+        parts = ((part.chunk.labels or (), part.answers.labels) for part in asked)
+        return score_answers(self.labels, parts, as_text)
 
     def _answers(
         self,
@@ -322,39 +402,12 @@ class Model(PicklesFunctions):
         pooled: bool = False,
         labelled: bool = False,
         **options: Unpack[ReadOptions],
-    ) -> Iterator[tuple[Chunk, Answers, Probabilities]]:
-        """Yields the answers chunk by chunk, with labels and tasks as numbers."""
-        learnt = self._require_learnt()
-        key = scoring_key(self.seed)
-        learner = learnt.learner
-        state = learnt.state
-        source = self._source(data, y, options)
-
-        def chunks() -> Iterator[Chunk]:
-            for chunk in self._pipeline.encode(learnt.schema, source, labelled=labelled):
-                yield chunk._replace(
-                    x=as_inputs(scale_inputs(learnt, chunk.x), state.syllabus.spec)
-                )
-
-        number = self._task_number(task)
-        if number is not None and pooled:
-            raise InputError("give task or pooled, not both: pooled is for an unnamed task")
-        if number is None and learner.task_scores is None:
-            raise InputError(
-                f"{learner.name} must be told the task, one of {', '.join(self.tasks)}"
-            )
-        if pooled:
-            scores = (
-                learner.task_scores(key, state, x).sum(axis=1, where=blank is None or ~blank)
-                for x, _, _, blank in chunks()
-            )
-            number = int(np.argmax(sum(scores)))
-        for x, labels, places, blank in chunks():
-            for rows, answers, probabilities in answers_in_parts(learner, key, state, x, number):
-                part = Chunk(take(x, rows), labels and labels[rows], places[rows])
-                if blank is not None and blank[rows].any():
-                    answers, probabilities = _withhold_answers(answers, probabilities, blank[rows])
-                yield part, answers, probabilities
+    ) -> Iterator[Answered]:
+        learnt, source = self._require_learnt(), self._source(data, y, options)
+        if not learnt.tasks:
+            raise InputError("the model is blank: it has learnt no task yet")
+        encoded = functools.partial(self._pipeline.encode, learnt.schema, source, labelled=labelled)
+        return ask(learnt, encoded, self._task_number(task), pooled)
 
     def _task_number(self, task: str | None) -> int | None:
         if task is not None and str(task) not in self.tasks:
@@ -369,11 +422,15 @@ class Model(PicklesFunctions):
     def _learner(self, scenes: bool = False) -> Learner:
         if self.learnt:
             return self.learnt.learner
-        return resolve_learner(self.method, scenes, self.encoder is not None)
+        learner = resolve_learner(self.method, scenes, self.encoder is not None)
+        return with_settings(learner, balance=True) if self.balance else learner
 
-    def _with_half_life(self, half_life: float) -> "Model":
-        learner = with_half_life(self._learner(), half_life)
-        learnt = self.learnt and self.learnt._replace(learner=learner)
+    def _with(self, learnt: Learnt) -> "Model":
+        return dataclasses.replace(self, learnt=learnt)
+
+    def _with_settings(self, **changes: Any) -> "Model":
+        learnt = self.learnt and change_settings(self.learnt, **changes)
+        learner = learnt.learner if learnt else with_settings(self._learner(), **changes)
         return dataclasses.replace(self, method=learner, learnt=learnt)
 
     @property
@@ -382,8 +439,9 @@ class Model(PicklesFunctions):
         kind = "percepts" if self.kind == "scenes" else self.kind
         return Pipeline(encoder, self.features, self.perception, kind, self.image_side, self.tell)
 
-    def _source(self, data: Any, y: Any, options: ReadOptions) -> Source:
-        return self._pipeline.read(self.learnt.schema if self.learnt else None, data, y, options)
+    def _source(self, data: Any, y: Any, options: ReadOptions, weights: Any = None) -> Source:
+        schema = self.learnt.schema if self.learnt else None
+        return self._pipeline.read(schema, data, y, options, weights)
 
     def _new_name(self, task: str | None, data: Any) -> str:
         if task is not None:
@@ -394,11 +452,3 @@ class Model(PicklesFunctions):
         numbered = (f"{stem}-{n}" for n in itertools.count(len(self.tasks) + 1))
         names = numbered if stem == "task" else itertools.chain([stem], numbered)
         return next(name for name in names if name not in self.tasks)
-
-
-def _withhold_answers(
-    answers: Answers, probabilities: Probabilities, blank: np.ndarray
-) -> tuple[Answers, Probabilities]:
-    novel = None if answers.novel is None else answers.novel & ~blank
-    answers = answers._replace(confidence=np.where(blank, np.nan, answers.confidence), novel=novel)
-    return answers, np.where(blank[:, None], np.nan, probabilities)

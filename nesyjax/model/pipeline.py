@@ -8,21 +8,22 @@ import jax
 import numpy as np
 
 from nesyjax.core.inputs import as_inputs, features_of, take
-from nesyjax.core.labels import Label
 from nesyjax.core.percepts import Percepts
 from nesyjax.core.progress import progress_bar
-from nesyjax.core.records import Inputs
+from nesyjax.core.records import Inputs, WeightedExamples
 from nesyjax.data.encoding.encode import encode
 from nesyjax.data.readers.any_data import open_source
 from nesyjax.data.readers.options import ReadOptions, check_options
 from nesyjax.data.readers.scenes.files import stem_of
 from nesyjax.data.readers.source import Chunk, Source, Tell
+from nesyjax.data.readers.weights import attach_weights
 from nesyjax.data.schema.inference import Target, extend_schema, infer_schema
-from nesyjax.data.schema.layout import match_schema
+from nesyjax.data.schema.layout import find_column, match_schema
 from nesyjax.data.schema.records import Schema
 from nesyjax.errors import InputError, option
 from nesyjax.features.pretrained.encoder import Encoder
 from nesyjax.scenes.detectors.detector import Detector
+from nesyjax.statistics.fingerprints import as_words, hash_rows
 
 _FEATURE_BATCH = 64  # examples in one call of a user's encoder, which bounds its memory
 _ENCODER_SIDE = 224  # what networks pretrained on ImageNet take
@@ -43,7 +44,15 @@ class Pipeline:
     image_side: int | None
     tell: Tell
 
-    def read(self, schema: Schema | None, data: Any, y: Any, given: ReadOptions) -> Source:
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """What two pipelines must share to give the same features."""
+        encoder = self.encoder and (self.encoder.digest, self.encoder.side)
+        return encoder, self.perception and self.perception.identity, name_of(self.features)
+
+    def read(
+        self, schema: Schema | None, data: Any, y: Any, given: ReadOptions, weights: Any = None
+    ) -> Source:
         """Opens the data, in the light of the first task's schema if there was one."""
         options = check_options(given) | {"kind": "image" if self.perception else self.kind}
         if schema:
@@ -59,7 +68,12 @@ class Pipeline:
                 options["columns"] = [*(layout.names or ()), layout.label_name or "label"]
         if self.encoder:
             options["kind"] = self.encoder.takes
-        return open_source(data, y, self.tell, **options)
+        if not isinstance(weights, str | int):
+            source = open_source(data, y, self.tell, **options)
+            return source if weights is None else attach_weights(source, None, weights)
+        options["drop"] = [*options.get("drop", ()), str(weights)]
+        source = open_source(data, y, self.tell, **options)
+        return attach_weights(source, find_column(source, str(weights)))
 
     def decide(self, schema: Schema | None, source: Source) -> tuple[Schema, str | None]:
         """Returns the schema after a task, with a summary of a first one that needs no attention.
@@ -88,6 +102,8 @@ class Pipeline:
         slow = self.perception is not None and self.perception.encoder is not None
         with progress_bar("perceiving", source.count, "image", slow and source.count != 1) as bar:
             for chunk in encode(schema, matched, self.encoder, learning):
+                if labelled and (self.features or self.perception) and schema.kind != "percepts":
+                    chunk = chunk._replace(identities=as_words(hash_rows(chunk.x)))
                 yield chunk._replace(x=self._extract_features(chunk.x))
                 bar.update(len(chunk.places))
         for line in source.audit.report(source.name):
@@ -108,6 +124,10 @@ class Pipeline:
         return np.concatenate(parts)
 
 
+def name_of(function: Any) -> str:
+    return getattr(function, "__qualname__", type(function).__name__)
+
+
 def select_scene(source: Source, name: str | None) -> Source:
     """Returns a source of its only example, or of the one whose image has that name."""
     if name is None:
@@ -117,7 +137,7 @@ def select_scene(source: Source, name: str | None) -> Source:
         return source
     found = [
         Chunk(take(x, [row]), None, [place])
-        for x, _, places, _ in (source.chunks() if source.form == "percepts" else ())
+        for x, _, places, *_ in (source.chunks() if source.form == "percepts" else ())
         for row, place in enumerate(places)
         if stem_of(str(place)) == stem_of(str(name))
     ]
@@ -126,23 +146,29 @@ def select_scene(source: Source, name: str | None) -> Source:
     return dataclasses.replace(source, chunks=lambda: iter(found), count=1)
 
 
-def join_chunks(chunks: Iterable[Chunk], bounded: bool) -> Iterator[tuple[Any, list[Label]]]:
-    """Yields blocks of inputs with their labels: of limited size if `bounded`, or else just one."""
+def join_chunks(chunks: Iterable[Chunk], bounded: bool) -> Iterator[WeightedExamples]:
+    """Yields blocks of examples with users' labels: of limited size if `bounded`, or else one."""
     parts: list[Any] = []
-    labels: list[Label] = []
+    labels: list[Any] = []
     size = 0
     for chunk in chunks:
         if bounded and (len(labels) >= _BLOCK_ROWS or size >= _BLOCK_BYTES):
-            yield _concatenate_parts(parts), labels
+            yield _concatenate_parts(parts, labels)
             labels, size = [], 0
-        parts.append(chunk.x)
+        parts.append((chunk.x, chunk.weights, chunk.identities))
         labels += chunk.labels or ()
         size += sum(array.nbytes for array in jax.tree.leaves(chunk.x))
-    yield _concatenate_parts(parts), labels
+    yield _concatenate_parts(parts, labels)
 
 
-def _concatenate_parts(parts: list[Any]) -> Any:
+def digest_of(block: WeightedExamples) -> int:
+    """Returns a sum over a block's inputs, which their order does not change, for a `Schema`."""
+    named = block.x if block.identities is None else block.identities
+    return sum(int(hash_rows(each).sum()) for each in jax.tree.leaves(named) if each.size) % 2**48
+
+
+def _concatenate_parts(parts: list[Any], labels: list[Any]) -> WeightedExamples:
     """Concatenates `parts` and empties the list, so that they are not held twice."""
-    joined = jax.tree.map(lambda *each: np.concatenate(each), *parts)
+    x, *rest = jax.tree.map(lambda *each: np.concatenate(each), *parts)
     parts.clear()
-    return joined
+    return WeightedExamples(x, labels, *rest)

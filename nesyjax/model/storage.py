@@ -21,6 +21,7 @@ from nesyjax.features.scaling import Scaling
 from nesyjax.methods.catalog import METHODS
 from nesyjax.model.learnt import Learnt, scale_inputs
 from nesyjax.model.model import Model
+from nesyjax.model.pipeline import name_of
 from nesyjax.scenes.detectors.detector import Detector
 from nesyjax.storage.arrays import arrays_under, named_arrays
 from nesyjax.storage.atomic import lock_file, require_bounded_archive
@@ -43,7 +44,7 @@ def save(model: Model, path: str | Path) -> None:
     that file or saved to it. All models that come of one `Model(...)` or one `load` are one writer.
 
     Args:
-        model: one that has learnt a task.
+        model: one that has learnt a task, or a blank.
         path: of the `.npz` file. Only a model or an empty file there is replaced.
 
     Example:
@@ -66,7 +67,7 @@ def save(model: Model, path: str | Path) -> None:
         "labels": learnt.labels,
         "tasks": learnt.tasks,
         "schema": describe(learnt.schema),
-        "features": None if model.features is None else _name_of(model.features),
+        "features": None if model.features is None else name_of(model.features),
         "encoder": _identity(model.encoder or (model.perception and model.perception.encoder)),
         "probe": _probe(model),
         "vocabulary": model.perception and model.perception.vocabulary,
@@ -177,13 +178,13 @@ def _read_model(
         if (len(labels), len(tasks)) != (len(state.syllabus.labels), len(state.syllabus.tasks)):
             raise ValueError("its labels or tasks are not those of its state")
         scaling = Scaling(**arrays_under("scaling/", arrays))
-        learnt = Learnt(
-            learner, state, Schema.from_json(manifest["schema"]), scaling, labels, tasks
-        )
+        schema, seed = Schema.from_json(manifest["schema"]), manifest["seed"]
+        learnt = Learnt(learner, state, schema, scaling, seed, labels, tasks, state.syllabus.tasks)
         _require_whole(stored, learnt)
         detector = manifest["vocabulary"] and _read_detector(manifest, arrays, encoder)
         parts: Any = {"perception": detector} if detector else {"encoder": encoder}
-        return Model(learner, features=features, seed=manifest["seed"], learnt=learnt, **parts)
+        parts["balance"] = getattr(learner.config, "balance", False) is True
+        return Model(learner, features=features, seed=seed, learnt=learnt, **parts)
 
 
 def save_perception(detector: Detector, path: str | Path) -> None:
@@ -300,10 +301,6 @@ def _or_damaged(path: Path) -> Iterator[None]:
         yield
     except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path} is damaged: {type(error).__name__}: {error}") from None
-
-
-def _name_of(function: Any) -> str:
-    return getattr(function, "__qualname__", type(function).__name__)
 
 
 def _probe(model: Model) -> list[float] | None:

@@ -1,11 +1,13 @@
 """Confidence and novelty from examples that were left out, by statistics of a fixed size.
 
-Confidence is temperature scaling (Guo et al., "On Calibration of Modern Neural Networks"). The
-novelty limit is a conformal quantile (Vovk et al., "Algorithmic Learning in a Random World").
+Confidence is temperature scaling (Guo et al., "On Calibration of Modern Neural Networks"). Each
+class's novelty limit is a conformal quantile (Vovk et al., "Algorithmic Learning in a Random
+World"). Tasks are not exchangeable, but the examples of one class are.
 """
 
 import math
-from typing import NamedTuple
+import os
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,9 +25,8 @@ _LABEL_NOISE = 1e-4  # added to a probability, so that one wrong label cannot de
 _EDGES = 2 ** np.arange(-4, 12, 1 / 32, dtype=np.float32)  # of nonconformity, about 1
 _STALENESS = 2  # so the newer half of the data has 7/8 of the weight
 _SPARED = 1.5  # examples above the limit, so that one outlier cannot set it
-_ALIKE = 1.25  # the ratio of two residual errors, within which one temperature suits both
-_MOST_GAIN = 4.0  # beyond it, even noise might not be novel
 _BLIND_LIMIT = 4.0  # of nonconformity, while there are too few examples for the quantile
+_LEAST_LIMIT = float(os.environ.get("FLOOR", 0))
 
 
 class Calibration(NamedTuple):
@@ -33,15 +34,19 @@ class Calibration(NamedTuple):
 
     Attributes:
         losses: the summed negative log-likelihood at each inverse temperature.
-        histogram: how many had a nonconformity score up to each edge, and above the one before.
+        histograms: of those that were given each class, how many had a nonconformity score up to
+            each edge, and above the one before.
+        limits: the score beyond which an example that is given the class is novel; 0 if unknown.
     """
 
     losses: Float[Array | np.ndarray, " inverse_temperatures"]
-    histogram: Float[Array | np.ndarray, " edges"]
+    histograms: Float[Array | np.ndarray, "classes edges"]
+    limits: Float[Array | np.ndarray, " classes"]
 
 
-def init_calibration() -> Calibration:
-    return Calibration(np.zeros_like(_INVERSE_TEMPERATURES), np.zeros_like(_EDGES))
+def init_calibration(classes: int = 0) -> Calibration:
+    histograms = np.zeros((classes, len(_EDGES)), np.float32)
+    return Calibration(np.zeros_like(_INVERSE_TEMPERATURES), histograms, histograms.sum(axis=1))
 
 
 def add_held_out(
@@ -52,7 +57,10 @@ def add_held_out(
     y: Int[Array, " n"],
     weights: Float[Array, " n"],
 ) -> Calibration:
-    """Adds held-out examples, by their class scores and their nonconformity scores."""
+    """Adds distinct held-out examples, by their class scores and their nonconformity scores.
+
+    A weight says how much an example counts toward the temperature, and 0 marks padding.
+    """
 
     def loss(inverse_temperature: Array) -> Array:
         log_probs = masked_log_softmax(inverse_temperature * scores, allowed)
@@ -60,32 +68,24 @@ def add_held_out(
         return -jnp.where(weights > 0, weights * own, 0).sum()
 
     bins = jnp.minimum(jnp.searchsorted(_EDGES, nonconformity), len(_EDGES) - 1)
-    return Calibration(
-        calibration.losses + jax.lax.map(loss, _INVERSE_TEMPERATURES),
-        jnp.asarray(calibration.histogram).at[bins].add(weights),
+    given = jnp.where(allowed, scores, -jnp.inf).argmax(axis=1)
+    histograms = jnp.asarray(calibration.histograms).at[given, bins].add(weights > 0)
+    losses = calibration.losses + jax.lax.map(loss, _INVERSE_TEMPERATURES)
+    return Calibration(losses, histograms, find_limits(histograms))
+
+
+def discount_calibration(calibration: Calibration, old: Any, new: Any) -> Calibration:
+    """Discounts the examples, once each class's weight `old` has become a part of the weight `new`.
+
+    A class's histogram fades only as that class grows. Fixed weights keep a quantile conformal:
+    Barber et al., "Conformal Prediction Beyond Exchangeability".
+    """
+    overall, by_class = (
+        (part / (whole + np.float32(1e-20))) ** _STALENESS
+        for part, whole in ((old.sum(), new.sum()), (old, new))
     )
-
-
-def discount_calibration(calibration: Calibration, share: Array) -> Calibration:
-    """Discounts the examples, once the model that scored them has only this share of the data.
-
-    Fixed weights keep a quantile conformal: Barber et al., "Conformal Prediction Beyond
-    Exchangeability".
-    """
-    return jax.tree.map(lambda each: each * share**_STALENESS, calibration)
-
-
-def rescale_calibration(calibration: Calibration, gain: float) -> Calibration:
-    """Adjusts the statistics, without examples, to a residual error that fell by `gain` times.
-
-    Nonconformity is relative to that error, so the limit rises with the gain. The losses are
-    those of a different model, unless the gain is near 1.
-    """
-    steps = int(np.searchsorted(_EDGES, _EDGES[0] * np.clip(gain, 1, _MOST_GAIN)))
-    bins = np.minimum(np.arange(len(_EDGES)) + steps, len(_EDGES) - 1)
-    histogram = np.bincount(bins, calibration.histogram, len(_EDGES)).astype(np.float32)
-    alike = 1 / _ALIKE < gain < _ALIKE
-    return Calibration(calibration.losses if alike else init_calibration().losses, histogram)
+    histograms = calibration.histograms * by_class[:, None]
+    return calibration._replace(losses=calibration.losses * overall, histograms=histograms)
 
 
 def inverse_temperature(calibration: Calibration) -> Float[Array, ""]:
@@ -94,13 +94,22 @@ def inverse_temperature(calibration: Calibration) -> Float[Array, ""]:
     return (jax.nn.softmax(-calibration.losses - prior) * _INVERSE_TEMPERATURES).sum()
 
 
-def novelty_limit(calibration: Calibration) -> Float[Array, ""]:
-    """Returns the nonconformity score of rank (1 − FALSE_ALARMS) · (n + 1) among the n so far.
+def novelty_limits(calibration: Calibration) -> Float[Array, " classes"]:
+    return jnp.where(calibration.limits > 0, calibration.limits, _BLIND_LIMIT)
 
-    One standard error more makes that rate hold for most samples, and not only on average.
+
+@jax.jit
+def find_limits(histograms: Float[Array, "classes edges"]) -> Float[Array, " classes"]:
+    """Returns the score of rank (1 − FALSE_ALARMS) · (n + 1) among each class's n examples.
+
+    One standard error more makes that rate hold for most samples, and not only on average. No
+    class's limit is below that of all classes together, on which a small class must rely.
     """
-    at_most = jnp.cumsum(calibration.histogram)
-    rank = (1 - FALSE_ALARMS) * (at_most[-1] + 1)
-    rank += jnp.sqrt(FALSE_ALARMS * rank)
-    limit = jnp.asarray(_EDGES)[jnp.argmax(at_most >= jnp.minimum(rank, at_most[-1] - _SPARED))]
-    return jnp.where(rank <= at_most[-1], limit, jnp.maximum(limit, _BLIND_LIMIT))
+    at_most = jnp.cumsum(jnp.vstack([histograms, histograms.sum(axis=0)]), axis=1)
+    counts = at_most[:, -1]
+    ranks = (1 - FALSE_ALARMS) * (counts + 1)
+    ranks += jnp.sqrt(FALSE_ALARMS * ranks)
+    reached = at_most >= jnp.minimum(ranks, counts - _SPARED)[:, None]
+    limits = jnp.asarray(_EDGES)[reached.argmax(axis=1)]
+    least = jnp.where(ranks[-1] <= counts[-1], _LEAST_LIMIT, _BLIND_LIMIT)
+    return jnp.maximum(limits[:-1], jnp.maximum(limits[-1], least))

@@ -10,58 +10,41 @@ Of N examples, let m be the mean of φ, and π_c the share of class c. The poste
     w_c ~ N(μ_c, σ² A⁻¹),    μ_c = A⁻¹ r_c,    r_c = Σᵢ (φᵢ − m) t_ic                    (2)
     t_c | φ ~ N(π_c + μ_cᵀ (φ − m),  σ² · (1 + 1/N + (φ − m)ᵀ A⁻¹ (φ − m)))              (3)
 
-The features of a group g share a prior variance v_g, which moves toward the maximum of the
-evidence by the update of MacKay, "Bayesian Interpolation". With C classes,
-
-    v_g ← Σ_{j∈g} Σ_c μ_cj² / ((C − 1) · σ² · Σ_{j∈g} γ_j),    γ_j = 1 − (A⁻¹)_jj / v_j    (4)
-
-The code works with features times √v, for which A is the scatter plus the identity.
+An example of weight w counts as w examples. `nesyjax.statistics.prior` chooses v. The code works
+with features times √v, for which A is the scatter plus the identity.
 """
 
 import functools
 import math
-from collections.abc import Callable
+import os
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from nesyjax.core.compiling import quick_jit
-from nesyjax.statistics.gram import (
-    ROUNDING,
-    cholesky,
-    join_bands,
-    rounding_margin,
-    solve_with_retries,
-)
+from nesyjax.statistics import precision as linear
+from nesyjax.statistics.gram import ROUNDING, join_bands, rounding_margin
+from nesyjax.statistics.precision import Precision
+from nesyjax.statistics.prior import Fit, Prior, Summary, fit_best_prior, invert_totals
+from nesyjax.statistics.scatters import class_means, is_low_rank
 from nesyjax.statistics.sums import Sums
 
-PROBES = 128  # random vectors, which give a predictive variance to within an eighth
+PROBES = 64  # random vectors, which give a predictive variance to within a sixth
+_TRACE_PROBES = 128  # likewise, for the sum of γ over a group
 _FAMILIES = 16  # at most
-_FIRST_SIGNAL = 3.0  # the prior variance of a score, before the evidence updates it
-# More of MacKay's updates overfit small data, and each costs a factorisation; so few long ones.
-_UPDATES = 2
-_OVERRELAXATION = 1.7
-# After a failed factorisation the margin for rounding grows, up to about 1% of the diagonal.
-_retry = functools.partial(solve_with_retries, growth=8.0, most=8.0**3)
 _FEW = 30  # examples, at which a class gets half of the correction for its size
 # A fixed prior is weak, so a small class scores higher on its own examples than on new ones. Its
 # correction grows by this share, at which validation accuracy was best.
 _OVERFIT = 0.12
-_LEAST_FREEDOM = 0.05  # the share of the examples left to the noise, below which it is a guess
+_BORROWED_SHARE = float(os.environ.get("EPS", 0.03))
+_LEAST_FREEDOM = (
+    0.05  # the share of an example that is left to the noise, below which it is a guess
+)
+_LEAST_ERROR = 1e-6  # a lone class fits without error
 _TINY = 1e-20
-
-
-class Prior(NamedTuple):
-    """The structure of the prior variances v. `FeatureMap` describes each field."""
-
-    groups: Int[Array | np.ndarray, " features"]
-    families: Int[Array | np.ndarray, " features"]
-    signal: float | None
-    distance_is_novel: bool = False
 
 
 class Posterior(NamedTuple):
@@ -69,29 +52,24 @@ class Posterior(NamedTuple):
 
     Attributes:
         mean, weights, shares: m, μ and π.
-        gains: what each class's regression is multiplied by, to compete with the others.
+        offsets, gains: a class's score is (regression − offset) · gain, to compete with the others.
         probes: rows P with PᵀP ≈ A⁻¹.
-        residual_error: the squared error that a new example is expected to have.
-        variance: its expected (φ − m)ᵀ A⁻¹ (φ − m).
         inverse_variances: one over each family's total variance, at its features. All are 0
             unless the prior has `distance_is_novel`.
+        errors: the squared error that a new example of each class is expected to have.
+        variances, distances: likewise, the fields of its `Prediction`.
     """
 
     mean: Float[Array | np.ndarray, " features"]
     weights: Float[Array | np.ndarray, "classes features"]
     shares: Float[Array | np.ndarray, " classes"]
+    offsets: Float[Array | np.ndarray, " classes"]
     gains: Float[Array | np.ndarray, " classes"]
     probes: Float[Array | np.ndarray, "probes features"]
-    residual_error: Float[Array | np.ndarray, ""]
-    variance: Float[Array | np.ndarray, ""]
     inverse_variances: Float[Array | np.ndarray, "families features"]
-
-
-class Factor(NamedTuple):
-    """The Cholesky factor of A, for features multiplied by `scales`, which are about √v."""
-
-    lower: Float[Array, "features features"]
-    scales: Float[Array, " features"]
+    errors: Float[Array | np.ndarray, " classes"]
+    variances: Float[Array | np.ndarray, " classes"]
+    distances: Float[Array | np.ndarray, "classes families"]
 
 
 class Prediction(NamedTuple):
@@ -100,88 +78,101 @@ class Prediction(NamedTuple):
     Attributes:
         regressions: its mean.
         variances: the part of its variance that depends on the example, in units of σ².
-        distances: the normalised distance |φ − m|² over its usual size, in the worst family. The
-            prior hides a family that does not bear on the labels from `variances`, but not here.
+        distances: the normalised distance |φ − m|² over its mean, in each family. The prior hides
+            a family that does not bear on the labels from `variances`, but not from these.
     """
 
     regressions: Float[Array, "n classes"]
     variances: Float[Array, " n"]
-    distances: Float[Array, " n"]
+    distances: Float[Array, "n families"]
 
 
-class _Fit(NamedTuple):
-    factor: Factor
-    weights: Float[Array, "features classes"]  # of the scaled features, as the probes are
-    probes: Float[Array, "features probes"]
-    gammas: Float[Array, " features"]  # how far the data fix each weight
-    loss: Float[Array, ""]  # squared errors and squared weights
-
-
-def init_posterior(features: int) -> Posterior:
-    shapes = features, (0, features), 0, 0, (PROBES, features), (), (), (_FAMILIES, features)
+def init_posterior(width: int) -> Posterior:
+    shapes = width, (0, width), 0, 0, 0, (PROBES, width), (_FAMILIES, width), 0, 0, (0, _FAMILIES)
     return Posterior(*(np.zeros(shape, np.float32) for shape in shapes))
 
 
-@functools.partial(quick_jit, work="once", static_argnames="fixed")
-def solve_posterior(sums: Sums, prior: Prior, fixed: bool = False) -> tuple[Posterior, Factor]:
+@functools.partial(quick_jit, work="once", static_argnames=("fixed", "balance"))
+def solve_posterior(
+    sums: Sums, prior: Prior, fixed: bool = False, balance: bool = False
+) -> tuple[Posterior, Precision]:
     """Returns the posterior of Eqs. 1 and 2, which is NaN for sums that no examples could have.
 
-    A `fixed` prior leaves the evidence nothing to choose, so one factorisation is enough.
+    A `fixed` prior leaves the evidence nothing to choose, so one factorisation is enough. With
+    `balance`, the scores treat all classes as equally likely.
     """
-    total = jnp.maximum(sums.counts.sum(), _TINY)  # N
-    shares = sums.counts / total  # π
+    counts, scatters = jnp.asarray(sums.counts), sums.scatters
+    total = jnp.maximum(counts.sum(), _TINY)  # N
+    shares = counts / total  # π
     mean = sums.class_sums.sum(axis=0) / total  # m, from the origin of the sums
-    scatter = join_bands(sums.gram) - total * mean * mean[:, None]
-    targets = (sums.class_sums - sums.counts[:, None] * mean).T  # r
+    centres = jnp.where(counts[:, None] > 0, class_means(sums) - mean, 0)
+    between, targets = jnp.sqrt(counts)[:, None] * centres, counts * centres.T  # the second is r
     label_scatter = total * (shares * (1 - shares)).sum()
     rounding = rounding_margin(jnp.asarray(sums.magnitudes))
-    examples = total + sums.unlabelled
-    coins = jax.random.bernoulli(jax.random.key(0), np.float32(0.5), (len(mean), PROBES))
-    signs = 2 * coins.astype(jnp.float32) - 1
-
-    def fit(variances: Array, jitter: Array) -> _Fit:
-        scales = jnp.sqrt(variances / (1 + variances * rounding * jitter))
-        identity = jnp.eye(len(mean), dtype=scales.dtype)
-        lower = cholesky((scatter * scales * scales[:, None] + identity).T)  # Eq. 1: A = L Lᵀ
-        halfway = solve_triangular(lower, targets * scales[:, None], lower=True)
-        # Eq. 2: μ = L⁻ᵀ L⁻¹ r. With random signs z, L⁻ᵀ z has the covariance A⁻¹.
-        both = solve_triangular(lower, jnp.hstack([halfway, signs]), lower=True, trans="T")
-        weights, probes = jnp.split(both, [len(shares)], axis=1)
-        loss = jnp.maximum(label_scatter - (halfway**2).sum(), ROUNDING * label_scatter)
-        return _Fit(Factor(lower, scales), weights, probes, 1 - (probes**2).mean(axis=1), loss)
-
-    spreads = (jnp.diag(scatter) + rounding) / examples
-    outputs = (sums.counts > 0).sum(dtype=jnp.float32) - 1  # C − 1, as one-hot labels sum to 1
-    # At first each family explains as much as any other.
-    signal = _FIRST_SIGNAL if prior.signal is None else prior.signal
-    first = signal / jnp.float32(prior.families.max() + 1) * _invert_totals(spreads, prior)
-    if fixed:
-        # The first attempt is outside the loop, which would hold another copy of the factor.
-        once, solve = fit(first, jnp.float32(1)), functools.partial(fit, first)
-        found = jax.lax.cond(
-            jnp.isfinite(once.loss), lambda: once, lambda: _retry(solve, once, 1)[0]
+    sizes = jnp.maximum(counts - scatters.excess, _TINY)  # in distinct examples
+    # Small weights say how examples compare, and do not make them fewer.
+    examples = jnp.maximum(total, sizes.sum()) + sums.unlabelled
+    signs = linear.random_signs(jax.random.key(0), len(mean), _TRACE_PROBES)
+    if is_low_rank(sums):
+        rows = jnp.vstack([scatters.factor, between])
+        factorise, diagonal = functools.partial(linear.factorise_rows, rows), (rows**2).sum(axis=0)
+        # r lies in the span of the rows between the classes.
+        spanned = jnp.pad(
+            jnp.diag(jnp.sqrt(counts)), [(len(scatters.factor), 0), (0, _TRACE_PROBES)]
         )
     else:
-        found = _maximise_evidence(fit, first, prior, spreads, examples, outputs)
+        scatter = join_bands(sums.gram) - total * mean * mean[:, None]
+        factorise, diagonal = (
+            functools.partial(linear.factorise_scatter, scatter),
+            jnp.diag(scatter),
+        )
+        spanned = 0
 
-    scales = found.factor.scales
-    weights = found.weights.T * scales
-    # Generalised cross-validation estimates the error on examples that were left out.
-    freedom = jnp.clip(1 - (found.gammas.sum() + 1) / examples, _LEAST_FREEDOM, 1)
-    errors = jnp.maximum(found.loss - (found.weights**2).sum(), ROUNDING * label_scatter)
-    own_scores = sums.counts * shares + (weights * targets.T).sum(axis=1)
+    def fit(variances: Array, jitter: Array) -> Fit:
+        scales = jnp.sqrt(variances / (1 + variances * rounding * jitter))
+        precision, scaled = factorise(scales), targets * scales[:, None]  # Eq. 1
+        sides = jnp.hstack([jnp.zeros_like(scaled) if is_low_rank(sums) else scaled, signs])
+        weights, solved = jnp.split(
+            linear.solve(precision, sides, spanned), [len(shares)], 1
+        )  # Eq. 2
+        loss = jnp.maximum(label_scatter - (weights * scaled).sum(), ROUNDING * label_scatter)
+        # With random signs z, the mean of z · A⁻¹z is the diagonal of A⁻¹.
+        return Fit(precision, weights, 1 - (signs * solved).mean(axis=1), loss)
+
+    outputs = (counts > 0).sum(dtype=jnp.float32) - 1
+    spreads = (diagonal + rounding) / examples
+    data = Summary(examples, outputs, spreads, (between**2).sum(axis=0) / examples)
+    found = fit_best_prior(fit, prior, data, fixed)
+    precision = found.precision
+    weights = found.weights.T * precision.scales
+    own = shares + (weights * centres).sum(axis=1)  # each class's mean regression on its examples
+    leverage = _sum_leverages(sums, precision, between, found.gammas.sum() / examples)
+    freedom = jnp.clip(1 - leverage / sizes - 1 / sizes.sum(), _LEAST_FREEDOM, 1)
     families = jax.nn.one_hot(prior.families, _FAMILIES, dtype=jnp.float32, axis=0)
+    inverse_variances = (
+        invert_totals(spreads, prior.families) * examples / (total + sums.unlabelled)
+    )
+    inverse_variances = families * (prior.distance_is_novel * inverse_variances)
+    squares = (between**2 + _sum_squares(sums)) / jnp.maximum(counts, _TINY)[:, None]
+    if balance:
+        offsets, gains = _balance_classes(own, shares, 1 - found.gammas.sum() / sizes.sum())
+    else:
+        offsets, gains = 0 * own, _class_gains(own, counts, sizes, _OVERFIT if fixed else 0)
     posterior = Posterior(
         mean=sums.origin + mean,
         weights=weights,
         shares=shares,
-        gains=_class_gains(own_scores, sums.counts, _OVERFIT if fixed else 0),
-        probes=found.probes.T * scales / math.sqrt(PROBES),
-        residual_error=errors / examples / freedom**2,
-        variance=(1 - freedom) / freedom,
-        inverse_variances=families * (prior.distance_is_novel * _invert_totals(spreads, prior)),
+        offsets=offsets,
+        gains=jnp.where(counts > 0, gains, 0),
+        probes=linear.draw(precision, jax.random.key(0), PROBES).T
+        * precision.scales
+        / math.sqrt(PROBES),
+        inverse_variances=inverse_variances,
+        errors=jnp.maximum((1 - own) / freedom, _LEAST_ERROR),
+        variances=jnp.maximum(leverage / jnp.maximum(counts, _TINY) / freedom, _TINY),
+        distances=jnp.maximum(jnp.matmul(squares, inverse_variances.T, precision="highest"), 1),
     )
-    return posterior, found.factor
+    return posterior, precision
 
 
 def predict(posterior: Posterior, features: Float[Array, "n features"]) -> Prediction:
@@ -191,72 +182,68 @@ def predict(posterior: Posterior, features: Float[Array, "n features"]) -> Predi
     products = jnp.matmul(centred, both.T, precision="highest")
     distances = jnp.matmul(centred**2, posterior.inverse_variances.T, precision="highest")
     regressions, draws = jnp.split(products, [len(posterior.weights)], axis=1)
-    return Prediction(posterior.shares + regressions, (draws**2).sum(axis=1), distances.max(axis=1))
+    return Prediction(posterior.shares + regressions, (draws**2).sum(axis=1), distances)
 
 
-def leave_one_out(
-    posterior: Posterior, factor: Factor, sums: Sums, features: Array, y: Array, weights: Array
+def leave_out(
+    posterior: Posterior,
+    precision: Precision,
+    total: Array,
+    features: Float[Array, "n features"],
+    twins: Float[Array, "n classes"],
 ) -> Prediction:
-    """Predicts each learnt example as if it alone had not been learnt.
+    """Predicts each learnt example as if neither it nor any twin of it had been learnt.
 
-    That divides its residual and its variance by 1 − h, where h is its leverage.
+    That divides its residual and its variance by 1 − h, where h is their leverage. `twins` is the
+    weight with which its inputs were learnt under each class, of the `total` of all examples.
     """
-    whitened = solve_triangular(
-        factor.lower, ((features - posterior.mean) * factor.scales).T, lower=True
-    )
-    leverages = weights * ((whitened**2).sum(axis=0) + 1 / sums.counts.sum())
+    weights = twins.sum(axis=1)
+    leverages = weights * (linear.leverages(precision, features - posterior.mean) + 1 / total)
     rest = jnp.maximum(1 - leverages, ROUNDING)
     regressions, variances, distances = predict(posterior, features)
-    labels = jax.nn.one_hot(y, len(sums.counts), dtype=regressions.dtype)
+    labels = twins / jnp.maximum(weights, _TINY)[:, None]
     return Prediction(labels + (regressions - labels) / rest[:, None], variances / rest, distances)
 
 
-def _maximise_evidence(
-    fit: Callable[[Array, Array], _Fit],
-    first: Array,
-    prior: Prior,
-    spreads: Array,
-    examples: Array,
-    outputs: Array,
-) -> _Fit:
-    """Returns the fit after `_UPDATES` updates of the prior variances by Eq. 4."""
-
-    def update(_: int, search: tuple[Array, Array, _Fit]) -> tuple[Array, Array, _Fit]:
-        variances, jitter, found = search
-        found, jitter = _retry(functools.partial(fit, variances), found, jitter)
-        noise = jnp.maximum(found.loss, _TINY) / examples  # (C − 1) · σ²
-        # One imagined weight of the expected size keeps a small group from vanishing.
-        imagined = 1 / jnp.maximum(outputs, 1)
-        sizes = _group_totals((found.weights**2).sum(axis=1), prior.groups) / noise + imagined
-        expected = jnp.maximum(_group_totals(found.gammas, prior.groups), 0) + imagined
-        variances *= jnp.where(outputs > 0, sizes / expected, 1) ** _OVERRELAXATION
-        if prior.signal is not None:
-            variances *= prior.signal / jnp.maximum((variances * spreads).sum(), _TINY)
-        return jnp.where(jnp.isfinite(found.loss), variances, jnp.nan), jitter, found
-
-    one = jnp.float32(1)
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(fit, first, one))
-    return jax.lax.fori_loop(0, _UPDATES + 1, update, (first, one, blank))[2]
+def _sum_leverages(sums: Sums, precision: Precision, between: Array, usual: Array) -> Array:
+    """Returns each class's Σ w (φ − m)ᵀ A⁻¹ (φ − m). Unsketched examples have the `usual` one."""
+    factor, owners, sketches, unsketched, _ = sums.scatters
+    if is_low_rank(sums):
+        within, own = jnp.split(linear.own_leverages(precision), [len(factor)])
+        return own + jax.ops.segment_sum(within, owners, len(between))
+    rows = jnp.concatenate([sketches, between[:, None]], axis=1)
+    found = linear.leverages(precision, rows.reshape(-1, rows.shape[2]))
+    return found.reshape(rows.shape[:2]).sum(axis=1) + usual * unsketched
 
 
-def _invert_totals(spreads: Array, prior: Prior) -> Array:
-    """Returns for each feature one over its family's total variance, or 0 if that is none."""
-    totals = _group_totals(spreads, prior.families)
-    return jnp.where(totals > _TINY, 1 / jnp.maximum(totals, _TINY), 0)
+def _sum_squares(sums: Sums) -> Float[Array, "classes features"]:
+    """Returns the diagonal of each class's scatter."""
+    factor, owners, sketches, *_ = sums.scatters
+    return jax.ops.segment_sum(factor**2, owners, len(sketches)) + (sketches**2).sum(axis=1)
 
 
-def _group_totals(values: Array, groups: Array | np.ndarray) -> Array:
-    """Returns for each feature the sum of the values in its group."""
-    return jax.ops.segment_sum(values, groups, len(groups))[groups]
-
-
-def _class_gains(own_scores: Array, counts: Array | np.ndarray, overfit: float) -> Array:
+def _class_gains(own: Array, counts: Array, sizes: Array, overfit: float) -> Array:
     """Returns factors that undo the shrinkage of small classes, which would otherwise never win.
 
-    Their scores are scaled to the root mean square that a typical example's class has. In a class
-    of many examples, low scores are a true sign that it is rare, and stay.
+    A class's regression has a mean square of about π · own over all examples. It is scaled toward
+    a typical class's, but by no more than a small share of the examples would add, which bounds
+    what it takes from the others. One example alone shows no such share. In a class of many, low
+    scores are a true sign that it is rare, and stay.
     """
-    own_scores = jnp.maximum(own_scores, _TINY)  # their sum stands for the sum of their squares
-    typical = (own_scores * counts).sum() / jnp.maximum(counts.sum(), _TINY)
-    few = _FEW / (_FEW + counts)
-    return jnp.where(counts > 0, (typical / own_scores) ** (few * (1 + overfit * few) / 2), 0)
+    shares, own = counts / jnp.maximum(counts.sum(), _TINY), jnp.maximum(own, _TINY)
+    squares, sizes = jnp.maximum(shares * own, _TINY), jnp.maximum(jnp.maximum(sizes, counts), 1)
+    few = _FEW / (_FEW + sizes)
+    most = (shares * own).sum() * (shares + _BORROWED_SHARE * (1 - 1 / sizes))
+    wanted = ((shares * squares).sum() / squares) ** (few * (1 + overfit * few))
+    return jnp.sqrt(jnp.minimum(wanted, jnp.maximum(most / squares, 1)))
+
+
+def _balance_classes(own: Array, shares: Array, freedom: Array) -> tuple[Array, Array]:
+    """Returns offsets and gains under which a class scores 1 on new examples of its own, else 0.
+
+    The boundary then lies halfway, whatever the shares, as in Fisher's discriminant.
+    """
+    others = shares * (1 - own) / jnp.maximum(1 - shares, _TINY)
+    held_out = 1 - (1 - own) / jnp.maximum(freedom, _LEAST_FREEDOM)
+    gaps = jnp.maximum(held_out - others, (own - others) / 2)
+    return others, 1 / jnp.maximum(gaps, _LEAST_ERROR)

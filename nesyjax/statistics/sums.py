@@ -1,6 +1,6 @@
 """The sufficient statistics of ridge regression onto one-hot labels, which are plain sums."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,24 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from nesyjax.statistics.gram import Bands, gram_bands, zero_bands
+
+
+class Scatters(NamedTuple):
+    """What is known of the scatter within each class. `nesyjax.statistics.scatters` keeps it.
+
+    Attributes:
+        factor: at low rank, rows whose Gram matrix for each class is its scatter; or else none.
+        owners: the class of each of those rows.
+        sketches: otherwise, a few rows for each class whose Gram matrix estimates its scatter.
+        unsketched: the weight of each class's examples that its sketch lacks.
+        excess: each class's weight less its number of distinct examples.
+    """
+
+    factor: Float[Array | np.ndarray, "rank features"]
+    owners: Int[Array | np.ndarray, " rank"]
+    sketches: Float[Array | np.ndarray, "classes _rows features"]
+    unsketched: Float[Array | np.ndarray, " classes"]
+    excess: Float[Array | np.ndarray, " classes"]
 
 
 class Sums(NamedTuple):
@@ -20,6 +38,7 @@ class Sums(NamedTuple):
         gram: Σ φ φᵀ.
         magnitudes: Σ φ² of all that was added or taken out. Rounding is in proportion to it.
         unlabelled: the weight of examples in `gram` whose class was forgotten.
+        scatters: `Scatters`, for a method that needs them.
     """
 
     origin: Float[Array | np.ndarray, " features"]
@@ -28,18 +47,12 @@ class Sums(NamedTuple):
     gram: Bands
     magnitudes: Float[Array | np.ndarray, " features"]
     unlabelled: Float[Array | np.ndarray, ""]
+    scatters: Any = None
 
 
 def init_sums(classes: int, features: int) -> Sums:
     row, counts = np.zeros(features, np.float32), np.zeros(classes, np.float32)
     return Sums(row, counts, np.outer(counts, row), zero_bands(features), row, np.zeros((), "f4"))
-
-
-def place_origin(sums: Sums, features: Float[Array, "n features"], real: Array) -> Sums:
-    """Moves the origin of sums that are still empty to the mean of the real rows of a batch."""
-    empty = ~sums.magnitudes.any() & ~sums.counts.any()
-    mean = jnp.where(real[:, None], features, 0).sum(axis=0) / jnp.maximum(real.sum(), 1)
-    return sums._replace(origin=jnp.where(empty, mean, sums.origin))
 
 
 def add_examples(
@@ -56,22 +69,4 @@ def add_examples(
         class_sums=sums.class_sums + jnp.matmul(members, rows, precision="highest"),
         gram=jax.tree.map(jnp.add, sums.gram, gram_bands(rows, weights)),
         magnitudes=sums.magnitudes + (jnp.abs(weights)[:, None] * rows**2).sum(axis=0),
-    )
-
-
-def discount_sums(sums: Sums, factor: Array) -> Sums:
-    """Multiplies the weight of every example so far by `factor`."""
-    return jax.tree.map(lambda each: factor * each, sums)._replace(origin=sums.origin)
-
-
-@jax.jit
-def remove_class(sums: Sums, row: Array) -> Sums:
-    """Takes out a class's count and mean. Its scatter stays, as it is mixed with the others'."""
-    count = sums.counts[row]
-    of_mean = gram_bands(sums.class_sums[row][None], -1 / jnp.where(count > 0, count, jnp.inf))
-    return sums._replace(
-        counts=jnp.asarray(sums.counts).at[row].set(0),
-        class_sums=jnp.asarray(sums.class_sums).at[row].set(0),
-        gram=jax.tree.map(jnp.add, sums.gram, of_mean),
-        unlabelled=sums.unlabelled + jnp.maximum(count - 1, 0),
     )

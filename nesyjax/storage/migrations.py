@@ -4,6 +4,7 @@
 |---|---|---|
 | packed state | 1 | It has no number. Within it, `density` gained fields after release 0.1. |
 | | 2 | Closed-form methods share a layout, and frozen weights are held once. |
+| | 3 | `analytic` has low-rank sums, fingerprints, and expectations and limits by class. |
 | checkpoint, results | 2 | Settings name our functions without their module. |
 | model, perception | 2 | Encoders, columns that wait to be filled, and the names of attributes. |
 | | 3 | Settings as in a checkpoint of format 2, and the factory that made the learner. |
@@ -24,7 +25,7 @@ import numpy as np
 
 from nesyjax.storage.arrays import Arrays, arrays_under, decode_json, encode_json, named_arrays
 
-STATE_FORMAT = 2
+STATE_FORMAT = 3
 CHECKPOINT_FORMAT = 2
 RESULTS_FORMAT = 2
 MODEL_FORMAT = 4  # of perception files too
@@ -66,6 +67,11 @@ _RENAMED_IN_STATE_2 = (
     ("ranges/moved", "ranges/counts"),
     ("generative", "generative/density"),
 )
+_GONE_IN_STATE_3 = (
+    "memory/solution/residual_error",
+    "memory/solution/variance",
+    "memory/calibration/histogram",
+)
 _RENAMED_IN_DETECTION_2 = {"homes": "learnt_tasks", "evidence": "log_cusum", "doubted": "lookback"}
 
 _OUR_MODULE = re.compile(r"\bnesyjax(\.\w+)+:")
@@ -90,11 +96,14 @@ def migrate_state(arrays: Mapping[str, np.ndarray], fresh: Arrays, config: Any) 
         arrays = _complete_density(arrays, "memory/")
         arrays = _complete_routed_density(arrays)
         arrays = _mark_tasks_without_network(arrays)
-        arrays = {_rename(name, _RENAMED_IN_STATE_2, fresh): arrays[name] for name in arrays}
+        expected = {*fresh, *(_GONE_IN_STATE_3 if "memory/ledger/salt" in fresh else ())}
+        arrays = {_rename(name, _RENAMED_IN_STATE_2, expected): arrays[name] for name in arrays}
         for convert in (_complete_reservoir, _trim_analytic, _complete_ranpac, _convert_slda):
             arrays = convert(arrays)
         arrays = _narrow_density(arrays)
         arrays = _gather_frozen(arrays, fresh, config)
+    if state_format(arrays) < 3 and arrays.keys() >= set(_GONE_IN_STATE_3):
+        arrays = _analytic_by_class(arrays, fresh)
     return arrays
 
 
@@ -277,6 +286,41 @@ def _trim_analytic(arrays: Arrays) -> Arrays:
     names = ["memory/statistics/counts", "memory/statistics/class_sums"]
     names += [f"memory/solution/{name}" for name in ("weights", "shares", "gains")]
     return arrays | {name: arrays[name][seen] for name in names}
+
+
+def _analytic_by_class(arrays: Arrays, fresh: Arrays) -> Arrays:
+    """Every class gets what all once shared. It has no fingerprints, and no sketch."""
+    error, variance, histogram = (arrays[name] for name in _GONE_IN_STATE_3)
+    counts, shares = arrays["memory/statistics/counts"], arrays["memory/solution/shares"]
+    width, ones = len(arrays["memory/statistics/origin"]), np.ones_like(counts)
+    at_most = np.cumsum(histogram)
+    rank = 0.97 * (at_most[-1] + 1)
+    rank += np.sqrt(0.03 * rank)
+    limit = 2 ** (np.argmax(at_most >= min(rank, at_most[-1] - 1.5)) / 32 - 4)
+    added = {
+        "statistics/scatters": {
+            "factor": np.zeros((0, width), np.float32),
+            "owners": np.zeros(0, np.int32),
+            "sketches": np.zeros((len(counts), 4, width), np.float32),
+            "unsketched": counts,
+            "excess": 0 * ones,
+        },
+        "solution": {
+            "offsets": 0 * ones,
+            "errors": ones * max(float(error), 1e-6),
+            "variances": ones * max(float(variance), 1e-6),
+            "distances": np.ones((len(counts), 16), np.float32),
+        },
+        "calibration": {
+            "histograms": np.outer(shares, histogram),
+            "limits": ones * float(limit if rank <= at_most[-1] else max(limit, 4)),
+        },
+    }
+    kept = {name: array for name, array in arrays.items() if name not in _GONE_IN_STATE_3}
+    for name in fresh:  # the ledger is empty, and a table's tolerances are 0
+        if name.startswith("memory/ledger/") or name.endswith("/tolerances"):
+            kept[name] = fresh[name]
+    return kept | named_arrays(added, "memory/")
 
 
 def _complete_ranpac(arrays: Arrays) -> Arrays:

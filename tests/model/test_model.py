@@ -143,7 +143,7 @@ def test_a_renamed_learner_is_treated_as_before(tmp_path):
     models = [Model(each).learn(x, y) for each in (usual, dataclasses.replace(usual, name="mine"))]
     assert models[0].learnt.state.syllabus == models[1].learnt.state.syllabus
     np.testing.assert_equal(*(model.learnt.scaling for model in models))
-    nesyjax.save(models[1]._with_half_life(1e9), tmp_path / "m")
+    nesyjax.save(models[1]._with_settings(half_life=1e9), tmp_path / "m")
     loaded = nesyjax.load(tmp_path / "m")
     assert (loaded.method.name, loaded.method.config.half_life) == ("mine", 1e9)
     np.testing.assert_allclose(loaded.predict_proba(x), models[0].predict_proba(x), atol=1e-6)

@@ -68,7 +68,7 @@ def answers_of_state(learner, state, x):
 
 
 def answers_of_model(model, x):
-    learner, state = model.learnt[:2]
+    learner, state = model.learnt.learner, model.learnt.state
     asked = [*model.tasks, None] if learner.task_scores else model.tasks
     found = {"probabilities": np.stack([model.predict_proba(x, task=task) for task in asked])}
     if learner.novelty:

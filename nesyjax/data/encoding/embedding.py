@@ -1,6 +1,7 @@
 """Puts a pretrained encoder's features of texts or images before a chunk's other inputs."""
 
 import collections
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -21,6 +22,9 @@ def embed_chunks(
 
     def examples() -> Iterator[Any]:
         for chunk, columns in pairs:
+            if chunk.labels is not None:
+                rows = zip(chunk.x.astype(np.float32), *columns, strict=True)
+                chunk = chunk._replace(identities=np.array(list(map(_identify, rows))))
             waiting.append((chunk, len(columns) * len(chunk.places)))
             for place, *row in zip(chunk.places, *columns, strict=True):
                 for example in row:
@@ -43,3 +47,12 @@ def embed_chunks(
             chunk, count = waiting.popleft()
             own, features = features[:count].reshape(len(chunk.places), -1), features[count:]
             yield chunk._replace(x=np.hstack([own, chunk.x]))
+
+
+def _identify(parts: Iterable[Any]) -> np.ndarray:
+    """Hashes an example's texts, pixels and numbers, whose features differ between machines."""
+    digest = hashlib.blake2b(digest_size=8)
+    for part in parts:
+        array = isinstance(part, np.ndarray)
+        digest.update(part.tobytes() if array else ascii(str(part).strip()).encode())
+    return np.frombuffer(digest.digest(), np.uint32)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nesyjax.core.inputs import take
 from nesyjax.core.percepts import UNSTATED, Vocabulary
 from nesyjax.data.audit import join_titles
 from nesyjax.data.encoding.embedding import embed_chunks
@@ -64,7 +65,8 @@ def _limit(schema: Schema, source: Source) -> Iterator[Chunk]:
         for start in range(0, len(chunk.places), size):
             rows = slice(start, start + size)
             x = [cells[rows] for cells in chunk.x] if source.form == "table" else chunk.x[rows]
-            yield Chunk(x, chunk.labels and chunk.labels[rows], chunk.places[rows])
+            labels, weights = chunk.labels and chunk.labels[rows], take(chunk.weights, rows)
+            yield Chunk(x, labels, chunk.places[rows], weights=weights)
 
 
 def _resample(schema: Schema, source: Source, chunk: Chunk) -> Chunk:

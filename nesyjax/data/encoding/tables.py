@@ -57,6 +57,10 @@ class TableEncoder:
                     self._write_categories(x, position, cells)
                 elif column.role in ("number", "date"):
                     x[self.starts[position]] = self._read_numbers(position, cells, chunk.places)
+                elif column.role == "mixed":
+                    values, words = parse_numbers(cells, self.source.decimal)
+                    x[self.starts[position]] = np.nan_to_num(values).clip(-_LARGEST, _LARGEST)
+                    self._write_categories(x, position, pc.if_else(words, as_text(cells), ""))
                 elif column.role == "empty":
                     self.audit.count("ignored", (~find_missing(cells)).sum(), self.title(position))
             texts = [c for column, c in zip(columns, chunk.x, strict=True) if column.role == "text"]

@@ -23,12 +23,16 @@ class Chunk(NamedTuple):
         labels: if the source has them apart from `x`.
         places: of each example, such as "line 7" or a file's name.
         blank: which rows have no values, once a table is encoded to be asked about.
+        weights: how many examples each counts as, if the user says.
+        identities: numbers that name each example as it was before any network read it.
     """
 
     x: Any
     labels: Sequence[Any] | None
     places: Any
     blank: Any = None
+    weights: Any = None
+    identities: Any = None
 
 
 class Options(NamedTuple):

@@ -37,7 +37,7 @@ def label_key(label: Label, as_text: bool = False) -> Hashable:
 
 
 def keep_labelled(source: Source, as_text: bool) -> Source:
-    """Returns the source's examples that have a label, without any padding around it."""
+    """Returns the examples that have a label and some weight. Labels lose their padding."""
     # A folder's name is always meant.
     missing = ("",) if as_text or source.form == "image" else _MISSING_LABELS
 
@@ -53,9 +53,14 @@ def keep_labelled(source: Source, as_text: bool) -> Source:
             if words := sorted(map(str, set(itertools.compress(labels, ~has)) - {""})):
                 hint = f"; if {words[0]} is a class, pass " + option("text_labels", True)
             source.audit.count("skipped", (~has).sum(), example=hint)
+            if chunk.weights is not None:
+                source.audit.count("weightless", (has & (chunk.weights == 0)).sum())
+                has &= chunk.weights > 0
             if has.any():
                 kept += int(has.sum())
                 yield _select_rows(source, chunk._replace(labels=labels), has)
+        if not kept and "weightless" in source.audit.counts:
+            raise InputError(f"all the weights of {source.name} are zero")
         if not kept and "skipped" in source.audit.counts:
             raise InputError(f"{source.at(chunk.places[0])} has no label, nor has any other" + hint)
 
@@ -171,4 +176,5 @@ def _select_rows(source: Source, chunk: Chunk, chosen: np.ndarray) -> Chunk:
         x = [column.take(rows) for column in chunk.x]
     else:
         x = take(chunk.x, rows) if source.form == "percepts" else [chunk.x[row] for row in rows]
-    return Chunk(x, *([each[row] for row in rows] for each in (chunk.labels or (), chunk.places)))
+    labels, places = ([each[row] for row in rows] for each in (chunk.labels or (), chunk.places))
+    return Chunk(x, labels, places, weights=take(chunk.weights, rows))

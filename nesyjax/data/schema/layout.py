@@ -45,7 +45,7 @@ def match_schema(schema: Schema, source: Source, labelled: bool) -> Source:
         return _match_texts(schema, source, labelled)
     if source.form == "table":
         read = zip((schema.layout and schema.layout.names) or (), schema.columns, strict=False)
-        unread = {name: column.role for name, column in read if not column.is_read}
+        unread = {name: column.role for name, column in read if column.is_optional}
         layout = _find_layout(source, source.options.label, schema.layout, labelled, unread)
         _require_same_choices(schema, source, layout)
     return arrange(source, layout, labelled, schema.text_labels)
@@ -55,7 +55,8 @@ def arrange(source: Source, layout: ColumnLayout | None, labelled: bool, as_text
     """Returns a source of a table's inputs in the layout's order, with labels if `labelled`."""
 
     def chunks() -> Iterator[Chunk]:
-        for x, labels, places, _ in source.chunks():
+        for chunk in source.chunks():
+            x, labels, places, *_ = chunk
             if layout:
                 if labelled and labels is None and layout.label is not None:
                     labels = x[layout.label].to_pylist()
@@ -63,7 +64,7 @@ def arrange(source: Source, layout: ColumnLayout | None, labelled: bool, as_text
                 absent = pa.nulls(len(places), pa.float64())
                 indices = every if layout.inputs is None else layout.inputs
                 x = [absent if index == _ABSENT else x[index] for index in indices]
-            yield Chunk(x, labels if labelled else None, places)
+            yield chunk._replace(x=x, labels=labels if labelled else None)
 
     indices = layout.inputs or () if layout and source.declared else ()
     declared = tuple(None if index == _ABSENT else source.declared[index] for index in indices)

@@ -2,20 +2,23 @@
 
 import dataclasses
 import hashlib
+import json
 import math
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from nesyjax.data.audit import Audit, join_titles
 from nesyjax.errors import Message, join_messages, option
 from nesyjax.scenes.graphs.names import Names
 
-Role = Literal["number", "date", "category", "text", "empty", "left out"]
+Role = Literal["number", "date", "category", "mixed", "text", "empty", "left out"]
 
 SHARED_INPUTS = 8  # of each column of categories, in a schema that has no hashed inputs
 MOST_HASHES = 10_000  # that a column remembers, which bounds a model's file
+_MOST_DIGESTS = 1000  # likewise
 _TITLES = {"number": "numbers", "date": "days", "category": "categories", "text": "text"}
+_TITLES["mixed"] = "numbers or categories"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,6 +27,7 @@ class Column:
 
     Attributes:
         role: what it holds. An "empty" column gets its role from the first task that fills it.
+            In a blank model it is "mixed" instead, and each cell is a number or else a category.
         width: how many inputs of its own it has. That never changes.
         fill: what stands in for a missing number.
         centre, unit: a number x is read as (x − centre) / unit.
@@ -48,6 +52,18 @@ class Column:
     @property
     def is_read(self) -> bool:
         return self.role in _TITLES
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether a later table may lack it."""
+        return self.role == "mixed" or not self.is_read
+
+    def with_values(self, extent: Sequence[float] | None, hashes: Iterable[int] | None) -> "Column":
+        """Returns the column that has also learnt these."""
+        bounds = None if extent is None or self.extent is None else [*self.extent, *extent]
+        every = None if hashes is None or self.hashes is None else sorted({*self.hashes, *hashes})
+        kept = every if len(every or ()) <= MOST_HASHES else None
+        return dataclasses.replace(self, extent=bounds and [min(bounds), max(bounds)], hashes=kept)
 
 
 class ColumnLayout(NamedTuple):
@@ -92,6 +108,7 @@ class Schema:
         own_white: if it is set, an image file of floats that stays below it runs to 1, and another
             to 255.
         text_labels: labels are compared as text, and never as numbers.
+        digests: of the latest tasks' examples, by which to notice a file that comes again.
         names: of the attributes and relations of scenes, if they came with any. Tasks add to them.
         categories: likewise, the name of each of COCO's ids.
     """
@@ -109,6 +126,7 @@ class Schema:
     white_16: float = 65535.0
     own_white: float = 0.0
     text_labels: bool = False
+    digests: Sequence[int] = ()
     names: Names | None = None
     categories: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
@@ -127,6 +145,10 @@ class Schema:
     def table_inputs(self) -> int:
         """The number of inputs that a table's numbers and categories become."""
         return sum(column.width for column in self.columns) + self.hashed_inputs
+
+    @property
+    def has_texts(self) -> bool:
+        return any(column.role == "text" for column in self.columns)
 
     @property
     def roles(self) -> dict[str, list[str]]:
@@ -158,20 +180,40 @@ class Schema:
             parts.append(option("keep") + " reads one that is left out")
         return f"{name}: " + join_messages("; ", [*parts, *remarks])
 
-    def with_values_seen(self, audit: Audit) -> "Schema":
+    def with_values_seen(self, audit: Audit, digests: Sequence[int] = ()) -> "Schema":
         """Returns the schema that also knows the values of a task that was learnt."""
         columns = list(self.columns)
-        for position, extent in audit.extents.items():
-            if (known := columns[position].extent) is not None:
-                bounds = [*known, *_round_outward(*extent)]
-                extent = min(bounds), max(bounds)
-                columns[position] = dataclasses.replace(columns[position], extent=extent)
-        for position, hashes in audit.hashes.items():
-            if (earlier := columns[position].hashes) is not None:
-                every = sorted(hashes.union(earlier))
-                kept = every if len(every) <= MOST_HASHES else None
-                columns[position] = dataclasses.replace(columns[position], hashes=kept)
-        return dataclasses.replace(self, columns=columns)
+        for position in audit.extents.keys() | audit.hashes.keys():
+            extent = _round_outward(*audit.extents[position]) if position in audit.extents else ()
+            columns[position] = columns[position].with_values(
+                extent, audit.hashes.get(position, ())
+            )
+        latest = [*self.digests, *digests][-_MOST_DIGESTS:]
+        return dataclasses.replace(self, columns=columns, digests=latest)
+
+    def blank(self) -> "Schema":
+        """Returns the schema with no values seen, and no role left for a later task to decide."""
+        columns = [
+            dataclasses.replace(each, extent=(), hashes=()) for each in self._decided_columns
+        ]
+        fields = dataclasses.asdict(dataclasses.replace(self, columns=columns, digests=()))
+        return Schema.from_json(
+            json.loads(json.dumps(fields | {"names": None}))
+        )  # as a file has it
+
+    def merge(self, other: "Schema") -> "Schema":
+        """Returns the schema that knows the values of both, whose blanks must be equal."""
+        pairs = zip(self._decided_columns, other.columns, strict=True)
+        columns = [ours.with_values(theirs.extent, theirs.hashes) for ours, theirs in pairs]
+        return dataclasses.replace(self, columns=columns).with_values_seen(Audit(), other.digests)
+
+    @property
+    def _decided_columns(self) -> list[Column]:
+        mixed = (dataclasses.replace(each, role="mixed") for each in self.columns)
+        return [
+            new if old.role == "empty" else old
+            for old, new in zip(self.columns, mixed, strict=True)
+        ]
 
 
 def fold_case(name: str) -> str:

@@ -1,32 +1,30 @@
 """`analytic`: Bayesian ridge regression on fixed features, from sums that ignore the order."""
 
 import dataclasses
+import itertools
 import math
+from collections.abc import Callable
 from typing import Annotated, Any
 
+import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from nesyjax.core.batching import host_rng, resize
 from nesyjax.core.config import Config, Flag, OptionalCount, OptionalPositive, at_least
 from nesyjax.core.factories import configured_by
+from nesyjax.core.inputs import take
 from nesyjax.core.learner import Learner
-from nesyjax.core.method import Batches, padded_batches
-from nesyjax.core.records import Examples, Info, Key, Spec, State
-from nesyjax.core.tracing import is_traced
+from nesyjax.core.method import RowBatches
+from nesyjax.core.records import Examples, Footprint, Info, Key, Spec, State
 from nesyjax.errors import InputError
 from nesyjax.features.feature_map import FeatureMap
 from nesyjax.features.kinds import feature_map_for
-from nesyjax.methods.analytic import kernels
-from nesyjax.methods.analytic.removal import forget, unlearn
+from nesyjax.methods.analytic import editing, kernels, learning
 from nesyjax.methods.closed_form import skeleton
 from nesyjax.methods.closed_form.skeleton import BATCH, MAX_WIDTH, Memory
-from nesyjax.statistics.held_out import init_calibration
-from nesyjax.statistics.ridge import init_posterior
-from nesyjax.statistics.sums import init_sums
+from nesyjax.statistics.scatters import is_low_rank
 
 MAX_INPUTS = 2**16  # values in a row of a table; each has a weight in every feature
-UNLABELLED = -2  # the label of a row that sets the feature map and is not learnt; -1 is padding
 _WIDTH_STEP = 64
 
 
@@ -36,8 +34,9 @@ class AnalyticConfig(Config):
 
     Attributes:
         width: how many features there are, a multiple of 64. Size and time grow as its square. By
-            default it is 4,096, or less for a table of under 16 columns.
+            default it is 4,096; for a table, less under 16 columns and more over 2,048.
         half_life: after this many later examples, an example counts half. By default none fades.
+        balance: each class counts equally, however few examples it has.
         embedding: the inputs are a pretrained encoder's features. It then has one kernel, on their
             direction, and a default width of 11,264. A `Model` with an encoder sets it.
         table_inputs: with `embedding`, the last so many inputs are a table's columns. They get a
@@ -46,6 +45,7 @@ class AnalyticConfig(Config):
 
     width: OptionalCount = None
     half_life: OptionalPositive = None
+    balance: Flag = False
     embedding: Flag = False
     table_inputs: Annotated[int, at_least(0)] = 0
 
@@ -71,14 +71,16 @@ def analytic(config: AnalyticConfig) -> Learner:
     probabilities are a softmax of the regressions, scaled up for small classes. The evidence
     chooses v, for each group of features.
 
-    It keeps Σ φφᵀ and each class's Σ φ, so any order and any batching of the same examples give the
-    same scores, once the first batch has set the features' scale. The features suit `spec.kind`:
-    kernels for tables, convolutions for series, patches for images.
+    It keeps Σ φφᵀ, or a factor of it while rows are few, and each class's Σ φ. So any order and any
+    batching of the same examples give the same scores, once the first batch has set the features'
+    scale. The features suit `spec.kind`: kernels for tables, convolutions for series, patches for
+    images.
 
     `step` adds a batch to the sums, and takes no gradient; a row with the label -1 is ignored, and
     one with -2 only sets the scale. `end_task` solves. Given the examples, it also calibrates
     confidence and novelty by leaving each out, on the host; without them it can be traced. During
-    a task, each call of `apply` solves. The learner also has `forget` and `unlearn`.
+    a task, each call of `apply` solves. It takes `WeightedExamples`, and
+    also has `forget`, `unlearn`, `blank` and `merge`.
 
     Example:
         >>> import jax, nesyjax
@@ -98,76 +100,67 @@ def analytic(config: AnalyticConfig) -> Learner:
     """
     half_life = config.half_life and float(config.half_life)
 
-    def map_for(spec: Spec) -> FeatureMap:
-        return feature_map_for(
-            spec.shape, spec.kind, config.width, config.embedding, config.table_inputs
-        )
+    def map_for(spec: Spec, width: int | None) -> FeatureMap:
+        return feature_map_for(spec.shape, spec.kind, width, config.embedding, config.table_inputs)
 
     def map_of(state: State) -> FeatureMap:
-        return map_for(state.syllabus.spec)
+        return map_for(state.syllabus.spec, len(state.memory.statistics.origin))
 
     def init(key: Key, spec: Spec) -> Memory:
-        width, params = len(map_for(spec).groups), kernels.init_features(map_for(spec), key)
-        return Memory(init_sums(0, width), init_posterior(width), params, init_calibration())
+        width = len(map_for(spec, config.width).groups)
+        params = kernels.init_features(map_for(spec, width), key)
+        return editing.init_memory(params, width, jax.random.key_data(key))
 
     def features(state: State, x: Any) -> Any:
         return kernels.compute_features(map_of(state), state.memory.feature_params, x)
 
     def step(key: Key, state: State, batch: Examples) -> tuple[Memory, Info]:
-        sums, _, params, calibration = state.memory
-        y, unlabelled = skeleton.class_rows(state.syllabus, batch.y), batch.y == UNLABELLED
-        params = kernels.adapt_features(map_of(state), params, batch.x, (y >= 0) | unlabelled)
-        if is_traced(batch) or not unlabelled.all():
-            found = kernels.batch_features(map_of(state), params, batch.x, y)
-            sums, calibration = kernels.update_statistics(sums, calibration, found, y, half_life)
-        return Memory(sums, None, params, calibration), {}
+        return learning.step(map_of(state), half_life, state, batch), {}
 
-    def calibrate(key: Key, state: State, examples: Examples) -> Memory:
-        posterior, factor = kernels.solve_posterior(map_of(state), state.memory.statistics)
-        if not np.isfinite(posterior.residual_error):
-            raise InputError("the model's sums are those of no data: was something unlearnt twice?")
-        memory = state.memory._replace(solution=posterior)
-        # Only of the newest examples is it known here how far they have faded.
-        x, y = _sample_batch(key, examples, newest=half_life is not None)
-        found = kernels.batch_features(map_of(state), memory.feature_params, x, y)
-        return memory._replace(calibration=kernels.calibrate(memory, factor, found, y, half_life))
+    def run_steps(state: State, batches: RowBatches) -> tuple[Memory, Info]:
+        """Joins small batches, since each step rewrites the whole Gram matrix."""
+        rows = [own for own in (*batches.rows, batches.rest) if len(own)]
+        examples = learning.with_weights(take(batches.examples, np.concatenate(rows)))
+        first = batches.key, learning.unlabelled_batch(examples.x[: min(len(rows[0]), BATCH)])
+        joined = itertools.chain([first], learning.padded_batches(batches.key, examples))
+        return method.take_steps(state, joined)[0].memory, {}
+
+    def given_map(function: Callable[..., State]) -> Callable[..., State]:
+        return lambda state, *rest: function(map_of(state), config, state, *rest)
 
     method = skeleton.closed_form_method(
         name="analytic",
         config=config,
         init=init,
         features=features,
+        prepare=learning.begin_task,
         step=step,
-        solve=lambda state: kernels.solve_posterior(map_of(state), state.memory.statistics)[0],
+        run_steps=run_steps,
+        solve=lambda s: kernels.solve_posterior(map_of(s), s.memory.statistics, config.balance)[0],
         score=lambda memory: Partial(kernels.score, memory.solution, memory.calibration),
-        calibrate=calibrate,
+        calibrate=lambda key, s, examples: learning.calibrate(map_of(s), config, key, s, examples),
         class_fields=kernels.CLASS_FIELDS,
-        batches=_batches,
+        batches=learning.list_batches,
         detects_novelty=True,
+        reads_extras=True,
+        takes_weights=True,
         order_invariant=True,
         self_scaling=("vector", "series"),
         refusal=_refuse_wide_rows,
-        footprint=lambda state: skeleton.count_statistics(state, 1, len(map_of(state).groups)),
-        forget=lambda state, label: forget(map_of(state), state, label),
-        unlearn=lambda state, examples: unlearn(map_of(state), half_life, state, examples),
+        footprint=_count_statistics,
+        forget=given_map(editing.forget),
+        unlearn=given_map(editing.unlearn),
+        recall=editing.recall,
+        blank=given_map(editing.blank),
+        merge=given_map(editing.merge),
     )
     return Learner(method)
 
 
-def _batches(key: Key, state: State, examples: Examples) -> Batches:
-    """Starts a long task with an unlabelled sample, since its first rows may be unlike the rest."""
-    if len(examples.y) > BATCH:
-        x, y = _sample_batch(key, examples, newest=False)
-        yield key, Examples(x, np.full_like(y, UNLABELLED))
-    yield from padded_batches(key, examples, BATCH)
-
-
-def _sample_batch(key: Key, examples: Examples, newest: bool) -> Examples:
-    """Returns one padded batch of the newest examples or of random ones, in their order."""
-    count = len(examples.y)
-    rows = np.sort((np.arange(count) if newest else host_rng(key).permutation(count))[-BATCH:])
-    y = examples.y[rows].astype(np.int32)
-    return Examples(resize(examples.x[rows], BATCH), resize(y, BATCH, -1))
+def _count_statistics(state: State) -> Footprint:
+    sums = state.memory.statistics
+    dense = skeleton.count_statistics(state, int(not is_low_rank(sums)), len(sums.origin))
+    return Footprint((dense.parameters or 0) + sums.scatters.factor.size)
 
 
 def _refuse_wide_rows(spec: Spec) -> str | None:

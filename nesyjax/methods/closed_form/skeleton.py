@@ -33,17 +33,20 @@ class Memory(NamedTuple):
         solution: what follows from the statistics. It is `None` during a task.
         feature_params: the parameters of its feature map, if that has any.
         calibration: what held-out examples choose, such as a temperature or a ridge.
+        ledger: fingerprints of the examples, if it keeps any.
     """
 
     statistics: Any
     solution: Any = None
     feature_params: Any = None
     calibration: Any = None
+    ledger: Any = None
 
 
 def closed_form_method(
     *,
     features: Callable[[State, Any], Any] = lambda state, x: x.reshape(x.shape[0], -1),
+    prepare: Callable[[Memory, Preview], Memory] = lambda memory, preview: memory,
     update: Callable[[Any, Array, Array], Any] | None = None,
     solve: Callable[[State], Any],
     score: Callable[[Memory], jax.tree_util.Partial],
@@ -59,6 +62,7 @@ def closed_form_method(
 
     Args:
         features: `(state, x) -> [examples, width]`. By default it flattens the inputs.
+        prepare: `(memory, preview) -> memory`, once a new task's classes have their rows.
         update: `(statistics, features, y) -> statistics`, which leaves out rows whose y is -1. A
             method whose features adapt to the data gives a whole `step` instead.
         solve: `(state) -> solution`.
@@ -74,7 +78,7 @@ def closed_form_method(
     def begin_task(key: Key, state: State, preview: Preview) -> Memory:
         memory, capacity = state.memory._replace(solution=None), label_capacity(state.syllabus)
         memory = map_class_rows(lambda rows: resize(rows, capacity), memory, class_fields)
-        return memory._replace(statistics=zero_remainders(memory.statistics))
+        return prepare(memory._replace(statistics=zero_remainders(memory.statistics)), preview)
 
     def step(key: Key, state: State, batch: Examples) -> tuple[Memory, Info]:
         assert update is not None
@@ -120,11 +124,15 @@ def class_rows(syllabus: Syllabus, y: Any) -> Any:
 
 
 def map_class_rows(change: Callable[[Any], Any], memory: Memory, fields: Collection[str]) -> Memory:
-    """Applies `change` to each array below a field of these names, but for the feature map's."""
+    """Applies `change` to each array below a field of these names, but for features and ledger."""
 
     def visit(path: tuple[Any, ...], array: Any) -> Any:
         names = {getattr(entry, "name", "") for entry in path}
-        return array if "feature_params" in names or names.isdisjoint(fields) else change(array)
+        return (
+            array
+            if names & {"feature_params", "ledger"} or names.isdisjoint(fields)
+            else change(array)
+        )
 
     return jax.tree.map_with_path(visit, memory)
 

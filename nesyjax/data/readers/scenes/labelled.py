@@ -86,7 +86,7 @@ def _from_table(scenes: Sequence[Scene], path: Path, tell: Tell) -> tuple[list[S
     if table.width < 2 or key == at:
         raise InputError(f"{path} must have a column of file names or ids, and one of labels")
     labels: dict[str, str] = {}
-    for x, _, places, _ in table.chunks():
+    for x, _, places, *_ in table.chunks():
         for image, label, place in zip(x[key].tolist(), x[at].tolist(), places, strict=True):
             if image and labels.setdefault(stem_of(str(image)), label) != label:
                 raise InputError(f"{table.at(place)} gives {image} a second label")

@@ -1,0 +1,44 @@
+"""Counts answers against true labels, and derives the accuracy, recall and precision."""
+
+import collections
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from nesyjax.core.labels import Label
+from nesyjax.data.schema.labels import class_numbers, label_key
+
+
+def score_answers(
+    labels: Sequence[Label], parts: Iterable[tuple[Sequence[Label], np.ndarray]], as_text: bool
+) -> dict[str, Any]:
+    """Returns what `Model.evaluate` does, from true labels and answers as indices into `labels`.
+
+    With n_ij examples of class i that got the answer j, recall is n_ii / Σ_j n_ij, and precision is
+    n_jj / Σ_i n_ij. The balanced accuracy is the mean recall of the data's classes, known or not.
+    """
+    count = len(labels)
+    confusion, unknown = np.zeros((count + 1, count), int), collections.Counter[Any]()
+    for truths, answers in parts:
+        rows = class_numbers(labels, truths, as_text)
+        np.add.at(confusion, (rows, answers), 1)  # the last row has the unknown labels
+        unknown.update(label_key(truths[row], as_text) for row in np.flatnonzero(rows < 0))
+    right, examples = np.diag(confusion).tolist(), int(confusion.sum())
+
+    def shares(totals: np.ndarray) -> dict[Label, float | None]:
+        triples = zip(labels, right, totals.tolist(), strict=True)
+        return {label: hits / total if total else None for label, hits, total in triples}
+
+    recall = shares(confusion[:count].sum(axis=1))
+    recalls = [each for each in recall.values() if each is not None] + [0.0] * len(unknown)
+    return {
+        "accuracy": sum(right) / examples,
+        "examples": examples,
+        "unknown_labels": unknown.total(),
+        "balanced_accuracy": fmean(recalls),
+        "recall": recall,
+        "precision": shares(confusion.sum(axis=0)),
+        "confusion": confusion[:count].tolist(),
+    }
