@@ -1,12 +1,12 @@
 """Kernel features of a table's rows: random Fourier features (Rahimi and Recht) of many kernels.
 
 Beside the columns themselves there are Gaussian kernels on all columns at several bandwidths, on a
-few columns at a time, and on each alone. The evidence finds out which of them a table needs.
+few columns at a time, on each pair, and on each alone. The evidence finds out which of them
+a table needs.
 """
 
 import functools
 import math
-import os
 from typing import NamedTuple
 
 import jax
@@ -24,6 +24,8 @@ _CONCENTRATED = 16  # columns; with more, all rows lie about as far apart, and k
 _WIDENING = 0.25  # the power of the columns by which they do
 _SUBSETS = (3, 6)  # columns of a kernel on a few, as along the path to a tree's leaf
 _SUBSET_FREQUENCY = 2.0
+_PAIR_FREQUENCIES = (0.5, 5.0)  # of each column in a pair: from a slope to a narrow band
+_PAIR_SHARE = 3 / 4  # of the features on a few columns, if each pair can have one
 _SINGLE_FREQUENCIES = (0.3, 12.0)  # of a column alone: from a trend to nearly a threshold
 _SUBSET_SHARE = 1 / 4  # of the features
 _SINGLE_SHARE = 1 / 8
@@ -66,8 +68,10 @@ def table_features(shape: tuple[int, ...], size: int) -> FeatureMap:
     linear = min(columns, int(_LINEAR_SHARE * size))
     projected = linear if linear < columns else 0
     singles = int(_SINGLE_SHARE * size) if columns <= _SINGLE_SHARE * size else 0
-    subsets = np.arange(int(_SUBSET_SHARE * (size - linear))) % len(_SUBSETS)
-    dense = np.arange(size - linear - len(subsets) - singles) % len(_FREQUENCIES)
+    sparse = int(_SUBSET_SHARE * (size - linear))
+    pairs, paired = _list_pairs(columns, int(_PAIR_SHARE * sparse))
+    subsets = np.arange(sparse - len(pairs)) % len(_SUBSETS)
+    dense = np.arange(size - linear - sparse - singles) % len(_FREQUENCIES)
     single_columns = np.arange(singles) % columns
     first_single = 1 + len(_FREQUENCIES) + len(_SUBSETS)
     groups = np.concatenate(
@@ -75,7 +79,8 @@ def table_features(shape: tuple[int, ...], size: int) -> FeatureMap:
             np.zeros(linear, int),
             1 + dense,
             1 + len(_FREQUENCIES) + subsets,
-            np.full(singles, first_single) + (single_columns if os.environ.get("NOSCREEN") else 0),
+            first_single + 1 + paired,
+            np.full(singles, first_single),
         ]
     )
     widening = min(_CONCENTRATED / columns, 1) ** _WIDENING
@@ -83,15 +88,17 @@ def table_features(shape: tuple[int, ...], size: int) -> FeatureMap:
 
     def init(key: Key) -> FourierParameters:
         few = (max(_SUBSETS), len(subsets))
-        shapes = (columns, len(frequencies)), few, few, (singles,), (size - linear,)
-        dense, weights, picks, pitches, phases = draw_uniform(key, shapes)
+        shapes = (columns, len(frequencies)), few, few, pairs.shape, (singles,), (size - linear,)
+        dense, weights, picks, tilts, pitches, phases = draw_uniform(key, shapes)
         on_all = ndtri(dense) * frequencies.astype(np.float32)
         on_few = _sparse_directions(ndtri(weights), picks, columns, np.take(_SUBSETS, subsets))
-        low, high = _SINGLE_FREQUENCIES
+        tilts = jnp.sign(tilts - 0.5) * _log_uniform(jnp.abs(2 * tilts - 1), *_PAIR_FREQUENCIES)
+        on_two = (jax.nn.one_hot(pairs, columns, dtype=np.float32, axis=0) * tilts).sum(axis=2)
         on_one = jax.nn.one_hot(single_columns, columns, dtype=np.float32, axis=0)
-        on_one = on_one * low * (high / low) ** pitches
+        on_one *= _log_uniform(pitches, *_SINGLE_FREQUENCIES)
+        directions = jnp.hstack([on_all, on_few, on_two, on_one])
         return FourierParameters(
-            jnp.hstack([on_all, on_few, on_one]).astype(jnp.float16),  # random, so half will do
+            directions.astype(jnp.float16),  # random, so half will do
             2 * np.pi * phases,
             jnp.full(columns, jnp.nan, jnp.float32),
             jnp.zeros(columns, jnp.float32),
@@ -112,7 +119,7 @@ def table_features(shape: tuple[int, ...], size: int) -> FeatureMap:
         )
         return jnp.hstack([straight, waves])
 
-    families = np.minimum(groups, first_single)
+    families = np.minimum(groups, first_single + 1)
     own = np.full(size, -1)
     own[: linear - projected], own[size - singles :] = np.arange(linear - projected), single_columns
     return FeatureMap(
@@ -124,6 +131,18 @@ def table_features(shape: tuple[int, ...], size: int) -> FeatureMap:
         adapt=_adapt,
         apply=apply,
     )
+
+
+def _list_pairs(columns: int, features: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each feature's two columns and its pair's number, or none if pairs outnumber them."""
+    if not 0 < math.comb(columns, 2) <= features:
+        return np.zeros((0, 2), int), np.zeros(0, int)
+    numbers = np.arange(features) % math.comb(columns, 2)
+    return np.transpose(np.triu_indices(columns, 1))[numbers], numbers
+
+
+def _log_uniform(uniform: Array, low: float, high: float) -> Array:
+    return low * (high / low) ** uniform
 
 
 def _sparse_directions(weights: Array, picks: Array, columns: int, counts: np.ndarray) -> Array:

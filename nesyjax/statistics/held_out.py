@@ -6,7 +6,6 @@ World"). Tasks are not exchangeable, but the examples of one class are.
 """
 
 import math
-import os
 from typing import Any, NamedTuple
 
 import jax
@@ -18,15 +17,12 @@ from nesyjax.core.readout import masked_log_softmax
 
 FALSE_ALARMS = 0.03  # the share of familiar examples that count as novel
 _INVERSE_TEMPERATURES = 2 ** np.arange(-1, 6, 0.125, dtype=np.float32)
-# A log-normal prior on it decides while there are few mistakes to go by.
-_USUAL_INVERSE_TEMPERATURE = 8.0
-_PRIOR_VARIANCE = 0.25
+_PRIOR_VARIANCE = 0.25  # of its logarithm; the prior decides while there are few mistakes to go by
 _LABEL_NOISE = 1e-4  # added to a probability, so that one wrong label cannot decide
 _EDGES = 2 ** np.arange(-4, 12, 1 / 32, dtype=np.float32)  # of nonconformity, about 1
 _STALENESS = 2  # so the newer half of the data has 7/8 of the weight
 _SPARED = 1.5  # examples above the limit, so that one outlier cannot set it
 _BLIND_LIMIT = 4.0  # of nonconformity, while there are too few examples for the quantile
-_LEAST_LIMIT = float(os.environ.get("FLOOR", 0))
 
 
 class Calibration(NamedTuple):
@@ -88,9 +84,9 @@ def discount_calibration(calibration: Calibration, old: Any, new: Any) -> Calibr
     return calibration._replace(losses=calibration.losses * overall, histograms=histograms)
 
 
-def inverse_temperature(calibration: Calibration) -> Float[Array, ""]:
-    """Returns the posterior mean of the inverse temperature."""
-    prior = np.log(_INVERSE_TEMPERATURES / _USUAL_INVERSE_TEMPERATURE) ** 2 / (2 * _PRIOR_VARIANCE)
+def inverse_temperature(calibration: Calibration, expected: Any) -> Float[Array, ""]:
+    """Returns its posterior mean, under a log-normal prior about the `expected` one."""
+    prior = jnp.log(_INVERSE_TEMPERATURES / expected) ** 2 / (2 * _PRIOR_VARIANCE)
     return (jax.nn.softmax(-calibration.losses - prior) * _INVERSE_TEMPERATURES).sum()
 
 
@@ -111,5 +107,5 @@ def find_limits(histograms: Float[Array, "classes edges"]) -> Float[Array, " cla
     ranks += jnp.sqrt(FALSE_ALARMS * ranks)
     reached = at_most >= jnp.minimum(ranks, counts - _SPARED)[:, None]
     limits = jnp.asarray(_EDGES)[reached.argmax(axis=1)]
-    least = jnp.where(ranks[-1] <= counts[-1], _LEAST_LIMIT, _BLIND_LIMIT)
+    least = jnp.where(ranks[-1] <= counts[-1], 0, _BLIND_LIMIT)
     return jnp.maximum(limits[:-1], jnp.maximum(limits[-1], least))

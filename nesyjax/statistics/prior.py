@@ -8,7 +8,6 @@ the update of MacKay, "Bayesian Interpolation". With C classes, and μ, σ² and
 """
 
 import functools
-import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -110,7 +109,7 @@ def _screen_columns(prior: Prior, data: Summary) -> tuple[Array, Array]:
     chance also start with more of their family's variance, by the second result.
     """
     ones = jnp.ones_like(data.spreads)
-    if prior.columns is None or os.environ.get("NOSCREEN"):
+    if prior.columns is None:
         return jnp.asarray(prior.groups), ones
     alone, width = prior.columns >= 0, len(ones)
     # By chance this is χ² with C − 1 degrees of freedom. Laurent and Massart bound its tail.
@@ -123,9 +122,7 @@ def _screen_columns(prior: Prior, data: Summary) -> tuple[Array, Array]:
     own = jnp.where(relevance > 0, prior.columns + 1, 0)
     names = jnp.where(alone, (prior.groups + 1) * (width + 1) + own, prior.groups)
     groups = jnp.searchsorted(jnp.sort(names), names)
-    return groups, 1 + float(os.environ.get("EMPH", 1)) * relevance * (sizes - totals) / (
-        totals + 1
-    )
+    return groups, 1 + relevance * (sizes - totals) / (totals + 1)
 
 
 def _group_totals(values: Array, groups: Array | np.ndarray) -> Array:

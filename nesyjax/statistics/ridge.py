@@ -16,7 +16,6 @@ with features times √v, for which A is the scatter plus the identity.
 
 import functools
 import math
-import os
 from typing import NamedTuple
 
 import jax
@@ -39,10 +38,10 @@ _FEW = 30  # examples, at which a class gets half of the correction for its size
 # A fixed prior is weak, so a small class scores higher on its own examples than on new ones. Its
 # correction grows by this share, at which validation accuracy was best.
 _OVERFIT = 0.12
-_BORROWED_SHARE = float(os.environ.get("EPS", 0.03))
-_LEAST_FREEDOM = (
-    0.05  # the share of an example that is left to the noise, below which it is a guess
-)
+_BORROWED_SHARE = 0.03  # of the examples; with more, a tiny class gave confident false alarms
+_LEAST_FREEDOM = 0.05  # of an example that is left to the noise; below this, it is a guess
+_USUAL_SHARPNESS = 8.0  # the inverse temperature of classes that hardly overlap
+_CAUTION = 0.7  # errors look smaller than they are, as the same examples chose the prior
 _LEAST_ERROR = 1e-6  # a lone class fits without error
 _TINY = 1e-20
 
@@ -53,6 +52,7 @@ class Posterior(NamedTuple):
     Attributes:
         mean, weights, shares: m, μ and π.
         offsets, gains: a class's score is (regression − offset) · gain, to compete with the others.
+        sharpness: the inverse temperature that its scores are expected to need.
         probes: rows P with PᵀP ≈ A⁻¹.
         inverse_variances: one over each family's total variance, at its features. All are 0
             unless the prior has `distance_is_novel`.
@@ -65,6 +65,7 @@ class Posterior(NamedTuple):
     shares: Float[Array | np.ndarray, " classes"]
     offsets: Float[Array | np.ndarray, " classes"]
     gains: Float[Array | np.ndarray, " classes"]
+    sharpness: Float[Array | np.ndarray, ""]
     probes: Float[Array | np.ndarray, "probes features"]
     inverse_variances: Float[Array | np.ndarray, "families features"]
     errors: Float[Array | np.ndarray, " classes"]
@@ -88,7 +89,8 @@ class Prediction(NamedTuple):
 
 
 def init_posterior(width: int) -> Posterior:
-    shapes = width, (0, width), 0, 0, 0, (PROBES, width), (_FAMILIES, width), 0, 0, (0, _FAMILIES)
+    scores, expected = (width, (0, width), 0, 0, 0, ()), (0, 0, (0, _FAMILIES))
+    shapes = *scores, (PROBES, width), (_FAMILIES, width), *expected
     return Posterior(*(np.zeros(shape, np.float32) for shape in shapes))
 
 
@@ -158,17 +160,20 @@ def solve_posterior(
         offsets, gains = _balance_classes(own, shares, 1 - found.gammas.sum() / sizes.sum())
     else:
         offsets, gains = 0 * own, _class_gains(own, counts, sizes, _OVERFIT if fixed else 0)
+    errors = jnp.maximum((1 - own) / freedom, _LEAST_ERROR)
+    # Fisher's discriminant divides the regressions by their noise variance.
+    noise = jnp.maximum((shares * errors * gains).sum(), _TINY) / jnp.maximum(outputs, 1)
+    probes = linear.draw(precision, jax.random.key(0), PROBES).T / math.sqrt(PROBES)
     posterior = Posterior(
         mean=sums.origin + mean,
         weights=weights,
         shares=shares,
         offsets=offsets,
         gains=jnp.where(counts > 0, gains, 0),
-        probes=linear.draw(precision, jax.random.key(0), PROBES).T
-        * precision.scales
-        / math.sqrt(PROBES),
+        sharpness=jnp.minimum(_CAUTION / noise, _USUAL_SHARPNESS),
+        probes=probes * precision.scales,
         inverse_variances=inverse_variances,
-        errors=jnp.maximum((1 - own) / freedom, _LEAST_ERROR),
+        errors=errors,
         variances=jnp.maximum(leverage / jnp.maximum(counts, _TINY) / freedom, _TINY),
         distances=jnp.maximum(jnp.matmul(squares, inverse_variances.T, precision="highest"), 1),
     )

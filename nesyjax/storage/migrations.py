@@ -307,6 +307,7 @@ def _analytic_by_class(arrays: Arrays, fresh: Arrays) -> Arrays:
         },
         "solution": {
             "offsets": 0 * ones,
+            "sharpness": np.float32(8),
             "errors": ones * max(float(error), 1e-6),
             "variances": ones * max(float(variance), 1e-6),
             "distances": np.ones((len(counts), 16), np.float32),

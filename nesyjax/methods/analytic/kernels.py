@@ -97,7 +97,7 @@ def score(
     scores, nonconformity, best = _assess(posterior, ridge.predict(posterior, features))
     ratios = nonconformity / held_out.novelty_limits(calibration)[best]
     novelty = jnp.log(ratios + jnp.finfo(ratios.dtype).tiny)
-    logits = held_out.inverse_temperature(calibration) * scores
+    logits = held_out.inverse_temperature(calibration, posterior.sharpness) * scores
     return softmax_outputs(logits, posterior.shares, candidates)._replace(novelty=novelty)
 
 
