@@ -40,9 +40,12 @@ _FEW = 30  # examples, at which a class gets half of the correction for its size
 _OVERFIT = 0.12
 _BORROWED_SHARE = 0.03  # of the examples; with more, a tiny class gave confident false alarms
 _LEAST_FREEDOM = 0.05  # of an example that is left to the noise; below this, it is a guess
-_USUAL_SHARPNESS = 8.0  # the inverse temperature of classes that hardly overlap
-_CAUTION = 0.7  # errors look smaller than they are, as the same examples chose the prior
-_LEAST_ERROR = 1e-6  # a lone class fits without error
+_SHARPNESSES = 2 ** np.arange(-1, 5, 0.25, dtype=np.float32)
+_SHARPENING = float(__import__("os").environ.get("SH",1.3))  # a regression's scores are less sure than its answers are right
+_MATCHED_CLASSES = 128  # the largest are enough to set one number
+_DOUBT = float(__import__("os").environ.get("DOUBT",10))  # at which about as many examples of a forgotten class are novel as if never learnt
+_LEAST_ERROR = float(__import__("os").environ.get("LE",0.01))  # a smaller one is mostly rounding, and would not compare with later ones
+_LEAST_LOSS = float(__import__("os").environ.get("LL",0.01))  # of the labels' scatter; the evidence would otherwise interpolate easy classes
 _TINY = 1e-20
 
 
@@ -137,7 +140,7 @@ def solve_posterior(
         weights, solved = jnp.split(
             linear.solve(precision, sides, spanned), [len(shares)], 1
         )  # Eq. 2
-        loss = jnp.maximum(label_scatter - (weights * scaled).sum(), ROUNDING * label_scatter)
+        loss = jnp.maximum(label_scatter - (weights * scaled).sum(), _LEAST_LOSS * label_scatter)
         # With random signs z, the mean of z · A⁻¹z is the diagonal of A⁻¹.
         return Fit(precision, weights, 1 - (signs * solved).mean(axis=1), loss)
 
@@ -161,20 +164,22 @@ def solve_posterior(
     else:
         offsets, gains = 0 * own, _class_gains(own, counts, sizes, _OVERFIT if fixed else 0)
     errors = jnp.maximum((1 - own) / freedom, _LEAST_ERROR)
-    # Fisher's discriminant divides the regressions by their noise variance.
-    noise = jnp.maximum((shares * errors * gains).sum(), _TINY) / jnp.maximum(outputs, 1)
+    sharpness = _match_sharpness(shares, weights, centres, freedom)
+    sharpness /= jnp.maximum((shares * gains).sum(), 1)
     probes = linear.draw(precision, jax.random.key(0), PROBES).T / math.sqrt(PROBES)
+    probes, doubts = _doubt_forgotten(sums, precision, probes * precision.scales, between)
+    variances = (leverage + doubts / freedom) / jnp.maximum(counts, _TINY) / freedom
     posterior = Posterior(
         mean=sums.origin + mean,
         weights=weights,
         shares=shares,
         offsets=offsets,
         gains=jnp.where(counts > 0, gains, 0),
-        sharpness=jnp.minimum(_CAUTION / noise, _USUAL_SHARPNESS),
-        probes=probes * precision.scales,
+        sharpness=sharpness,
+        probes=probes,
         inverse_variances=inverse_variances,
         errors=errors,
-        variances=jnp.maximum(leverage / jnp.maximum(counts, _TINY) / freedom, _TINY),
+        variances=jnp.maximum(variances, _TINY),
         distances=jnp.maximum(jnp.matmul(squares, inverse_variances.T, precision="highest"), 1),
     )
     return posterior, precision
@@ -212,13 +217,43 @@ def leave_out(
 
 def _sum_leverages(sums: Sums, precision: Precision, between: Array, usual: Array) -> Array:
     """Returns each class's Σ w (φ − m)ᵀ A⁻¹ (φ − m). Unsketched examples have the `usual` one."""
-    factor, owners, sketches, unsketched, _ = sums.scatters
+    factor, owners, sketches, _, unsketched, _ = sums.scatters
     if is_low_rank(sums):
         within, own = jnp.split(linear.own_leverages(precision), [len(factor)])
         return own + jax.ops.segment_sum(within, owners, len(between))
     rows = jnp.concatenate([sketches, between[:, None]], axis=1)
     found = linear.leverages(precision, rows.reshape(-1, rows.shape[2]))
     return found.reshape(rows.shape[:2]).sum(axis=1) + usual * unsketched
+
+
+def _doubt_forgotten(
+    sums: Sums, precision: Precision, probes: Array, between: Array
+) -> tuple[Array, Array]:
+    """Returns probes that know what was forgotten, and what that adds to each class's leverages.
+
+    The scatter S of a forgotten class stays in dense sums, where it makes the class look familiar.
+    Without it, the variance would be larger by A⁻¹ S A⁻¹ and further terms like it.
+    """
+    strays, scales = sums.scatters.strays, precision.scales
+    if is_low_rank(sums):
+        return probes, jnp.zeros(len(between), jnp.float32)
+    added = math.sqrt(_DOUBT) * linear.solve(precision, (strays * scales).T).T * scales
+    rows = jnp.concatenate([sums.scatters.sketches, between[:, None]], axis=1)
+    return probes.at[: len(added)].add(added), jnp.square(rows @ added.T).sum(axis=(1, 2))
+
+
+def _match_sharpness(shares: Array, weights: Array, centres: Array, freedom: Array) -> Array:
+    """Returns the β at which softmax(β·s) comes nearest to s, each class's mean held-out scores.
+
+    Regressions estimate probabilities, so this follows the number of classes and their overlap.
+    """
+    largest = jnp.argsort(-shares)[:_MATCHED_CLASSES]
+    labels = jax.nn.one_hot(largest, len(shares), dtype=jnp.float32)
+    means = labels - (labels - shares - centres[largest] @ weights.T) / freedom[largest, None]
+    targets = jnp.maximum(means, 0) / jnp.maximum(means, 0).sum(axis=1, keepdims=True).clip(_TINY)
+    logits = jnp.where(shares > 0, _SHARPNESSES[:, None, None] * means, -jnp.inf)
+    slopes = ((jax.nn.softmax(logits) - targets) * means).sum(axis=2) @ shares[largest]
+    return _SHARPENING * jnp.interp(0, slopes, _SHARPNESSES)
 
 
 def _sum_squares(sums: Sums) -> Float[Array, "classes features"]:
@@ -251,4 +286,4 @@ def _balance_classes(own: Array, shares: Array, freedom: Array) -> tuple[Array, 
     others = shares * (1 - own) / jnp.maximum(1 - shares, _TINY)
     held_out = 1 - (1 - own) / jnp.maximum(freedom, _LEAST_FREEDOM)
     gaps = jnp.maximum(held_out - others, (own - others) / 2)
-    return others, 1 / jnp.maximum(gaps, _LEAST_ERROR)
+    return others, 1 / jnp.maximum(gaps, ROUNDING)

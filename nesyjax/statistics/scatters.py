@@ -30,7 +30,7 @@ _TINY = 1e-20
 def init_low_rank(width: int) -> Sums:
     none = np.zeros(0, np.float32)
     factor, sketches = np.zeros((0, width), np.float32), np.zeros((0, 0, width), np.float32)
-    scatters = Scatters(factor, np.zeros(0, np.int32), sketches, none, none)
+    scatters = Scatters(factor, np.zeros(0, np.int32), sketches, factor, none, none)
     return init_sums(0, width)._replace(gram=_no_bands(width), scatters=scatters)
 
 
@@ -66,9 +66,8 @@ def densify(sums: Sums) -> Sums:
     sketches = np.zeros((len(sums.counts), SKETCH_ROWS, width), np.float32)
     factor, owners, *_ = pad_factor(sums).scatters
     dense = _with_factor(sums, factor[:0], owners[:0])
-    dense = dense._replace(
-        gram=zero_bands(width), scatters=dense.scatters._replace(sketches=sketches)
-    )
+    own = dense.scatters._replace(sketches=sketches, strays=np.zeros(sketches.shape[1:], "f4"))
+    dense = dense._replace(gram=zero_bands(width), scatters=own)
     return _add_factor(dense, factor, owners)
 
 
@@ -128,7 +127,9 @@ def drop_class(sums: Sums, row: int) -> Sums:
     if is_low_rank(sums):
         return rest  # renumbering the classes drops its factor
     gram = _add_squares(sums.gram, class_means(sums)[row, None], -sums.counts[row])
-    return rest._replace(gram=gram, unlabelled=sums.unlabelled + (sums.counts[row] - 1).clip(0))
+    own = sums.scatters._replace(strays=sums.scatters.strays + sums.scatters.sketches[row])
+    unlabelled = sums.unlabelled + (sums.counts[row] - 1).clip(0)
+    return rest._replace(gram=gram, unlabelled=unlabelled, scatters=own)
 
 
 def renumber_factor(sums: Sums, numbers: Int[np.ndarray, " classes"]) -> Sums:
@@ -162,9 +163,9 @@ def merge_sums(sums: Sums, other: Sums) -> Sums:
 
 def discount_sums(sums: Sums, factor: Any) -> Sums:
     """Multiplies the weight of every example so far by `factor`."""
-    rows, owners, sketches, *counts = sums.scatters
-    root = factor**0.5
-    own = Scatters(root * rows, owners, root * sketches, *(factor * each for each in counts))
+    rows, owners, sketches, strays, *counts = sums.scatters
+    rows, sketches, strays = (factor**0.5 * each for each in (rows, sketches, strays))
+    own = Scatters(rows, owners, sketches, strays, *(factor * each for each in counts))
     plain = jax.tree.map(lambda each: factor * each, sums._replace(scatters=None))
     return plain._replace(origin=sums.origin, scatters=own)
 

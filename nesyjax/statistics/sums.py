@@ -17,6 +17,7 @@ class Scatters(NamedTuple):
         factor: at low rank, rows whose Gram matrix for each class is its scatter; or else none.
         owners: the class of each of those rows.
         sketches: otherwise, a few rows for each class whose Gram matrix estimates its scatter.
+        strays: likewise, for the scatter of the classes that were forgotten.
         unsketched: the weight of each class's examples that its sketch lacks.
         excess: each class's weight less its number of distinct examples.
     """
@@ -24,6 +25,7 @@ class Scatters(NamedTuple):
     factor: Float[Array | np.ndarray, "rank features"]
     owners: Int[Array | np.ndarray, " rank"]
     sketches: Float[Array | np.ndarray, "classes _rows features"]
+    strays: Float[Array | np.ndarray, "_rows features"]
     unsketched: Float[Array | np.ndarray, " classes"]
     excess: Float[Array | np.ndarray, " classes"]
 

@@ -5,6 +5,7 @@
 | packed state | 1 | It has no number. Within it, `density` gained fields after release 0.1. |
 | | 2 | Closed-form methods share a layout, and frozen weights are held once. |
 | | 3 | `analytic` has low-rank sums, fingerprints, and expectations and limits by class. |
+| | | `density` has `mean_shares`. |
 | checkpoint, results | 2 | Settings name our functions without their module. |
 | model, perception | 2 | Encoders, columns that wait to be filled, and the names of attributes. |
 | | 3 | Settings as in a checkpoint of format 2, and the factory that made the learner. |
@@ -22,6 +23,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from nesyjax.storage.arrays import Arrays, arrays_under, decode_json, encode_json, named_arrays
 
@@ -91,7 +93,7 @@ def migrate_state(arrays: Mapping[str, np.ndarray], fresh: Arrays, config: Any) 
             so these names tell which steps apply.
         config: the learner's settings.
     """
-    arrays = _add_mean_shares(dict(arrays), fresh)
+    arrays = _add_mean_shares(dict(arrays), fresh) if state_format(arrays) < 3 else dict(arrays)
     if state_format(arrays) < 2 and arrays.keys() != fresh.keys():
         arrays = _complete_density(arrays, "memory/")
         arrays = _complete_routed_density(arrays)
@@ -297,22 +299,27 @@ def _analytic_by_class(arrays: Arrays, fresh: Arrays) -> Arrays:
     rank = 0.97 * (at_most[-1] + 1)
     rank += np.sqrt(0.03 * rank)
     limit = 2 ** (np.argmax(at_most >= min(rank, at_most[-1] - 1.5)) / 32 - 4)
+    old_losses = arrays["memory/calibration/losses"]
+    losses, sharpness, log_ratio = _relative_losses(old_losses, error, len(counts))
     added = {
         "statistics/scatters": {
             "factor": np.zeros((0, width), np.float32),
             "owners": np.zeros(0, np.int32),
             "sketches": np.zeros((len(counts), 4, width), np.float32),
+            "strays": np.zeros((4, width), np.float32),
             "unsketched": counts,
             "excess": 0 * ones,
         },
         "solution": {
             "offsets": 0 * ones,
-            "sharpness": np.float32(8),
+            "sharpness": sharpness,
             "errors": ones * max(float(error), 1e-6),
             "variances": ones * max(float(variance), 1e-6),
             "distances": np.ones((len(counts), 16), np.float32),
         },
         "calibration": {
+            "losses": np.outer(shares, losses),
+            "log_ratios": ones * log_ratio,
             "histograms": np.outer(shares, histogram),
             "limits": ones * float(limit if rank <= at_most[-1] else max(limit, 4)),
         },
@@ -322,6 +329,20 @@ def _analytic_by_class(arrays: Arrays, fresh: Arrays) -> Arrays:
         if name.startswith("memory/ledger/") or name.endswith("/tolerances"):
             kept[name] = fresh[name]
     return kept | named_arrays(added, "memory/")
+
+
+def _relative_losses(losses: np.ndarray, error: float, classes: int) -> tuple[np.ndarray, ...]:
+    """Moves losses from inverse temperatures to their ratios to an expected one.
+
+    It also returns that one, and the logarithm of the ratio that the old losses chose.
+    """
+    ratios, rivals = 2 ** np.arange(-4, 3, 0.125), max(classes - 1, 1)
+    chosen = 8 * softmax(-losses - 2 * np.log(ratios) ** 2) @ ratios
+    rival = np.clip(error, 1e-3, 0.99 * rivals / (rivals + 1)) / rivals
+    own = 1 - rivals * rival
+    expected = np.log(own / rival) / (own - rival)
+    found = np.interp(expected * ratios, 8 * ratios, losses), expected, np.log(chosen / expected)
+    return tuple(np.asarray(each, np.float32) for each in found)
 
 
 def _complete_ranpac(arrays: Arrays) -> Arrays:

@@ -165,15 +165,14 @@ def _solve_without(
     if not syllabus.tasks:
         raise InputError("no class would be left; start a new model instead")
     memory = _renumber(state.memory, numbers, syllabus)
-    memory = _solve(
-        feature_map, config, memory._replace(statistics=scatters.recentre(memory.statistics))
-    )
+    sums = scatters.recentre(memory.statistics)
+    memory = _solve(feature_map, config, memory._replace(statistics=sums))
     # There are no examples to calibrate on, and the losses may be those of a different model.
-    gain = np.dot(before.errors, before.shares) / np.dot(
-        memory.solution.errors, memory.solution.shares
-    )
-    losses = memory.calibration.losses * np.float32(1 / _ALIKE < gain < _ALIKE)
-    return State(syllabus, memory._replace(calibration=memory.calibration._replace(losses=losses)))
+    then, now = (np.dot(each.errors, each.shares) for each in (before, memory.solution))
+    losses, histograms, *_ = memory.calibration
+    losses = losses * np.float32(1 / _ALIKE < then / now < _ALIKE)
+    calibration = held_out.fit_calibration(losses, histograms)
+    return State(syllabus, memory._replace(calibration=calibration))
 
 
 def _solve(feature_map: FeatureMap, config: Any, memory: Memory) -> Memory:
@@ -181,8 +180,7 @@ def _solve(feature_map: FeatureMap, config: Any, memory: Memory) -> Memory:
     posterior, _ = kernels.solve_posterior(feature_map, sums, config.balance)
     if not np.isfinite(posterior.weights).all():
         raise InputError(f"{_NOT_LEARNT}: no examples could leave these sums")
-    limits = held_out.find_limits(memory.calibration.histograms)
-    calibration = memory.calibration._replace(limits=limits)
+    calibration = held_out.fit_calibration(*memory.calibration[:2])
     return memory._replace(statistics=sums, solution=posterior, calibration=calibration)
 
 

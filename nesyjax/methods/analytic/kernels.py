@@ -27,7 +27,7 @@ from nesyjax.statistics.scatters import pad_factor
 from nesyjax.statistics.sums import Sums
 
 CLASS_FIELDS = {
-    *("counts", "class_sums", "sketches", "unsketched", "excess", "histograms", "limits"),
+    *("counts", "class_sums", "sketches", "unsketched", "excess", *Calibration._fields),
     *("weights", "shares", "offsets", "gains", "errors", "variances", "distances"),
 }
 _TINY = 1e-20
@@ -85,8 +85,8 @@ def calibrate(
 ) -> Calibration:
     """Adds learnt examples to the calibration statistics, each left out with its twins."""
     prediction = ridge.leave_out(posterior, precision, counts.sum(), features, twins)
-    scores, nonconformity, _ = _assess(posterior, prediction)
-    return held_out.add_held_out(calibration, scores, counts > 0, nonconformity, y, weights)
+    logits, nonconformity, _ = _assess(posterior, prediction)
+    return held_out.add_held_out(calibration, logits, counts > 0, nonconformity, y, weights)
 
 
 @quick_jit
@@ -94,15 +94,15 @@ def score(
     posterior: Posterior, calibration: Calibration, candidates: Array, features: Array
 ) -> Outputs:
     """Returns the softmax of the scores, and as novelty log(nonconformity / its class's limit)."""
-    scores, nonconformity, best = _assess(posterior, ridge.predict(posterior, features))
+    logits, nonconformity, best = _assess(posterior, ridge.predict(posterior, features))
     ratios = nonconformity / held_out.novelty_limits(calibration)[best]
     novelty = jnp.log(ratios + jnp.finfo(ratios.dtype).tiny)
-    logits = held_out.inverse_temperature(calibration, posterior.sharpness) * scores
+    logits = logits * jnp.exp(calibration.log_ratios)[best, None]
     return softmax_outputs(logits, posterior.shares, candidates)._replace(novelty=novelty)
 
 
 def _assess(posterior: Posterior, prediction: Prediction) -> tuple[Array, Array, Array]:
-    """Returns the class scores, the nonconformity score, and the best class.
+    """Returns the uncalibrated logits, the nonconformity score, and the best class.
 
     Nonconformity is the mean of the squared error to the nearest label and the predictive variance.
     Each is divided by what the best class expects under this posterior, so that scores compare
@@ -119,4 +119,4 @@ def _assess(posterior: Posterior, prediction: Prediction) -> tuple[Array, Array,
         for found, expected in zip((errors, variances, distances), posterior[-3:], strict=True)
     )
     far = jnp.maximum(distances.max(axis=1) - 1, 0) ** 2
-    return scores, jnp.maximum((errors + variances) / 2, far), best
+    return posterior.sharpness * scores, jnp.maximum((errors + variances) / 2, far), best
