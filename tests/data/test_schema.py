@@ -41,6 +41,7 @@ ROLES = [
     ("id", with_cell(COUNT, 6), "left out"),
     ("OrderID", with_cell(7 * COUNT + 1000, ""), "left out"),
     ("sample_no", with_cell(COUNT, "7b"), "left out"),
+    ("id_client", 3 * COUNT + 500, "left out"),
     ("when", 1_700_000_000 + 3600 * COUNT, "left out"),
     ("created_at", 1_700_000_000_000 + 10**9 * (COUNT * 37 % ROWS), "left out"),
     ("day", with_cell(DAYS, "unknown"), "left out"),
@@ -76,6 +77,36 @@ def test_a_count_is_refused_only_where_a_wrong_guess_would_cost():
     with pytest.raises(InputError, match=r"'step' counts from 0 to 59.*drop=.*keep="):
         Reader(table(step=COUNT))
     assert Reader(table(step=COUNT), keep="step").roles["step"] == "number"
+
+
+@pytest.mark.parametrize("column", [{"patient": COUNT + 1001}, {"reynolds_number": 37 * COUNT**2}])
+def test_a_doubtful_name_or_count_is_refused_if_the_labels_go_with_it(column):
+    assert "left out" in Reader(table(MIXED, **column)).roles.values()
+    with pytest.raises(InputError, match=r"drop=.*keep="):
+        Reader(table(**column))
+
+
+def test_pandas_own_types_are_read(tmp_path):
+    months = pd.period_range("2020-01", periods=ROWS, freq="M")
+    columns = {"bin": pd.cut(SIZE, 3), "raw": SORTED.astype("S").tolist(), "month": months}
+    reader = Reader(
+        table(pd.cut(COUNT, [-1, 9, 99]), few=pd.arrays.SparseArray(COUNT % 2), **columns)
+    )
+    assert list(reader.roles.values()) == ["number", "category", "category", "left out", "number"]
+    assert set(reader.labels) == {"(-1, 9]", "(9, 99]"}
+    table(month=months).to_parquet(tmp_path / "a.parquet")
+    assert Reader(tmp_path / "a.parquet").roles["month"] == "left out"
+
+
+def test_a_long_whole_float_is_the_category_of_its_integer():
+    stores = 10**12 + COUNT % 3
+    reader = Reader(table(store_id=stores))
+    np.testing.assert_array_equal(reader.ask(table(store_id=stores.astype(float))), reader.x)
+
+
+def test_a_later_column_of_lists_is_refused_by_name():
+    with pytest.raises(InputError, match="'town' holds list"):
+        Reader(table(town=MIXED)).ask(table(town=[["Ulm"]] * ROWS))
 
 
 def test_a_later_task_cannot_change_a_choice_unannounced():

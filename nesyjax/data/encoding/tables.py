@@ -19,6 +19,7 @@ from nesyjax.data.readers.cells import (
     looks_numeric,
     parse_days,
     parse_numbers,
+    require_flat,
 )
 from nesyjax.data.readers.source import Chunk, Source
 from nesyjax.data.schema.records import (
@@ -53,6 +54,8 @@ class TableEncoder:
         for chunk in chunks:
             x = np.zeros((self.schema.table_inputs, len(chunk.places)))
             for position, (column, cells) in enumerate(zip(columns, chunk.x, strict=True)):
+                if column.is_read:
+                    require_flat(cells, f"{self.source.name}, column {self.title(position)}")
                 if column.role == "category":
                     self._write_categories(x, position, cells)
                 elif column.role in ("number", "date"):
@@ -174,7 +177,9 @@ def parse_column(
     if looks_numeric(cell) and re.search(r",|\.\d{3}$", cell):
         advice = "if it is, give its decimal mark by " + option("decimal")
     else:
-        advice = option("drop") + " leaves the column out"
+        advice = "with a model's first task, " + option("drop") + " leaves the column out"
+        if not date_format and source.options.kind != "series" and not source.is_series:
+            advice += ", and " + option("keep") + " reads words in it as categories"
     wanted = f"date like {date_format}" if date_format else "finite number"
     raise InputError(
         f"{source.at(places[row])}, column {title}: {cell[:40]!r} is not a {wanted}; " + advice

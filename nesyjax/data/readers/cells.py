@@ -7,8 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nesyjax.errors import InputError, option
+
 MISSING_CELLS = ("", "?", ".", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none")
 TRUTHS = {"true": "1", "false": "0"}
+_WRITTEN_TYPES = ("pandas.interval", "pandas.period", "arrow.uuid")  # unlike what stores them
 _SPACES = " '’\u00a0\u202f"  # between thousands
 _MONTH = r"(jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])\pL*\.?"
 _DAY = r"\d\d?(st|nd|rd|th|\.)?"
@@ -42,12 +45,16 @@ def as_cells(values: Any) -> pa.Array:
             else pa.array(values, from_pandas=True)
         )
     except (pa.ArrowException, OverflowError, TypeError, ValueError):
-        texts = ("" if _is_null(each) else str(each) for each in values)
-        cells = pa.array([text.encode(errors="replace") for text in texts], pa.string())
+        cells = _spell_values(values)
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     kind = cells.type
     if kind in (pa.large_string(), pa.string_view()):
         return cells.cast(pa.string())
+    if isinstance(kind, pa.BaseExtensionType):  # such as the bins of pandas.cut, or a tensor
+        written = kind.extension_name in _WRITTEN_TYPES
+        return _spell_values(cells.to_pandas()) if written else as_cells(cells.storage)
+    if kind in (pa.binary(), pa.large_binary()) and _is_utf8(cells):
+        return _spell_values(cells.to_pylist())
     if pa.types.is_duration(kind):
         return pc.divide(
             cells.cast(pa.duration("us"), safe=False)
@@ -58,6 +65,29 @@ def as_cells(values: Any) -> pa.Array:
     if pa.types.is_decimal(kind) or kind in (pa.null(), pa.float16()):
         return cells.cast(pa.float64())
     return cells
+
+
+def require_flat(cells: pa.Array, place: str) -> None:
+    """Refuses a column whose cells are neither numbers, text nor times."""
+    kind = cells.type
+    if not (is_number_type(kind) or kind == pa.string() or pa.types.is_temporal(kind)):
+        raise InputError(
+            f"{place} holds {kind}, which is not read; make it numbers, text or lists of numbers "
+            "of one length, or leave it out of a model's first task by " + option("drop")
+        )
+
+
+def _spell_values(values: Any) -> pa.Array:
+    texts = ("" if _is_null(each) else str(each) for each in values)
+    return pa.array([text.encode(errors="replace") for text in texts], pa.string())
+
+
+def _is_utf8(cells: pa.Array) -> bool:
+    try:
+        cells.cast(pa.large_string())
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def _is_null(value: Any) -> bool:
@@ -77,7 +107,10 @@ def as_text(values: Any) -> pa.Array:
     """Returns a column as strings without padding, which are empty where a value is null."""
     cells = as_cells(values)
     if pa.types.is_floating(cells.type):
-        cells = pc.if_else(pc.is_nan(cells), None, cells)
+        # Arrow would write a whole number of eleven digits with an exponent, as no integer is.
+        whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**63))
+        digits = pc.if_else(whole, cells, None).cast(pa.int64(), safe=False).cast(pa.string())
+        cells = pc.coalesce(digits, pc.if_else(pc.is_nan(cells), None, cells).cast(pa.string()))
     return pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
 
 

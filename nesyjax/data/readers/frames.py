@@ -32,7 +32,10 @@ def frame_columns(frame: Any, name: str, tell: Tell) -> dict[str, FrameColumn]:
     if hasattr(type(frame), "iloc"):
         index = frame.index.names
         # An object column declares nothing.
-        given = [(title, as_cells(each), each.dtype != object) for title, each in frame.items()]
+        given = [
+            (title, as_cells(_to_dense(each)), each.dtype != object)
+            for title, each in frame.items()
+        ]
     else:
         table = frame.to_arrow() if hasattr(type(frame), "to_arrow") else pa.table(frame)
         index = (table.schema.pandas_metadata or {}).get("index_columns", ())
@@ -47,16 +50,20 @@ def frame_columns(frame: Any, name: str, tell: Tell) -> dict[str, FrameColumn]:
     return columns
 
 
+def _to_dense(column: Any) -> Any:
+    return column.sparse.to_dense() if hasattr(column, "sparse") else column
+
+
 def _flatten(name: str, cells: pa.Array, typed: bool) -> Iterator[tuple[str, FrameColumn]]:
     """Yields a column, or one for each field of a struct or each place in lists of one length."""
     kind = cells.type
     if pa.types.is_struct(kind):
         for field, child in zip(kind, cells.flatten(), strict=True):
-            yield from _flatten(f"{name}.{field.name}", child, typed)
+            yield from _flatten(f"{name}.{field.name}", as_cells(child), typed)
     elif pa.types.is_dictionary(kind):
-        yield name, FrameColumn(cells.cast(kind.value_type), "category")
+        yield name, FrameColumn(as_cells(cells.dictionary).take(cells.indices), "category")
     elif pa.types.is_nested(kind) and (length := _common_length(cells)):
-        values, present = pc.list_flatten(cells), np.asarray(cells.is_valid())
+        values, present = as_cells(pc.list_flatten(cells)), np.asarray(cells.is_valid())
         starts = length * (present.cumsum() - 1)
         for place in range(length):
             column = values.take(pa.array(starts + place, mask=~present))
@@ -75,6 +82,8 @@ def _common_length(cells: pa.Array) -> int:
 
 
 def read_parquet(path: Path, tell: Tell) -> Source:
+    # As in pandas' own reader, this tells Arrow that periods and intervals are no plain numbers.
+    import pandas.core.arrays.arrow.extension_types  # noqa: F401
     import pyarrow.parquet
 
     def frames() -> Iterator[Any]:

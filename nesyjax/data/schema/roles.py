@@ -24,6 +24,7 @@ from nesyjax.data.readers.cells import (
     match_cells,
     parse_days,
     parse_numbers,
+    require_flat,
 )
 from nesyjax.data.readers.source import Declared
 from nesyjax.data.schema.records import Column, category_key, salted_hash
@@ -46,6 +47,7 @@ _UNLIKELY = 7  # nats, against measurements that would all differ by chance
 _RELATED = 0.6  # of the changes of label that chance gives; fewer show that a column foretells them
 _SERIAL_DAYS = (20_000, 60_000)  # 1954 to 2064, as spreadsheets count days
 _UNIX_SECONDS = (3e8, 4e9)  # 1979 to 2096
+_FIRST_NUMBERS = (0, 1, 101, 1000, 1001)  # that people give to rows
 _LAST_YEAR = 2100  # a run of whole numbers that starts higher is no calendar, and no usual measure
 _WITH_UNIT = re.compile(r"[<>≤≥~≈$€£¥(] ?[-+]?[\d.,]+\)?|[-+]?[\d.,]+( ?[^\d\s.,:/-]\D{0,11}\d?|-)")
 
@@ -144,11 +146,7 @@ def words_of(name: str) -> list[str]:
 
 def infer_column(sample: Sample, salt: int, kept: bool, alone: bool) -> Column:
     """Returns a column's role. One that is `kept`, by the user, is never left out."""
-    if not (is_number_type(kind := sample.cells.type) or _is_flat(kind)):
-        raise InputError(
-            f"{sample.place} holds {kind}, which is not read; make it numbers, text or lists of "
-            "numbers of one length, or leave it out by " + option("drop")
-        )
+    require_flat(sample.cells, sample.place)
     if not len(sample.numbers) + sample.texts and len(sample.counts) < 2:
         return Column(role="empty", width=1)
     if (dated := _holds_dates(sample)) and kept:
@@ -170,10 +168,6 @@ def _find_fill(values: np.ndarray) -> float:
     if len(values) and np.ptp(values):
         return float(values.mean())
     return float(f"{values[0]:.2g}") if len(values) else 0.0
-
-
-def _is_flat(kind: pa.DataType) -> bool:
-    return kind == pa.string() or pa.types.is_temporal(kind)
 
 
 def _missing(sample: Sample) -> set[str]:
@@ -262,17 +256,18 @@ def _numbers_rows(sample: Sample, alone: bool) -> bool:
     if rows <= 2 or rows - len(distinct) > max((1 - _MOST) * rows, rows > _FEW):
         return False
     last = "".join(words[-1:])
-    if last in _ID_WORDS or words in (["index"], ["level", "0"]):
+    if _ID_WORDS & {*words[:1], last} or words in (["index"], ["level", "0"]):
         return True
     consecutive = (np.diff(distinct) == 1).mean() >= _MOST
     # So many measurements in so narrow a range would hardly all differ: the birthday problem.
     dense = rows > _FEW and rows**2 > 2 * _UNLIKELY * np.ptp(distinct)
-    if last in _COUNT_WORDS or (last == "index" and dense):
-        return consecutive or rows > _FEW
-    counts_up = rows > _FEW and consecutive and (distinct[0] in (0, 1) or distinct[0] > _LAST_YEAR)
-    if not counts_up or alone:
+    named = last in _COUNT_WORDS or (last == "index" and dense)
+    if named and (consecutive or rows <= _FEW):
+        return consecutive
+    counts_up = consecutive and (distinct[0] in _FIRST_NUMBERS or distinct[0] > _LAST_YEAR)
+    if rows <= _FEW or not (named or counts_up) or alone:
         return False
-    if _foretells_labels(sample):
+    if _foretells_labels(sample):  # as a sweep would, or a measurement such as reynolds_number
         raise InputError(
             f"{sample.place} counts from {distinct[0]:.0f} to {distinct[-1]:.0f}, and the labels "
             "go with it. If it numbers the rows, leave it out by "
