@@ -238,3 +238,13 @@ def test_rows_are_series_only_where_that_reading_serves():
     )
     kinds = [Reader(x, y).schema.kind for x in (sensors, waves, ragged)]
     assert kinds == ["table", "series", "series"]
+
+
+def test_parquet_lists_are_read_in_chunks_of_bounded_size(tmp_path, monkeypatch):
+    monkeypatch.setattr("nesyjax.data.readers.frames._VALUES_AT_ONCE", 40)
+    lists = [[size] * 4 for size in SIZE[:40]] + [None] * (ROWS - 40)
+    table(embedding=lists).to_parquet(path := tmp_path / "a.parquet")
+    reader = Reader(path)
+    chunks = reader.pipeline.read(None, path, None, {}).chunks()
+    assert max(len(chunk.places) for chunk in chunks) < 20
+    np.testing.assert_array_equal(reader.x, Reader(table(embedding=lists)).x)

@@ -14,6 +14,7 @@ from nesyjax.errors import InputError
 from nesyjax.storage.atomic import unpacked_limit
 
 CELLS_AT_ONCE = 2**18
+_VALUES_AT_ONCE = 2**22  # where a cell is a list of many, such as an embedding
 
 
 class FrameColumn(NamedTuple):
@@ -92,7 +93,12 @@ def read_parquet(path: Path, tell: Tell) -> Source:
             groups = (stated.row_group(i).total_byte_size for i in range(stated.num_row_groups))
             if max(stated.num_rows * stated.num_columns, sum(groups)) > unpacked_limit(path):
                 raise InputError(f"{path} unpacks past its limit of {unpacked_limit(path):,} bytes")
-            yield from file.iter_batches(CELLS_AT_ONCE // stated.num_columns + 1)
+            rows = CELLS_AT_ONCE // stated.num_columns
+            if stated.num_row_groups:
+                first = stated.row_group(0)
+                values = sum(first.column(i).num_values for i in range(first.num_columns))
+                rows = min(rows, _VALUES_AT_ONCE * first.num_rows // values) if values else rows
+            yield from file.iter_batches(rows + 1)
 
     return _from_frames(path, "Parquet", frames, tell)
 
@@ -125,7 +131,9 @@ def _from_frames(path: Path, what: str, frames: Callable[[], Iterator[Any]], tel
     def chunks() -> Iterator[Chunk]:
         first = 1
         for part in filter(None, parts):
-            if new := part.keys() - set(header):
+            # Lists that are all null have no length, so they have not become several columns.
+            filled = {name for name, (cells, _) in part.items() if cells.null_count < len(cells)}
+            if new := filled - set(header):
                 raise InputError(f"{path} has the column {min(new)!r} only after row {first - 1:,}")
             places = range(first, first := first + len(next(iter(part.values())).cells))
             absent = pa.nulls(len(places), pa.float64())
