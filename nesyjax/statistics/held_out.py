@@ -24,7 +24,9 @@ _EDGES = 2 ** np.arange(-4, 12, 1 / 32, dtype=np.float32)  # of nonconformity, a
 _STALENESS = 2  # so the newer half of the data has 7/8 of the weight
 _SPARED = 1.5  # examples above the limit, so that one outlier cannot set it
 _BLIND_LIMIT = 4.0  # of nonconformity, while there are too few examples for the quantile
-_LEAST_LIMIT = float(__import__("os").environ.get("FLOOR",0))
+# An easy class's errors can be too small to show their tail until later classes come. It is then
+# like that of χ² with one degree of freedom, up to the error of an example between two classes.
+_HEAVY_TAIL, _BOUNDARY_ERROR = 5.0, 0.5
 
 
 class Calibration(NamedTuple):
@@ -70,7 +72,7 @@ def add_held_out(
     bins = jnp.minimum(jnp.searchsorted(_EDGES, nonconformity), len(_EDGES) - 1)
     histograms = jnp.asarray(calibration.histograms).at[given, bins].add(weights > 0)
     losses = calibration.losses + jax.lax.map(loss, _RATIOS).T
-    return fit_calibration(losses, histograms)
+    return calibration._replace(losses=losses, histograms=histograms)
 
 
 def discount_calibration(calibration: Calibration, old: Any, new: Any) -> Calibration:
@@ -89,16 +91,20 @@ def novelty_limits(calibration: Calibration) -> Float[Array, " classes"]:
 
 
 @jax.jit
-def fit_calibration(losses: Any, histograms: Any) -> Calibration:
-    """Chooses each class's temperature, near that of all classes together, and its limit."""
-    logs = np.log(_RATIOS)
+def fit_calibration(calibration: Calibration, errors: Any) -> Calibration:
+    """Chooses each class's temperature, near that of all classes together, and its limit.
+
+    `errors` are the squared errors that the classes expect.
+    """
+    (losses, histograms, *_), logs = calibration, np.log(_RATIOS)
 
     def posterior_mean(losses: Array, centre: Any, variance: float) -> Array:
         return (jax.nn.softmax(-losses - (logs - centre) ** 2 / (2 * variance)) * logs).sum(axis=-1)
 
     shared = posterior_mean(losses.sum(axis=0), 0, _SHARED_VARIANCE)
     log_ratios = posterior_mean(losses, shared, _OWN_VARIANCE)
-    return Calibration(losses, histograms, log_ratios, _find_limits(histograms))
+    least = (1 + jnp.minimum(_BOUNDARY_ERROR / errors, _HEAVY_TAIL)) / 2
+    return Calibration(losses, histograms, log_ratios, jnp.maximum(_find_limits(histograms), least))
 
 
 def _find_limits(histograms: Float[Array, "classes edges"]) -> Float[Array, " classes"]:
@@ -113,5 +119,5 @@ def _find_limits(histograms: Float[Array, "classes edges"]) -> Float[Array, " cl
     ranks += jnp.sqrt(FALSE_ALARMS * ranks)
     reached = at_most >= jnp.minimum(ranks, counts - _SPARED)[:, None]
     limits = jnp.asarray(_EDGES)[reached.argmax(axis=1)]
-    least = jnp.where(ranks[-1] <= counts[-1], _LEAST_LIMIT, _BLIND_LIMIT)
+    least = jnp.where(ranks[-1] <= counts[-1], 0, _BLIND_LIMIT)
     return jnp.maximum(limits[:-1], jnp.maximum(limits[-1], least))

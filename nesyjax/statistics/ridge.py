@@ -41,11 +41,11 @@ _OVERFIT = 0.12
 _BORROWED_SHARE = 0.03  # of the examples; with more, a tiny class gave confident false alarms
 _LEAST_FREEDOM = 0.05  # of an example that is left to the noise; below this, it is a guess
 _SHARPNESSES = 2 ** np.arange(-1, 5, 0.25, dtype=np.float32)
-_SHARPENING = float(__import__("os").environ.get("SH",1.3))  # a regression's scores are less sure than its answers are right
+_SHARPENING = 1.1  # a regression's scores are less sure than its answers are right
 _MATCHED_CLASSES = 128  # the largest are enough to set one number
-_DOUBT = float(__import__("os").environ.get("DOUBT",10))  # at which about as many examples of a forgotten class are novel as if never learnt
-_LEAST_ERROR = float(__import__("os").environ.get("LE",0.01))  # a smaller one is mostly rounding, and would not compare with later ones
-_LEAST_LOSS = float(__import__("os").environ.get("LL",0.01))  # of the labels' scatter; the evidence would otherwise interpolate easy classes
+_DOUBT = 14.0  # at which about as many examples of a forgotten class are novel as if never learnt
+_LEAST_ERROR = 0.005  # a smaller one is mostly rounding, and would not compare with later ones
+_LEAST_LOSS = 0.01  # of the labels' scatter; the evidence would otherwise interpolate easy classes
 _TINY = 1e-20
 
 

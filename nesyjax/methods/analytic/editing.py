@@ -169,9 +169,9 @@ def _solve_without(
     memory = _solve(feature_map, config, memory._replace(statistics=sums))
     # There are no examples to calibrate on, and the losses may be those of a different model.
     then, now = (np.dot(each.errors, each.shares) for each in (before, memory.solution))
-    losses, histograms, *_ = memory.calibration
-    losses = losses * np.float32(1 / _ALIKE < then / now < _ALIKE)
-    calibration = held_out.fit_calibration(losses, histograms)
+    losses = memory.calibration.losses * np.float32(1 / _ALIKE < then / now < _ALIKE)
+    calibration = memory.calibration._replace(losses=losses)
+    calibration = held_out.fit_calibration(calibration, memory.solution.errors)
     return State(syllabus, memory._replace(calibration=calibration))
 
 
@@ -180,7 +180,7 @@ def _solve(feature_map: FeatureMap, config: Any, memory: Memory) -> Memory:
     posterior, _ = kernels.solve_posterior(feature_map, sums, config.balance)
     if not np.isfinite(posterior.weights).all():
         raise InputError(f"{_NOT_LEARNT}: no examples could leave these sums")
-    calibration = held_out.fit_calibration(*memory.calibration[:2])
+    calibration = held_out.fit_calibration(memory.calibration, posterior.errors)
     return memory._replace(statistics=sums, solution=posterior, calibration=calibration)
 
 

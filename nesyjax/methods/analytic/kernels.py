@@ -86,7 +86,8 @@ def calibrate(
     """Adds learnt examples to the calibration statistics, each left out with its twins."""
     prediction = ridge.leave_out(posterior, precision, counts.sum(), features, twins)
     logits, nonconformity, _ = _assess(posterior, prediction)
-    return held_out.add_held_out(calibration, logits, counts > 0, nonconformity, y, weights)
+    calibration = held_out.add_held_out(calibration, logits, counts > 0, nonconformity, y, weights)
+    return held_out.fit_calibration(calibration, posterior.errors)
 
 
 @quick_jit
