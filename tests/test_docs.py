@@ -48,6 +48,12 @@ def test_the_example_with_scikit_learn_runs(capsys):
 
 
 @pytest.mark.slow
+def test_the_example_of_merging_runs(capsys):
+    exec(examples_of("docs/merging.md")[0], {})
+    assert float(capsys.readouterr().out.split()[-1]) > 0.9
+
+
+@pytest.mark.slow
 def test_the_guide_to_own_data_runs():
     names = run_examples("docs/own-data.md")
     assert names["runs"][0].a_all > 0.9

@@ -143,7 +143,7 @@ def read_rows(source: Source, label: str | None) -> Rows:
             yield chunk if column is None else chunk._replace(labels=chunk.x[column].to_pylist())
 
     rows: list[Row] = []
-    for x, labels, places, _ in keep_labelled(
+    for x, labels, places, *_ in keep_labelled(
         dataclasses.replace(source, chunks=chunks), False
     ).chunks():
         examples = x if column is None else zip(*(each.tolist() for each in x), strict=True)

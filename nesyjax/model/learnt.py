@@ -61,6 +61,10 @@ class Learnt:
             state, _ = self.learner.learn(key, state, examples)
         return state._replace(syllabus=replace(state.syllabus, tasks=self.classes))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle, like a file, holds no example that waits."""
+        return vars(self.with_state(self.state))
+
     @property
     def spec(self) -> Spec:
         return self.solved.syllabus.spec

@@ -29,7 +29,7 @@ def merge_learnt(learnt: Learnt, other: Learnt) -> Learnt:
     if learner.config != other.learner.config:
         raise InputError("their methods have other settings; start both from one blank")
     if learnt.schema.blank() != other.schema.blank():
-        raise InputError("they read their data in other ways; start both from one blank")
+        raise InputError("they have other columns, scales or features; start both from one blank")
     if not jax.tree.all(jax.tree.map(np.array_equal, learnt.scaling, other.scaling)):
         raise InputError("they have other features; start both from one blank")
     numbers = class_numbers(learnt.labels, other.labels, learnt.schema.text_labels).astype(int)

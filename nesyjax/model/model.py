@@ -233,7 +233,11 @@ class Model(PicklesFunctions):
             raise InputError(f"merge takes a Model; got {type(other).__name__}")
         if self._pipeline.identity != other._pipeline.identity:
             raise InputError("they have other encoders or features; start both from one blank")
-        return self._with(merge_learnt(self._require_learnt(), other._require_learnt()))
+        both = self._require_learnt(), other._require_learnt()
+        merged = merge_learnt(*both)
+        if not set(both[0].schema.digests).isdisjoint(both[1].schema.digests):
+            self.tell("both models have learnt some of the same examples, which now count twice")
+        return self._with(merged)
 
     def forget(self, label: Label) -> "Model":
         """Returns the model without that class, and without any task that had no other.

@@ -24,9 +24,9 @@ _EDGES = 2 ** np.arange(-4, 12, 1 / 32, dtype=np.float32)  # of nonconformity, a
 _STALENESS = 2  # so the newer half of the data has 7/8 of the weight
 _SPARED = 1.5  # examples above the limit, so that one outlier cannot set it
 _BLIND_LIMIT = 4.0  # of nonconformity, while there are too few examples for the quantile
-# An easy class's errors can be too small to show their tail until later classes come. It is then
-# like that of χ² with one degree of freedom, up to the error of an example between two classes.
-_HEAVY_TAIL, _BOUNDARY_ERROR = 5.0, 0.5
+# An easy class's errors can be too small to show their tail until later classes come. Its limit is
+# at least the 99% point of χ² with one degree of freedom, or the error of an example between two classes.
+_HEAVY_TAIL, _BOUNDARY_ERROR = 6.6, 0.5
 
 
 class Calibration(NamedTuple):

@@ -39,10 +39,11 @@ _FEW = 30  # examples, at which a class gets half of the correction for its size
 # correction grows by this share, at which validation accuracy was best.
 _OVERFIT = 0.12
 _BORROWED_SHARE = 0.03  # of the examples; with more, a tiny class gave confident false alarms
+_DISTINCT_SHARE = 0.12  # more for a class that the regression sets apart, which takes less
 _LEAST_FREEDOM = 0.05  # of an example that is left to the noise; below this, it is a guess
 _SHARPNESSES = 2 ** np.arange(-1, 5, 0.25, dtype=np.float32)
-_SHARPENING = 1.1  # a regression's scores are less sure than its answers are right
-_MATCHED_CLASSES = 128  # the largest are enough to set one number
+_CLEAN = 6  # the power of a class's own score, by which its expected sharpness grows to double
+_CLASSES_AT_ONCE = 128  # which bounds the memory that matching takes
 _DOUBT = 14.0  # at which about as many examples of a forgotten class are novel as if never learnt
 _LEAST_ERROR = 0.005  # a smaller one is mostly rounding, and would not compare with later ones
 _LEAST_LOSS = 0.01  # of the labels' scatter; the evidence would otherwise interpolate easy classes
@@ -55,7 +56,7 @@ class Posterior(NamedTuple):
     Attributes:
         mean, weights, shares: m, μ and π.
         offsets, gains: a class's score is (regression − offset) · gain, to compete with the others.
-        sharpness: the inverse temperature that its scores are expected to need.
+        sharpness: the inverse temperature that the scores should need, by their best class.
         probes: rows P with PᵀP ≈ A⁻¹.
         inverse_variances: one over each family's total variance, at its features. All are 0
             unless the prior has `distance_is_novel`.
@@ -68,7 +69,7 @@ class Posterior(NamedTuple):
     shares: Float[Array | np.ndarray, " classes"]
     offsets: Float[Array | np.ndarray, " classes"]
     gains: Float[Array | np.ndarray, " classes"]
-    sharpness: Float[Array | np.ndarray, ""]
+    sharpness: Float[Array | np.ndarray, " classes"]
     probes: Float[Array | np.ndarray, "probes features"]
     inverse_variances: Float[Array | np.ndarray, "families features"]
     errors: Float[Array | np.ndarray, " classes"]
@@ -92,7 +93,7 @@ class Prediction(NamedTuple):
 
 
 def init_posterior(width: int) -> Posterior:
-    scores, expected = (width, (0, width), 0, 0, 0, ()), (0, 0, (0, _FAMILIES))
+    scores, expected = (width, (0, width), 0, 0, 0, 0), (0, 0, (0, _FAMILIES))
     shapes = *scores, (PROBES, width), (_FAMILIES, width), *expected
     return Posterior(*(np.zeros(shape, np.float32) for shape in shapes))
 
@@ -165,7 +166,6 @@ def solve_posterior(
         offsets, gains = 0 * own, _class_gains(own, counts, sizes, _OVERFIT if fixed else 0)
     errors = jnp.maximum((1 - own) / freedom, _LEAST_ERROR)
     sharpness = _match_sharpness(shares, weights, centres, freedom)
-    sharpness /= jnp.maximum((shares * gains).sum(), 1)
     probes = linear.draw(precision, jax.random.key(0), PROBES).T / math.sqrt(PROBES)
     probes, doubts = _doubt_forgotten(sums, precision, probes * precision.scales, between)
     variances = (leverage + doubts / freedom) / jnp.maximum(counts, _TINY) / freedom
@@ -175,7 +175,7 @@ def solve_posterior(
         shares=shares,
         offsets=offsets,
         gains=jnp.where(counts > 0, gains, 0),
-        sharpness=sharpness,
+        sharpness=sharpness / jnp.maximum((shares * gains).sum(), 1),
         probes=probes,
         inverse_variances=inverse_variances,
         errors=errors,
@@ -243,17 +243,21 @@ def _doubt_forgotten(
 
 
 def _match_sharpness(shares: Array, weights: Array, centres: Array, freedom: Array) -> Array:
-    """Returns the β at which softmax(β·s) comes nearest to s, each class's mean held-out scores.
+    """Returns for each class the β at which softmax(β·s) peaks as high as s, its mean scores.
 
     Regressions estimate probabilities, so this follows the number of classes and their overlap.
     """
-    largest = jnp.argsort(-shares)[:_MATCHED_CLASSES]
-    labels = jax.nn.one_hot(largest, len(shares), dtype=jnp.float32)
-    means = labels - (labels - shares - centres[largest] @ weights.T) / freedom[largest, None]
-    targets = jnp.maximum(means, 0) / jnp.maximum(means, 0).sum(axis=1, keepdims=True).clip(_TINY)
-    logits = jnp.where(shares > 0, _SHARPNESSES[:, None, None] * means, -jnp.inf)
-    slopes = ((jax.nn.softmax(logits) - targets) * means).sum(axis=2) @ shares[largest]
-    return _SHARPENING * jnp.interp(0, slopes, _SHARPNESSES)
+
+    def match(row: Array) -> Array:
+        label = jax.nn.one_hot(row, len(shares), dtype=jnp.float32)
+        held_out = label - (label - shares - weights @ centres[row]) / freedom[row]
+        logits = jnp.where(shares > 0, _SHARPNESSES[:, None] * held_out, -jnp.inf)
+        peak = jnp.minimum(held_out.max(), 1 - _LEAST_ERROR)
+        sharpness = jnp.interp(peak, jax.nn.softmax(logits).max(axis=1), _SHARPNESSES)
+        # Where classes hardly overlap, scores are less sure than answers are right.
+        return sharpness * (1 + peak**_CLEAN)
+
+    return jax.lax.map(match, np.arange(len(shares), dtype=np.int32), batch_size=_CLASSES_AT_ONCE)
 
 
 def _sum_squares(sums: Sums) -> Float[Array, "classes features"]:
@@ -273,7 +277,8 @@ def _class_gains(own: Array, counts: Array, sizes: Array, overfit: float) -> Arr
     shares, own = counts / jnp.maximum(counts.sum(), _TINY), jnp.maximum(own, _TINY)
     squares, sizes = jnp.maximum(shares * own, _TINY), jnp.maximum(jnp.maximum(sizes, counts), 1)
     few = _FEW / (_FEW + sizes)
-    most = (shares * own).sum() * (shares + _BORROWED_SHARE * (1 - 1 / sizes))
+    borrowed = (_BORROWED_SHARE + _DISTINCT_SHARE * own) * (1 - 1 / sizes)
+    most = (shares * own).sum() * (shares + borrowed)
     wanted = ((shares * squares).sum() / squares) ** (few * (1 + overfit * few))
     return jnp.sqrt(jnp.minimum(wanted, jnp.maximum(most / squares, 1)))
 

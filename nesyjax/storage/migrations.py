@@ -312,7 +312,7 @@ def _analytic_by_class(arrays: Arrays, fresh: Arrays) -> Arrays:
         },
         "solution": {
             "offsets": 0 * ones,
-            "sharpness": sharpness,
+            "sharpness": ones * sharpness,
             "errors": ones * max(float(error), 1e-6),
             "variances": ones * max(float(variance), 1e-6),
             "distances": np.ones((len(counts), 16), np.float32),
@@ -340,7 +340,7 @@ def _relative_losses(losses: np.ndarray, error: float, classes: int) -> tuple[np
     chosen = 8 * softmax(-losses - 2 * np.log(ratios) ** 2) @ ratios
     rival = np.clip(error, 1e-3, 0.99 * rivals / (rivals + 1)) / rivals
     own = 1 - rivals * rival
-    expected = np.log(own / rival) / (own - rival)
+    expected = (1 + own**6) * np.log(own / rival) / (own - rival)
     found = np.interp(expected * ratios, 8 * ratios, losses), expected, np.log(chosen / expected)
     return tuple(np.asarray(each, np.float32) for each in found)
 

@@ -14,14 +14,16 @@ import time
 from pathlib import Path
 
 import matplotlib
+import pandas as pd
 import pytest
 from filelock import FileLock
 
+import nesyjax
 from experiments._launch import launcher
 from experiments._sweeping import cluster, staged_files
 from experiments.split_mnist import SPLIT_MNIST
 from experiments.sweep import SWEEP
-from tests.toys import write_digits
+from tests.toys import blobs, examples_of, write_digits
 
 pytestmark = pytest.mark.skipif(
     importlib.util.find_spec("ray") is None, reason="needs the ray extra: pip install '.[ray]'"
@@ -154,3 +156,18 @@ def test_large_data_and_installed_code_stay_behind(monkeypatch):
     assert staged_files.data_files("digits") is None
     for method in ("slda", "nesyjax:slda", "filelock:FileLock", "json:loads"):
         assert staged_files.source_files(method) == {}
+
+
+@pytest.mark.slow
+def test_the_manuals_map_and_reduce_gives_the_model_of_all_files(tmp_path):
+    x, y = blobs(["ash", "elm", "oak"], width=3)
+    (sites := tmp_path / "sites").mkdir()
+    for label, rows in pd.DataFrame(x, columns=list("abc")).assign(label=y).groupby("label"):
+        rows.to_csv(sites / f"{label}.csv", index=False)
+    (code,) = (code for code in examples_of("docs/merging.md") if "import ray" in code)
+    with ray_node("a", "head", tmp_path) as (_, address):
+        own = os.environ | cluster.QUIET | {"RAY_ADDRESS": address}
+        subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=own, check=True, timeout=300)
+    model = nesyjax.load(tmp_path / "all.npz")
+    assert sorted(model.tasks) == ["ash", "elm", "oak"]
+    assert model.evaluate(x, y)["accuracy"] == 1

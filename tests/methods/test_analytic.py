@@ -82,7 +82,9 @@ def test_what_was_never_learnt_cannot_be_taken_out():
     state = learnt((x, y))
     for examples, cause in [
         ((x[:1], [7]), "has not been learnt"),
-        ((x[:41], [0] * 41), "fewer examples"),
+        ((x[[0, 0]], [0, 0]), "1 were not learnt with this label, or not as often"),
+        ((x[:1], [1]), "not all among those learnt"),
+        ((x[:1] + 1e-3, [0]), "not all among those learnt"),
         ((x[40:80], [0] * 40), "not all among those learnt"),
         ((x, y), "no class would be left"),
     ]:

@@ -39,7 +39,8 @@ def test_a_removed_class_takes_its_task_along_and_may_return(tmp_path, model, re
     nesyjax.save(remove(model), tmp_path / "m")
     smaller = nesyjax.load(tmp_path / "m")
     assert (smaller.labels, smaller.tasks) == (("elm", "oak", "yew"), ("rest",))
-    assert smaller.evaluate(X, Y) == {"accuracy": 0.75, "examples": 160, "unknown_labels": 40}
+    scores = smaller.evaluate(X, Y)
+    assert [scores[name] for name in ("accuracy", "examples", "unknown_labels")] == [0.75, 160, 40]
     assert smaller.learn(X[:40], Y[:40]).evaluate(X, Y)["accuracy"] == 1
     assert model.labels[0] == "ash"
 

@@ -3,24 +3,36 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
-from nesyjax.statistics import held_out, ridge
+from nesyjax.statistics import held_out, ridge, scatters
 from nesyjax.statistics.gram import gram_bands, join_bands
-from nesyjax.statistics.sums import add_examples, init_sums
+from nesyjax.statistics.prior import Prior
 
 WIDTH = 16
 GROUPS = np.arange(WIDTH) // 8
 
 
-@pytest.fixture(scope="module")
-def problem():
+def sums_of(x, y, dense=True):
+    empty, none = scatters.init_low_rank(WIDTH), np.zeros(3, np.float32)
+    own = empty.scatters._replace(
+        sketches=np.zeros((3, 0, WIDTH), "f"), unsketched=none, excess=none
+    )
+    sums = empty._replace(counts=none, class_sums=np.zeros((3, WIDTH), "f"), scatters=own)
+    sums = scatters.densify(sums) if dense else sums
+    for rows in np.array_split(np.arange(len(y)), 2):
+        sums = scatters.add_rows(sums, x[rows], y[rows], np.ones(len(rows), np.float32))
+    return sums if dense else scatters.recentre(scatters.compress(sums, range(3)))
+
+
+@pytest.fixture(scope="module", params=["dense", "factor"])
+def problem(request):
     """Only the first group of features tells the classes apart."""
     rng = np.random.default_rng(0)
     y = rng.integers(0, 3, 200)
     x = (5 + rng.normal(size=(200, WIDTH)) + 2 * np.eye(WIDTH)[y]).astype(np.float32)
-    sums = init_sums(3, WIDTH)._replace(origin=x[0])
-    for rows in np.split(np.arange(200), 2):
-        sums = jax.jit(add_examples)(sums, x[rows], y[rows], np.ones(100, np.float32))
-    return x, y, sums, *ridge.solve_posterior(sums, ridge.Prior(GROUPS, GROUPS, None))
+    x[1:3] = x[0]  # twins, under two labels
+    y[:3] = 0, 0, 1
+    sums = sums_of(x, y, request.param == "dense")
+    return x, y, sums, *ridge.solve_posterior(sums, Prior(GROUPS, GROUPS, None))
 
 
 def reference(x, y, factor, asked):
@@ -31,7 +43,8 @@ def reference(x, y, factor, asked):
 def test_the_sums_are_those_of_all_rows(problem):
     x, _, sums, *_ = problem
     rows = x - np.asarray(sums.origin, float)
-    np.testing.assert_allclose(np.triu(join_bands(sums.gram)), np.triu(rows.T @ rows), atol=1e-3)
+    gram = join_bands(scatters.densify(sums).gram)
+    np.testing.assert_allclose(np.triu(gram), np.triu(rows.T @ rows), atol=2e-3)
 
 
 @pytest.mark.parametrize("width", [1, 11, 515])
@@ -61,35 +74,48 @@ def test_probes_estimate_the_predictive_variance(problem):
     assert np.sqrt(np.mean(errors**2)) < 1.3 * np.sqrt(2 / ridge.PROBES)
 
 
-def test_leaving_one_out_equals_fitting_without_it(problem):
-    x, y, sums, posterior, factor = problem
-    found = jax.jit(ridge.leave_one_out)(posterior, factor, sums, x[:5], y[:5], np.ones(5))
+def test_leaving_out_equals_fitting_without_the_row_and_its_twins(problem):
+    x, y, _, posterior, factor = problem
+    same = (x[:5, None] == x).all(axis=2)
+    twins = np.float32(same @ np.eye(3)[y])
+    found = jax.jit(ridge.leave_out)(posterior, factor, np.float32(200), x[:5], twins)
     for row, regressions in enumerate(found.regressions):
-        others = np.arange(len(y)) != row
-        expected = reference(x[others], y[others], factor, x[[row]])[0]
+        expected = reference(x[~same[row]], y[~same[row]], factor, x[[row]])[0]
         np.testing.assert_allclose(regressions, expected, atol=1e-4)
 
 
-def calibrate(inverse_temperature, count=4000):
+def test_a_factor_has_each_classs_scatter_and_gives_rows_back():
     rng = np.random.default_rng(0)
-    scores = rng.normal(0, 0.2, (count, 4)).astype(np.float32)
-    y = (inverse_temperature * scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
-    nonconformity = rng.exponential(size=count).astype(np.float32)
-    every = np.ones(4, bool), nonconformity, y, np.ones(count, np.float32)
-    return jax.jit(held_out.add_held_out)(
-        held_out.init_calibration(), scores, *every
-    ), nonconformity
+    x, y = rng.normal(size=(18, WIDTH)).astype(np.float32), np.arange(18) % 3
+    sums = scatters.remove_rows(sums_of(x, y, False), x[12:], y[12:], np.ones(6, np.float32))
+    factor, owners, *_ = sums.scatters
+    for each in range(3):
+        own = factor[owners == each]
+        assert len(own) == 3
+        np.testing.assert_allclose(own.T @ own, 3 * np.cov(x[:12][y[:12] == each].T), atol=1e-4)
 
 
-@pytest.mark.parametrize("true", [3.0, 20.0])
-def test_the_temperature_that_made_the_labels_is_found(true):
-    assert held_out.inverse_temperature(calibrate(true)[0]) == pytest.approx(true, rel=0.1)
+def calibrate(ratios, scales, count=8000):
+    """Each example is given the class with its best logit, which sets its ratio and its scale."""
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 1.5, (count, 2)).astype(np.float32)
+    given = logits.argmax(axis=1)
+    y = (np.take(ratios, given)[:, None] * logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    nonconformity = np.float32(np.take(scales, given) * rng.exponential(size=count))
+    every = np.ones(2, bool), nonconformity, y, np.ones(count, np.float32)
+    added = jax.jit(held_out.add_held_out)(held_out.init_calibration(2), logits, *every)
+    return held_out.fit_calibration(added, np.ones(2, np.float32)), nonconformity, given
 
 
-def test_the_novelty_limit_is_the_quantile_of_the_nonconformity():
-    calibration, nonconformity = calibrate(8.0)
-    flagged = np.mean(nonconformity > held_out.novelty_limit(calibration))
-    assert 0.8 * held_out.FALSE_ALARMS < flagged < held_out.FALSE_ALARMS
+def test_the_temperatures_that_made_the_labels_are_found():
+    np.testing.assert_allclose(np.exp(calibrate([0.5, 2], [1, 1])[0].log_ratios), [0.5, 2], 0.1)
+
+
+def test_a_novelty_limit_is_the_quantile_of_its_class_or_of_all():
+    calibration, nonconformity, given = calibrate([1, 1], [1, 5])
+    flagged = nonconformity > calibration.limits[given]
+    assert 0.75 * held_out.FALSE_ALARMS < flagged[given == 1].mean() < held_out.FALSE_ALARMS
+    assert calibration.limits[0] == pytest.approx(np.quantile(nonconformity, 0.97), rel=0.08)
 
 
 @pytest.mark.parametrize(("error", "solvable"), [(1e-4, True), (0.5, False)])
@@ -98,9 +124,9 @@ def test_sums_that_rounding_made_indefinite_are_still_solved(error, solvable, fi
     """Every feature is the label, so nothing but the prior keeps the matrix definite."""
     y = np.arange(100) % 3
     x = np.eye(3, dtype=np.float32)[y][:, np.arange(WIDTH) % 3]
-    sums = jax.jit(add_examples)(init_sums(3, WIDTH), x, y, np.ones(100, np.float32))
+    sums = sums_of(x, y)
     gram = tuple(band * (1 - error * np.eye(*band.shape, dtype=np.float32)) for band in sums.gram)
-    prior = ridge.Prior(GROUPS, GROUPS, 1e4 if fixed else None)
+    prior = Prior(GROUPS, GROUPS, 1e4 if fixed else None)
     posterior, _ = ridge.solve_posterior(sums._replace(gram=gram), prior, fixed)
     found = ridge.predict(posterior, x).regressions
     assert np.allclose(found, np.eye(3)[y], atol=0.01) == solvable

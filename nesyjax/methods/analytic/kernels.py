@@ -28,7 +28,7 @@ from nesyjax.statistics.sums import Sums
 
 CLASS_FIELDS = {
     *("counts", "class_sums", "sketches", "unsketched", "excess", *Calibration._fields),
-    *("weights", "shares", "offsets", "gains", "errors", "variances", "distances"),
+    *("weights", "shares", "offsets", "gains", "sharpness", "errors", "variances", "distances"),
 }
 _TINY = 1e-20
 
@@ -120,4 +120,8 @@ def _assess(posterior: Posterior, prediction: Prediction) -> tuple[Array, Array,
         for found, expected in zip((errors, variances, distances), posterior[-3:], strict=True)
     )
     far = jnp.maximum(distances.max(axis=1) - 1, 0) ** 2
-    return posterior.sharpness * scores, jnp.maximum((errors + variances) / 2, far), best
+    return (
+        jnp.asarray(posterior.sharpness)[best, None] * scores,
+        jnp.maximum((errors + variances) / 2, far),
+        best,
+    )

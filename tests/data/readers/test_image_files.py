@@ -89,7 +89,7 @@ def test_a_zip_is_read_as_its_folder_is(tmp_path, wrapper):
     names = ["é/1.png", "cat/10.png", "cat/2.png"]
     files = {wrapper + name: image_bytes(PICTURE + i) for i, name in enumerate(names)}
     strays = dict.fromkeys([wrapper + "cat/", wrapper + ".DS_Store", "__MACOSX/cat/2.png"], b"")
-    x, labels, places, _ = read(write_zip(tmp_path, files | strays))
+    x, labels, places, *_ = read(write_zip(tmp_path, files | strays))
     assert (labels, [each[0, 0, 0] for each in x]) == (["cat", "cat", "é"], [2, 1, 0])
     assert places[0].startswith(str(tmp_path / "a.zip"))
 
