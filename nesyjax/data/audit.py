@@ -48,7 +48,8 @@ class Audit:
         counts: for each kind of loss, how many there were in each column, by its title.
         examples: the first example of each kind, in words.
         extents: the least and the greatest number in each column, by its position.
-        hashes: those of each column's categories that have no input of their own.
+        hashes: those of each column's categories.
+        spellings: likewise, of the cells that stood for them.
         remarks: whole lines about the data, which are no count.
     """
 
@@ -56,6 +57,7 @@ class Audit:
     examples: dict[str, str] = dataclasses.field(default_factory=dict)
     extents: dict[int, tuple[float, float]] = dataclasses.field(default_factory=dict)
     hashes: dict[int, set[int]] = dataclasses.field(default_factory=dict)
+    spellings: dict[int, set[int]] = dataclasses.field(default_factory=dict)
     remarks: list[str] = dataclasses.field(default_factory=list)
 
     def restart(self) -> None:

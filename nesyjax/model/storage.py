@@ -226,7 +226,7 @@ def require_replaceable(path: Path, holds: str) -> None:
     """Refuses a file with contents of another kind than `holds`, by reading only its manifest."""
     if _has_contents(path):
         try:
-            _read(path, holds, with_arrays=False)
+            _read(path, holds, replacing=True)
         except InputError as error:
             advice = "to replace it, delete it first, or else choose another path"
             raise InputError(f"{error}; {advice}") from None
@@ -275,10 +275,11 @@ def _require_whole(stored: Checkpoint, learnt: Learnt) -> None:
         answer(learnt.learner, jax.random.key(0), learnt.state, x, task=task)
 
 
-def _read(path: Path, holds: str, with_arrays: bool = True) -> Checkpoint:
-    if_damaged = f"is damaged, or is no {holds} of nesyjax's"
+def _read(path: Path, holds: str, replacing: bool = False) -> Checkpoint:
+    # To call a user's own file damaged would invite them to delete it.
+    if_damaged = f"is {'' if replacing else 'damaged, or is '}no {holds} of nesyjax's"
     require_bounded_archive(path, if_damaged)
-    stored = read_checkpoint(path, if_damaged, MODEL_FORMAT, with_arrays)
+    stored = read_checkpoint(path, if_damaged, MODEL_FORMAT, not replacing)
     if (found := stored.manifest.get("holds", "checkpoint of an experiment")) != holds:
         raise InputError(f"{path} is a {found}, not a {holds}")
     return stored

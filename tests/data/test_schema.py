@@ -1,6 +1,8 @@
 """The role that each kind of column gets, and what becomes of its values."""
 
+import dataclasses
 import datetime
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -248,3 +250,61 @@ def test_parquet_lists_are_read_in_chunks_of_bounded_size(tmp_path, monkeypatch)
     chunks = reader.pipeline.read(None, path, None, {}).chunks()
     assert max(len(chunk.places) for chunk in chunks) < 20
     np.testing.assert_array_equal(reader.x, Reader(table(embedding=lists)).x)
+
+
+@pytest.mark.parametrize(
+    ("first", "later"), [("m", "M"), ("M", "m"), ("2", "2.0"), ("Late", "late")]
+)
+def test_a_spelling_that_joins_an_earlier_tasks_category_brings_a_notice(first, later):
+    reader = Reader(table(tag=np.resize(["x", first.replace("Late", "y")], ROWS)))
+    reader.learn(table(tag=np.resize(["x", first], ROWS)))
+    assert reader.told == []
+    for step in (reader.ask, reader.learn):
+        step(table(tag=np.resize(["x", later], ROWS)))
+        assert f"as another: 'tag', such as {later!r}" in reader.told.pop()
+    reader.ask(table(tag=np.resize(["x", first], ROWS)))
+    assert reader.told == []
+
+
+def test_a_decimal_comma_changes_no_category(tmp_path):
+    reader = Reader(table(dose=pd.Categorical(np.resize([2, 0.125, 2.5, 1], ROWS))))
+    data = table(dose=np.resize([2, 0.125, 2.5, 1], ROWS))
+    data.to_csv(path := tmp_path / "a.csv", sep=";", decimal=",", index=False)
+    np.testing.assert_allclose(reader.ask(path), reader.x)
+    reader.ask(table(dose=["1,000"] * ROWS))
+    assert "has not learnt" in reader.told[-1]
+
+
+@pytest.mark.parametrize("cell", ["7.0", "7,0", "7,5"])
+def test_an_earlier_model_keeps_the_shared_input_of_a_number(cell):
+    reader = Reader(table(tag=MIXED))
+    tag, size = reader.schema.columns
+    columns = [dataclasses.replace(tag, width=10), size]
+    reader.schema = dataclasses.replace(reader.schema, columns=columns, hashed_inputs=0)
+    assert reader.ask(table(tag=[cell] * ROWS))[0, 2 + zlib.crc32(cell.encode()) % 8] == 1
+
+
+def test_integers_of_128_bits_are_read():
+    plain = pl.DataFrame({"count": [1, None, 5], "pair": [[1, 2], [3, 4], [5, 7]]})
+    wide = plain.cast({"count": pl.Int128, "pair": pl.List(pl.Int128)})
+    reader = Reader(wide, pl.Series([0, 1, 2**60 + 1], dtype=pl.Int128))
+    assert (reader.x.tolist(), reader.labels) == (reader.ask(plain).tolist(), [0, 1, 2**60 + 1])
+
+
+@pytest.mark.parametrize("cell", [lambda size: [size, 1.5], lambda size: {"u": size, "v": [1.5]}])
+def test_a_null_list_or_struct_is_missing_even_in_a_row_alone(cell):
+    reader = Reader(data := table(e=[None, *map(cell, SIZE[1:])]))
+    for row in (data[:1], pa.Table.from_pandas(data)[:1], pl.from_pandas(data)[:1]):
+        np.testing.assert_array_equal(reader.ask(row), reader.x[:1])
+    with pytest.raises(InputError, match="column 'e': the model reads"):
+        reader.ask(table(e=SIZE))
+
+
+def test_a_stored_model_knows_its_spellings_and_no_table_is_called_damaged(tmp_path, saved):
+    model, told = Model("slda").learn(table(tag=MIXED)), []
+    nesyjax.save(model, tmp_path / "m.npz")
+    model = dataclasses.replace(nesyjax.load(tmp_path / "m.npz"), tell=told.append)
+    model.predict(table(tag=["A"] * ROWS))
+    assert "learnt in another spelling" in told[0]
+    with pytest.raises(InputError, match=r"a\.csv is no model"):
+        nesyjax.save(model, saved(table()))

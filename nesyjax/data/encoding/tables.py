@@ -27,6 +27,7 @@ from nesyjax.data.schema.records import (
     SHARED_INPUTS,
     Schema,
     category_key,
+    fold_case,
     salted_hash,
 )
 from nesyjax.errors import InputError, option
@@ -44,7 +45,11 @@ class TableEncoder:
         self.schema, self.source, self.learning = schema, source, learning
         self.audit, self.title = source.audit, schema.layout.title  # type: ignore[union-attr]
         self.starts = np.cumsum([0, *(column.width for column in schema.columns)])
-        self.spellings: dict[int, dict[str, str]] = collections.defaultdict(dict)
+        # Each column's cells so far, and the first of them under each category's hash.
+        self.spellings: dict[int, dict[str | int, str]] = collections.defaultdict(dict)
+        self.learnt = [
+            (set(column.hashes or ()), set(column.spellings or ())) for column in schema.columns
+        ]
         self.numbers: collections.Counter[int] = collections.Counter()
         self.outside: collections.Counter[int] = collections.Counter()
 
@@ -119,34 +124,44 @@ class TableEncoder:
         counts = np.bincount(rows, minlength=len(values))
         inputs, weights = np.zeros((len(values), _ACTIVE), int), np.zeros((len(values), _ACTIVE))
         own = {code: index for index, code in enumerate(column.categories)}
-        learnt = None if column.hashes is None or self.learning else set(column.hashes)
+        learnt = None if column.hashes is None or self.learning else self.learnt[position][0]
         for index, cell in enumerate(values):
             key, start = category_key(cell), self.starts[position]
-            self._note_spelling(position, key, cell)
             code, exact = (salted_hash(self.schema.salt, each) for each in (key, cell.casefold()))
+            self._note_spelling(position, code, cell)
             if (place := own.get(exact, own.get(code))) is not None:
                 inputs[index, 0], weights[index, 0] = start + place, 1
             elif not self.schema.hashed_inputs and not is_missing(cell):
-                place = len(column.categories) + zlib.crc32(key.encode()) % SHARED_INPUTS
+                # These models have learnt 2.0 and 2 in different inputs, so the key will not do.
+                shared = zlib.crc32(fold_case(cell).encode()) % SHARED_INPUTS
+                place = len(column.categories) + shared
                 inputs[index, 0], weights[index, 0] = start + place, 1
                 self.audit.count("shared", counts[index], title)
             elif self.schema.hashed_inputs and cell:
                 places, weights[index] = hash_category(position, key)
                 inputs[index] = self.starts[-1] + places % self.schema.hashed_inputs
-                if len(hashes := self.audit.hashes.setdefault(position, set())) <= MOST_HASHES:
-                    hashes.add(code)
                 if learnt is not None and code not in learnt:
                     self.audit.count("unseen", counts[index], title, f", such as {cell[:40]!r}")
         for slot in range(_ACTIVE if weights[:, 1].any() else 1):
             x[inputs[rows, slot], np.arange(len(rows))] += weights[rows, slot]
 
-    def _note_spelling(self, position: int, key: str, cell: str) -> None:
+    def _note_spelling(self, position: int, code: int, cell: str) -> None:
+        """Records a category, and counts it if an earlier row or task spelt it otherwise."""
         known = self.spellings[position]
-        if cell not in known and len(known) < _SPELLINGS:
-            known[cell] = cell
-            first = known.setdefault(f"\0{key}", cell)
+        if not cell or cell in known or len(known) >= _SPELLINGS:
+            return
+        known[cell], spelling = cell, salted_hash(self.schema.salt, cell)
+        for seen, each in ((self.audit.hashes, code), (self.audit.spellings, spelling)):
+            if len(seen.setdefault(position, set())) <= MOST_HASHES:
+                seen[position].add(each)
+        hashes, spellings = self.learnt[position]
+        if (first := known.setdefault(code, cell)) != cell:
             example = f", such as {cell[:40]!r} and {first[:40]!r}"
-            self.audit.count("merged", first != cell, self.title(position), example)
+        elif code in hashes and spellings and spelling not in spellings:
+            example = f", such as {cell[:40]!r}, which was learnt in another spelling"
+        else:
+            return
+        self.audit.count("merged", 1, self.title(position), example)
 
 
 def hash_category(position: int, key: str) -> tuple[np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ from nesyjax.core.inputs import as_inputs, count_of, take
 from nesyjax.core.labels import as_labels
 from nesyjax.core.percepts import Objects, Percepts
 from nesyjax.data.readers.cells import as_cells
-from nesyjax.data.readers.frames import frame_columns, is_frame
+from nesyjax.data.readers.frames import export_arrow, frame_columns, is_frame
 from nesyjax.data.readers.headers import LABEL_NAMES
 from nesyjax.data.readers.idx import read_idx
 from nesyjax.data.readers.images import upright_pixels
@@ -74,7 +74,7 @@ def from_memory(x: Any, y: Any, kind: str | None, tell: Tell, name: str = "x") -
 
 def _check_labels(y: Any, name: str) -> np.ndarray:
     """Returns checked labels. A missing one becomes empty text, as in a file."""
-    y = y.to_arrow() if hasattr(y, "to_arrow") else y
+    y = export_arrow(y) if hasattr(y, "to_arrow") else y
     y = y[0] if isinstance(y, pa.Table) and y.num_columns == 1 else y
     # Beside a null, NumPy would round integers to floats and take a category for the null.
     if isinstance(y, pa.Array | pa.ChunkedArray):

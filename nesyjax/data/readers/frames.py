@@ -38,7 +38,7 @@ def frame_columns(frame: Any, name: str, tell: Tell) -> dict[str, FrameColumn]:
             for title, each in frame.items()
         ]
     else:
-        table = frame.to_arrow() if hasattr(type(frame), "to_arrow") else pa.table(frame)
+        table = export_arrow(frame) if hasattr(type(frame), "to_arrow") else pa.table(frame)
         index = (table.schema.pandas_metadata or {}).get("index_columns", ())
         every = zip(table.column_names, table.columns, strict=True)
         given = [(title, as_cells(each), True) for title, each in every if title not in index]
@@ -49,6 +49,16 @@ def frame_columns(frame: Any, name: str, tell: Tell) -> dict[str, FrameColumn]:
         if columns.setdefault(title, column) is not column:
             raise InputError(f"{name}: two columns are called {title!r}")
     return columns
+
+
+def export_arrow(data: Any) -> Any:
+    """Returns a Polars frame or series in Arrow's types, which have no integers of 128 bits."""
+    try:
+        return data.to_arrow()
+    except pa.ArrowInvalid:
+        if is_frame(data):
+            return pa.table({series.name: export_arrow(series) for series in data})
+        return as_cells(data.to_list())
 
 
 def _to_dense(column: Any) -> Any:

@@ -59,6 +59,11 @@ def read_images(path: Path, members: Mapping[Path, zipfile.ZipInfo], tell: Tell)
     if members and len({each[0] for each in inner}) == 1 and max(map(len, inner)) > 2:
         root = path / inner[0][0]  # the folder that was zipped
     unlabelled = _why_unlabelled(root, files, zipped=bool(members))
+    if not unlabelled and root != path:  # it may as well be one class, with folders of its own
+        tell(
+            f"{path}: took the folders in {root.name!r} for the classes, such as "
+            f"{top_folder(files[0], root)}; if {root.name!r} is the class, zip the folder above it"
+        )
     if not unlabelled and not any(file.parent.parent == root for file in files):
         top = top_folder(files[0], root)
         tell(f"{root}: its top folders, such as {top}, are the classes, not the folders in them")

@@ -110,7 +110,7 @@ def parse_channels(parts: list[str], place: str) -> np.ndarray:
 def _read_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     text = Text(path, None, warnings.warn)
     if path.suffix.lower() == ".ts":
-        for x, labels, lines, _ in read_ts(str(path), text).chunks():
+        for x, labels, lines, *_ in read_ts(str(path), text).chunks():
             for series, label, line in zip(x, labels or itertools.repeat(""), lines, strict=False):
                 if series.shape[1] != 1:
                     raise InputError(f"{path}, line {line} has several channels; only one is read")

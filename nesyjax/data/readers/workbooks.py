@@ -1,7 +1,9 @@
 """Reads a sheet of an Excel workbook as a table."""
 
+import collections
 import csv
 import dataclasses
+import datetime
 import io
 import itertools
 import warnings
@@ -11,9 +13,13 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 from xml.etree import ElementTree
 
+import numpy as np
+import pyarrow as pa
+
+from nesyjax.data.readers.cells import as_text, parse_numbers
 from nesyjax.data.readers.frames import CELLS_AT_ONCE, report_damage
 from nesyjax.data.readers.headers import find_header
-from nesyjax.data.readers.source import Chunk, Options, Source, Tell
+from nesyjax.data.readers.source import Chunk, Declared, Options, Source, Tell
 from nesyjax.data.readers.tables import read_table
 from nesyjax.errors import InputError, option
 from nesyjax.storage.atomic import require_bounded_archive, unpacked_limit
@@ -25,7 +31,7 @@ Range = tuple[int, int, int, int]  # top, bottom, left and right, as the bounds 
 
 
 class Sheet(NamedTuple):
-    """A sheet's values, None where a cell is empty or holds an error, and its merged ranges."""
+    """A sheet's values and merged ranges. Durations are seconds; empty cells and errors, None."""
 
     rows: list[list[Any]]
     merged: list[Range]
@@ -33,7 +39,10 @@ class Sheet(NamedTuple):
 
 
 def read_workbook(path: Path, options: Options, tell: Tell) -> Source:
-    """Reads one sheet as the CSV that Excel would save, so that its header is found alike."""
+    """Reads one sheet as the CSV that Excel would save, so that its header is found alike.
+
+    What that text cannot say is taken from the cells: which of them are text, and which numbers.
+    """
 
     def sheets() -> Iterator[Sheet]:
         with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
@@ -48,21 +57,61 @@ def read_workbook(path: Path, options: Options, tell: Tell) -> Source:
         raise InputError(f"{path} unpacks past its limit of {unpacked_limit(path):,} bytes")
     if merged:
         _fill_merged(path, rows, width, merged, options)
-    if options.decimal == ",":  # which is meant for numbers that were typed as text
-        rows = [[str(c).replace(".", ",") if isinstance(c, float) else c for c in r] for r in rows]
+    start, header = _find_start(rows, width, options)
+    body = rows[start + header :]
+    declared, floats = _find_types(body, width)
+    # The decimal mark is only that of numbers which were typed as text.
+    decimal = options.decimal or ("," if _has_decimal_commas(body) else None)
+    if decimal == ",":
+        for row in body:
+            row[:] = [
+                str(cell).replace(".", ",") if isinstance(cell, float) else cell for cell in row
+            ]
     blocks, padded = [], (row + [None] * (width - len(row)) for row in rows)
     while part := list(itertools.islice(padded, CELLS_AT_ONCE // max(width, 1) + 1)):
         csv.writer(text := io.StringIO(), lineterminator="\n").writerows(part)
         blocks.append(text.getvalue())
-    table = read_table(path, blocks, options._replace(earlier_decimal=""), tell, ",")
+    table = read_table(
+        path, blocks, options._replace(decimal=decimal, earlier_decimal=""), tell, ","
+    )
 
     def chunks() -> Iterator[Chunk]:
         for row, column, error in errors[:1]:
             example = f", such as {error} in {_name_cell(row, column)}"
             table.audit.count("errors", len(errors), example=example)
-        yield from table.chunks()
+        for chunk in table.chunks():
+            for index in floats if decimal == "," else ():  # or the label 1.5 would become 1,5
+                chunk.x[index] = pa.array(parse_numbers(chunk.x[index], ",")[0], from_pandas=True)
+            yield chunk
 
-    return dataclasses.replace(table, chunks=chunks)
+    return dataclasses.replace(table, chunks=chunks, declared=declared[: table.width])
+
+
+def _find_start(rows: list[list[Any]], width: int, options: Options) -> tuple[int, bool]:
+    """Returns the index of the first row that is no title, and whether it is the header."""
+    texts = ([str("" if c is None else c).strip() for c in row] for row in rows)
+    filled = ((i, row + [""] * (width - len(row))) for i, row in enumerate(texts) if any(row))
+    if not (head := dict(itertools.islice(filled, _HEAD_ROWS))):
+        return 0, False
+    start, header = find_header(list(head.values()), width, options.known_names)
+    return list(head)[start], bool(header)
+
+
+def _find_types(body: list[list[Any]], width: int) -> tuple[tuple[Declared, ...], list[int]]:
+    """Declares the columns whose cells are mostly text, and lists those that hold only floats."""
+    counts = [collections.Counter[type]() for _ in range(width)]
+    for row in body:
+        for count, cell in zip(counts, row, strict=False):
+            count[type(cell)] += cell is not None
+    floats = [i for i, n in enumerate(counts) if n[float] and n[float] + n[int] == n.total()]
+    return tuple("text" if 2 * n[str] > n.total() else None for n in counts), floats
+
+
+def _has_decimal_commas(body: list[list[Any]]) -> bool:
+    """Tells whether some text is a number only with a decimal comma, and none only with a point."""
+    texts = as_text(list({cell for row in body for cell in row if isinstance(cell, str)}))
+    point, comma = (np.isfinite(parse_numbers(texts, mark)[0]) for mark in ".,")
+    return bool((comma & ~point).any() and not (point & ~comma).any())
 
 
 def _choose_sheet(path: Path, visible: Mapping[str, bool], wanted: str | None, tell: Tell) -> str:
@@ -78,6 +127,11 @@ def _choose_sheet(path: Path, visible: Mapping[str, bool], wanted: str | None, t
 def _read_xlsx(path: Path, file: BinaryIO, wanted: str | None, tell: Tell) -> Sheet:
     import openpyxl
 
+    def value_of(cell: Any) -> Any:
+        if isinstance(cell.value, datetime.timedelta):
+            return cell.value.total_seconds()
+        return None if cell.data_type == "e" else cell.value
+
     damaged = "is a spreadsheet or a zip archive, but is damaged"
     require_bounded_archive(path, damaged, unpacked_limit(path))
     book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
@@ -88,7 +142,7 @@ def _read_xlsx(path: Path, file: BinaryIO, wanted: str | None, tell: Tell) -> Sh
         sheet = Sheet([], _scan_sheet(path, source), [])
     for index, row in enumerate(own.rows):
         sheet.errors.extend((index, i, c.value) for i, c in enumerate(row) if c.data_type == "e")
-        sheet.rows.append(_trim_row([None if c.data_type == "e" else c.value for c in row]))
+        sheet.rows.append(_trim_row(list(map(value_of, row))))
     return sheet
 
 
@@ -123,9 +177,14 @@ def _scan_sheet(path: Path, source: BinaryIO) -> list[Range]:
 
 def _read_xls(path: Path, file: BinaryIO, wanted: str | None, tell: Tell) -> Sheet:
     import xlrd
+    from openpyxl.styles.numbers import is_timedelta_format
+    from openpyxl.utils.datetime import from_excel
 
     def value_of(cell: Any) -> Any:
         if cell.ctype == xlrd.XL_CELL_DATE:
+            form = book.format_map[book.xf_list[cell.xf_index].format_key]
+            if is_timedelta_format(form.format_str):
+                return from_excel(cell.value, timedelta=True).total_seconds()
             moment = xlrd.xldate_as_datetime(cell.value, book.datemode)
             return moment.time() if cell.value < 1 else moment
         if cell.ctype == xlrd.XL_CELL_NUMBER:
@@ -169,12 +228,7 @@ def _fill_merged(
         raise InputError(f"{path} is damaged: its merged ranges overlap")
     for top, bottom, left, _ in merged:
         fill(top, bottom, left, left + 1)
-    texts = ([str("" if c is None else c).strip() for c in row] for row in rows)
-    filled = ((i, row + [""] * (width - len(row))) for i, row in enumerate(texts) if any(row))
-    if not (head := dict(itertools.islice(filled, _HEAD_ROWS))):
-        return
-    start, header = find_header(list(head.values()), width, options.known_names)
-    start = list(head)[start]
+    start, header = _find_start(rows, width, options)
     for top, bottom, left, right in merged:
         if header and top <= start < bottom and (right - left > 1 or bottom - 1 > start):
             cells = f"{_name_cell(top, left)}:{_name_cell(bottom - 1, right - 1)}"

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 import pyarrow as pa
 
 from nesyjax.data.audit import join_titles
-from nesyjax.data.readers.cells import as_text, looks_numeric, parse_numbers
+from nesyjax.data.readers.cells import as_text, find_missing, looks_numeric, parse_numbers
 from nesyjax.data.readers.headers import LABEL_NAMES
 from nesyjax.data.readers.source import Chunk, Source
 from nesyjax.data.schema.labels import keep_labelled
@@ -25,13 +25,14 @@ def find_first_layout(source: Source, texts: bool, remarks: list[str]) -> Column
     """Finds the label of a model's first table. All its other named columns are inputs."""
     label = _guess_label_of_texts(source, None) if texts else source.options.label
     layout = _find_layout(source, label, None, needed=True)
-    if (
-        source.header
-        and _ROW_NUMBERS.fullmatch(source.header[0])
-        and 0 not in (layout.inputs or ())
-    ):
+    unnamed = set(range(len(source.header or ()))) - {layout.label, *(layout.inputs or ())}
+    if unnamed and not _are_empty(source, unnamed):  # a sheet's margin is no loss
         remarks.append("left out the index, whose column has no name")
     return layout
+
+
+def _are_empty(source: Source, indices: Collection[int]) -> bool:
+    return all(find_missing(chunk.x[i]).all() for chunk in source.chunks() for i in indices)
 
 
 def match_schema(schema: Schema, source: Source, labelled: bool) -> Source:
@@ -222,13 +223,17 @@ def find_positions(source: Source, layout: ColumnLayout, names: Collection[str])
     """Returns these columns' positions among the inputs. One name may list several with commas."""
     header, indices = source.header or (), set()
     for name in (part.strip() for n in names for part in ([n] if n in header else n.split(","))):
-        # A list or a struct has become several columns.
-        parts = {i for i, each in enumerate(header) if each.startswith((f"{name}[", f"{name}."))}
+        parts = {i for i, each in enumerate(header) if _is_part(each, name)}
         indices |= parts if parts and name not in header else {find_column(source, name)}
     if layout.label in indices:
         both = option("drop") + " and " + option("keep")
         raise InputError(f"{source.name}: " + both + " are for other columns than the label")
     return {position for position, index in enumerate(layout.inputs or ()) if index in indices}
+
+
+def _is_part(name: str, whole: str) -> bool:
+    """Tells whether a column is one of those that the list or struct called `whole` has become."""
+    return name.startswith((f"{whole}[", f"{whole}."))
 
 
 def _find_label_copy(
@@ -295,17 +300,30 @@ def _match_names(
     for name in exact.keys() - set(names):
         spare[fold_case(name)].append(exact[name])
     lacking = collections.Counter(fold_case(name) for name in names if name not in exact)
+    # Lists and structs that are all null have no length or fields, so they are still one column.
+    wholes = {
+        whole: index
+        for whole, index in exact.items()
+        if index in spare[fold_case(whole)] and any(_is_part(name, whole) for name in names)
+    }
+    null = [whole for whole, index in wholes.items() if _are_empty(source, [index])]
     found = []
     for name in names:
         alike = spare[fold_case(name)]
         clear = len(alike) == lacking[fold_case(name)] == 1
         found.append(exact.get(name, alike[0] if clear else _ABSENT))
-        if found[-1] == _ABSENT and name not in optional:
-            raise InputError(f"{source.name} lacks the model's column {name!r}")
+        if found[-1] != _ABSENT or name in optional or any(_is_part(name, each) for each in null):
+            continue
+        if whole := next((each for each in wholes if _is_part(name, each)), None):
+            raise InputError(
+                f"{source.name}, column {whole!r}: the model reads {name!r} from it, so it must "
+                "hold lists of one length, or structs, as in the first task"
+            )
+        raise InputError(f"{source.name} lacks the model's column {name!r}")
     dropped = find_positions(
         source, ColumnLayout(None, [*range(source.width)]), source.options.drop
     )
-    extra = sorted(set(inputs) - {*found, *dropped})
+    extra = sorted(set(inputs) - {*found, *dropped, *map(wholes.get, null)})
     if unknown := [header[i] for i in extra if fold_case(header[i]) not in INDEX_NAMES]:
         raise InputError(
             f"{source.name} has the column {unknown[0]!r}, which the model's first task lacked; "

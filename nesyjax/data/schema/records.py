@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -17,6 +18,8 @@ Role = Literal["number", "date", "category", "mixed", "text", "empty", "left out
 SHARED_INPUTS = 8  # of each column of categories, in a schema that has no hashed inputs
 MOST_HASHES = 10_000  # that a column remembers, which bounds a model's file
 _MOST_DIGESTS = 1000  # likewise
+# A number with a decimal comma. In one such as 1,000 the comma may mark thousands instead.
+_DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d+,\d+")
 _TITLES = {"number": "numbers", "date": "days", "category": "categories", "text": "text"}
 _TITLES["mixed"] = "numbers or categories"
 
@@ -33,7 +36,8 @@ class Column:
         centre, unit: a number x is read as (x − centre) / unit.
         date_format: of dates, which are read as days.
         categories: the salted hashes of those with an input of their own.
-        hashes: likewise, of the other categories that were learnt; `None` if that is not known.
+        hashes: likewise, of the categories that were learnt; `None` if that is not known.
+        spellings: likewise, of the cells that stood for those, such as both m and M.
         extent: bounds on the numbers that were learnt; `None` likewise, or empty before any.
         reason: why it is left out.
     """
@@ -46,6 +50,7 @@ class Column:
     date_format: str = ""
     categories: Sequence[int] = ()
     hashes: Sequence[int] | None = ()
+    spellings: Sequence[int] | None = ()
     extent: Sequence[float] | None = ()
     reason: str = ""
 
@@ -58,12 +63,20 @@ class Column:
         """Whether a later table may lack it."""
         return self.role == "mixed" or not self.is_read
 
-    def with_values(self, extent: Sequence[float] | None, hashes: Iterable[int] | None) -> "Column":
+    def with_values(
+        self,
+        extent: Sequence[float] | None,
+        hashes: Iterable[int] | None,
+        spellings: Iterable[int] | None,
+    ) -> "Column":
         """Returns the column that has also learnt these."""
         bounds = None if extent is None or self.extent is None else [*self.extent, *extent]
-        every = None if hashes is None or self.hashes is None else sorted({*self.hashes, *hashes})
-        kept = every if len(every or ()) <= MOST_HASHES else None
-        return dataclasses.replace(self, extent=bounds and [min(bounds), max(bounds)], hashes=kept)
+        return dataclasses.replace(
+            self,
+            extent=bounds and [min(bounds), max(bounds)],
+            hashes=_join_hashes(self.hashes, hashes),
+            spellings=_join_hashes(self.spellings, spellings),
+        )
 
 
 class ColumnLayout(NamedTuple):
@@ -133,7 +146,8 @@ class Schema:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Schema":
         layout: Any = stored["layout"] and ColumnLayout(*stored["layout"])
-        columns = [Column(**each) for each in stored["columns"]]
+        # Earlier files did not record spellings.
+        columns = [Column(**{"spellings": None} | each) for each in stored["columns"]]
         if stored["kind"] == "table" and len(columns) != len(layout.inputs):
             raise ValueError("its columns are not those of its layout")
         names = stored["names"] and Names.from_json(stored["names"])
@@ -186,7 +200,7 @@ class Schema:
         for position in audit.extents.keys() | audit.hashes.keys():
             extent = _round_outward(*audit.extents[position]) if position in audit.extents else ()
             columns[position] = columns[position].with_values(
-                extent, audit.hashes.get(position, ())
+                extent, audit.hashes.get(position, ()), audit.spellings.get(position, ())
             )
         latest = [*self.digests, *digests][-_MOST_DIGESTS:]
         return dataclasses.replace(self, columns=columns, digests=latest)
@@ -194,7 +208,8 @@ class Schema:
     def blank(self) -> "Schema":
         """Returns the schema with no values seen, and no role left for a later task to decide."""
         columns = [
-            dataclasses.replace(each, extent=(), hashes=()) for each in self._decided_columns
+            dataclasses.replace(each, extent=(), hashes=(), spellings=())
+            for each in self._decided_columns
         ]
         fields = dataclasses.asdict(dataclasses.replace(self, columns=columns, digests=()))
         return Schema.from_json(
@@ -204,7 +219,10 @@ class Schema:
     def merge(self, other: "Schema") -> "Schema":
         """Returns the schema that knows the values of both, whose blanks must be equal."""
         pairs = zip(self._decided_columns, other.columns, strict=True)
-        columns = [ours.with_values(theirs.extent, theirs.hashes) for ours, theirs in pairs]
+        columns = [
+            ours.with_values(theirs.extent, theirs.hashes, theirs.spellings)
+            for ours, theirs in pairs
+        ]
         return dataclasses.replace(self, columns=columns).with_values_seen(Audit(), other.digests)
 
     @property
@@ -221,7 +239,12 @@ def fold_case(name: str) -> str:
 
 
 def category_key(cell: str) -> str:
-    """Returns what the spellings of one category share: letter case aside, 2.0 is also 2."""
+    """Returns what the spellings of one category share: letter case aside, 2.0 and 2,0 are 2.
+
+    It does not go by a file's decimal mark, so that a cell is the same category in every file.
+    """
+    if "," in cell and _DECIMAL_COMMA.fullmatch(cell):
+        cell = cell.replace(",", ".")
     whole, point, zeros = cell.partition(".")
     if point and whole.lstrip("+-").isdecimal() and zeros and not zeros.strip("0"):
         return whole
@@ -231,6 +254,13 @@ def category_key(cell: str) -> str:
 def salted_hash(salt: int, key: str) -> int:
     """Returns 48 bits, which any reader of JSON holds exactly."""
     return int.from_bytes(hashlib.blake2b(f"{salt} {key}".encode(), digest_size=6).digest())
+
+
+def _join_hashes(old: Iterable[int] | None, new: Iterable[int] | None) -> list[int] | None:
+    """Returns their union, or `None` if either is unknown or there are too many to keep."""
+    if old is None or new is None:
+        return None
+    return sorted(every) if len(every := {*old, *new}) <= MOST_HASHES else None
 
 
 def _round_outward(low: float, high: float) -> tuple[float, float]:

@@ -33,7 +33,7 @@ def test_types_quotes_comments_and_separators(tmp_path):
     source = open_arff(tmp_path, HEADER + rows)
     assert source.header == ("girth, cm", "grade", "note", "kind")
     assert source.declared == (None, "category", "text", "category")
-    ((x, _, lines, _),) = source.chunks()
+    ((x, _, lines, *_),) = source.chunks()
     assert [column.to_pylist() for column in x] == [
         ["1.5", "", "2", "3", "4", "5"],
         ["1", "2", "", "3", "3", "3"],
@@ -61,7 +61,7 @@ def test_a_wrong_row_is_refused_with_its_line(tmp_path, row, cause):
 
 
 def test_rows_without_quotes_are_split_alike(tmp_path):
-    ((x, _, lines, _),) = open_arff(tmp_path, HEADER + "1, 2 ,x,?,\n,,,\n?\t3 y?  NA").chunks()
+    ((x, _, lines, *_),) = open_arff(tmp_path, HEADER + "1, 2 ,x,?,\n,,,\n?\t3 y?  NA").chunks()
     assert [each.to_pylist() for each in x] == [["1", ""], ["2", "3"], ["x", "y?"], ["", "NA"]]
     assert lines == [8, 10]
     with pytest.raises(InputError, match="line 9 has 3 values"):
@@ -78,6 +78,6 @@ def test_a_wrong_header_is_refused(tmp_path):
 def test_a_relational_attribute_holds_channels(tmp_path):
     header = "@attribute r relational\n@attribute a real\n@attribute b real\n@end r\n"
     rows = "@attribute y {'a:b', c}\n@data\n'1,2\\n3,?', 'a:b' % one\n\"5,6\\n7,8\"\tc"
-    ((x, labels, _, _),) = open_arff(tmp_path, header + rows).chunks()
+    ((x, labels, *_),) = open_arff(tmp_path, header + rows).chunks()
     np.testing.assert_array_equal(x, [[[1, 3], [2, np.nan]], [[5, 7], [6, 8]]])
     assert labels == ["a:b", "c"]

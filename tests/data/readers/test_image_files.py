@@ -35,8 +35,8 @@ def write_zip(root, files):
     return root / "a.zip"
 
 
-def read(path):
-    (chunk,) = open_source(path, None, pytest.fail).chunks()
+def read(path, tell=pytest.fail):
+    (chunk,) = open_source(path, None, tell).chunks()
     return chunk
 
 
@@ -89,7 +89,9 @@ def test_a_zip_is_read_as_its_folder_is(tmp_path, wrapper):
     names = ["é/1.png", "cat/10.png", "cat/2.png"]
     files = {wrapper + name: image_bytes(PICTURE + i) for i, name in enumerate(names)}
     strays = dict.fromkeys([wrapper + "cat/", wrapper + ".DS_Store", "__MACOSX/cat/2.png"], b"")
-    x, labels, places, *_ = read(write_zip(tmp_path, files | strays))
+    told = []
+    x, labels, places, *_ = read(write_zip(tmp_path, files | strays), told.append)
+    assert ["took the folders in 'pets'" in line for line in told] == [True] * ("pets" in wrapper)
     assert (labels, [each[0, 0, 0] for each in x]) == (["cat", "cat", "é"], [2, 1, 0])
     assert places[0].startswith(str(tmp_path / "a.zip"))
 

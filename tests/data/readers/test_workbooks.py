@@ -1,9 +1,12 @@
 """Merged cells, formulas, errors and hidden sheets in Excel's two formats."""
 
+import datetime
 import struct
 import zipfile
 
+import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from openpyxl.utils import range_boundaries
 
@@ -11,6 +14,7 @@ from nesyjax import InputError
 from nesyjax.data.readers.source import Options
 from nesyjax.data.readers.workbooks import read_workbook
 from nesyjax.errors import flags_of
+from tests.data.inputs import Reader
 
 HEADER = ["site", "size", "weight", "label"]
 ROWS = [["north", 1.5, 2, "a"], ["north", 2.5, 3, "a"], ["south", 4, 4, "b"], ["south", 5, 6, "b"]]
@@ -42,6 +46,8 @@ def write_xls(path, rows, merged=(), hidden=None):
     def cell(i, j, value):
         if value == "#DIV/0!":
             return record(0x205, "3H2B", i, j, 0, 7, 1)
+        if isinstance(value, datetime.timedelta):
+            return record(0x203, "3Hd", i, j, 1, value / datetime.timedelta(days=1))
         if isinstance(value, str):
             return record(0x204, "4HB", i, j, 0, len(value), 0, text=value.encode())
         return b"" if value is None else record(0x203, "3Hd", i, j, 0, value)
@@ -56,7 +62,7 @@ def write_xls(path, rows, merged=(), hidden=None):
         return stream(0x10, cells)
 
     def head(start):
-        records = [record(0xE0, "20x")]  # the one format
+        records = [record(0xE0, "2xH16x", form) for form in (0, 46)]  # General and [h]:mm:ss
         for name, body in sheets.items():
             records.append(record(0x85, "I4B", start, name == b"old", 0, len(name), 0, text=name))
             start += len(body)
@@ -76,6 +82,10 @@ def read(path, told=None, **options):
     source = read_workbook(path, Options(**options), ([] if told is None else told).append)
     rows = [[c.as_py() for c in row] for x, *_ in source.chunks() for row in zip(*x, strict=True)]
     return [list(source.header or ()), *rows]
+
+
+def learn(path):
+    return Reader(read_workbook(path, Options(), lambda line: None))
 
 
 def test_every_cell_of_a_merged_range_has_its_value(write):
@@ -136,3 +146,25 @@ def test_a_formula_needs_a_stored_value(tmp_path, stored, value):
             read(path)
     else:
         assert read(path)[-1][1] == value
+
+
+def test_cells_keep_their_types_as_in_a_frame(write):
+    spans = [datetime.timedelta(seconds=each) for each in (90, 3600, 100_000, 7)]
+    columns = {"zip": pd.array(["02134", "2134", "10001", "00501"], "string"), "span": spans}
+    columns |= {"size": [1.125, 2.5, 3, 4], "picks": ["1,2", "2,3", "a", "b"]}
+    frame = pd.DataFrame(columns | {"label": [0.5, 1.5, 0.5, 1.5]})
+    found = learn(write([["Trees"], list(frame), *frame.astype(object).to_numpy().tolist()]))
+    assert list(found.roles.values()) == ["category", "number", "number", "category"]
+    assert found.labels == [0.5, 1.5, 0.5, 1.5]
+    np.testing.assert_array_equal(found.ask(frame), found.x)
+
+
+def test_a_number_typed_as_text_may_have_a_decimal_comma(write):
+    rows = [[1.125, "a"], ["2,5", "a"], ["3", "b"], [4, "b"], [5, "b"]]
+    assert learn(write([["size", "label"], *rows])).x.ravel().tolist() == [1.125, 2.5, 3, 4, 5]
+
+
+def test_a_margin_is_no_index(write):
+    assert learn(write([[None, None, *row] for row in (HEADER, *ROWS)])).told == []
+    indexed = [[None, index or None, *row] for index, row in enumerate((HEADER, *ROWS))]
+    assert "left out the index" in learn(write(indexed)).told[0]
