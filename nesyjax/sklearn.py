@@ -113,9 +113,8 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
             if not weights.any():
                 raise InputError("sample_weight must have a weight above zero")
             X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
-        if learner.method.takes_weights and not (
-            self.half_life or getattr(learner.config, "half_life", 0)
-        ):
+        fading = self.half_life or getattr(learner.config, "half_life", None)
+        if learner.method.takes_weights and not fading:
             X, y, weights = _join_twins(X, y, weights)
         x = self._with_channels(X)
         earlier = [self.classes_] if learnt else []
@@ -162,11 +161,7 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
 
 def _join_twins(x: np.ndarray, y: np.ndarray, weights: Any) -> tuple[np.ndarray, ...]:
     """Returns the distinct examples in one order. A weight must equal repeats to the last bit."""
-    keys = np.rec.fromarrays(
-        [
-            hash_rows(np.ascontiguousarray(x, float).view(np.uint32)),
-            np.unique(y, return_inverse=True)[1],
-        ]
-    )
+    hashes = hash_rows(np.ascontiguousarray(x, float).view(np.uint32))
+    keys = np.rec.fromarrays([hashes, np.unique(y, return_inverse=True)[1]])
     _, rows, groups = np.unique(keys, return_index=True, return_inverse=True)
     return x[rows], y[rows], np.bincount(groups, weights).astype(np.float32)

@@ -68,7 +68,7 @@ def merge(options: Namespace) -> None:
         _require_new(options.out, paths)
         model = open_model(options)
         for path in options.others:
-            other = load(path, encoder=model.encoder or options.encoder)
+            other = load(path, encoder=model._pipeline.encoder or options.encoder)
             try:
                 model = model.merge(other)
             except InputError as error:

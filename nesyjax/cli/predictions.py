@@ -63,12 +63,8 @@ def print_predictions(model: Model, options: Namespace, parts: Iterator[Answered
                 columns += [cells(model.labels, rival), confidences(probabilities[every, rival])]
             if options.novelty:  # a score just above 0 must not be printed as 0
                 steps = np.ceil(np.nan_to_num(np.asarray(novelty, float)) * _STEPS) + 0.0
-                columns.append(
-                    cells(
-                        [f"{step / _STEPS:.4f}" for step in np.unique(steps)],
-                        np.unique(steps, return_inverse=True)[1],
-                    )
-                )
+                steps, places = np.unique(steps, return_inverse=True)
+                columns.append(cells([f"{step / _STEPS:.4f}" for step in steps], places))
             lines = pc.binary_join_element_wise(*columns, ",")
             lines = pc.if_else(np.isnan(found.confidence), "," * (len(header) - 1), lines)
             print("\n".join(lines.to_numpy(zero_copy_only=False)), file=rows)

@@ -1,6 +1,7 @@
 """Counts answers against true labels, and derives the accuracy, recall and precision."""
 
 import collections
+import itertools
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
@@ -24,7 +25,7 @@ def score_answers(
     for truths, answers in parts:
         rows = class_numbers(labels, truths, as_text)
         np.add.at(confusion, (rows, answers), 1)  # the last row has the unknown labels
-        unknown.update(label_key(truths[row], as_text) for row in np.flatnonzero(rows < 0))
+        unknown.update(label_key(each, as_text) for each in itertools.compress(truths, rows < 0))
     right, examples = np.diag(confusion).tolist(), int(confusion.sum())
 
     def shares(totals: np.ndarray) -> dict[Label, float | None]:

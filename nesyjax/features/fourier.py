@@ -7,7 +7,7 @@ a table needs.
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -219,6 +219,6 @@ def _fit_scales(old: FourierParameters, rows: Array, real: Array) -> FourierPara
 
 def _blend_quantiles(values: Array, counted: Array, share: float) -> tuple[Array, Array]:
     """Returns a quantile, and its mean with those beside it. A constant stays exact."""
-    shares = share + np.float32([-_BESIDE, 0, _BESIDE])
+    shares: Any = np.array([-_BESIDE, 0, _BESIDE], np.float32) + share
     low, own, high = jax.vmap(functools.partial(masked_quantile, values, counted))(shares)
     return own, own + ((low - own) + (high - own)) / 3

@@ -14,6 +14,7 @@ from nesyjax.core.labels import Label
 from nesyjax.core.learner import Learner
 from nesyjax.core.percepts import Percepts
 from nesyjax.core.records import Examples, Footprint, Inputs, Spec, State, WeightedExamples
+from nesyjax.data.audit import join_titles
 from nesyjax.data.schema.labels import class_numbers
 from nesyjax.data.schema.records import Schema
 from nesyjax.errors import InputError
@@ -77,6 +78,19 @@ class Learnt:
 
     def with_state(self, state: State, **changes: Any) -> "Learnt":
         return replace(self, solved=state, waiting=(), classes=state.syllabus.tasks, **changes)
+
+
+def describe_learnt(learnt: Learnt) -> str:
+    """Lists its classes and its tasks, and says what data it takes."""
+    if not learnt.tasks:
+        return "blank"
+    schema, named = learnt.schema, {"classes": learnt.labels, "tasks": learnt.tasks}
+    size = " × ".join(map(str, schema.shape or [sum(each.is_read for each in schema.columns)]))
+    kinds = {"table": f"a table of {size} columns", "text": "texts", "percepts": "scenes"}
+    lists = [
+        f"{name} ({len(own)}): {join_titles([*map(repr, own)])}" for name, own in named.items()
+    ]
+    return "; ".join([*lists, kinds.get(schema.kind, f"{schema.kind} of {size}")])
 
 
 def resolve_learner(method: str | Learner | None, scenes: bool, encoder: bool) -> Learner:

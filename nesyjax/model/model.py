@@ -19,7 +19,6 @@ from nesyjax.core.labels import Label, label_array
 from nesyjax.core.learner import Learner
 from nesyjax.core.pickling import PicklesFunctions
 from nesyjax.core.records import Footprint, Probabilities
-from nesyjax.data.audit import join_titles
 from nesyjax.data.readers.options import ReadOptions
 from nesyjax.data.readers.source import KINDS, Source, Tell
 from nesyjax.data.schema.labels import (
@@ -40,6 +39,7 @@ from nesyjax.model.learnt import (
     LATER,
     Learnt,
     change_settings,
+    describe_learnt,
     init_learnt,
     known_number,
     known_numbers,
@@ -124,22 +124,9 @@ class Model(PicklesFunctions):
 
     def __repr__(self) -> str:
         method = self.learnt.learner if self.learnt else self.method or "the default method"
-        parts = [getattr(method, "name", method)]
-        parts += [f"on {self.encoder.name}"] if self.encoder else []  # type: ignore[union-attr]
-        if not self.tasks:
-            return f"<Model {' '.join(parts)}: {'blank' if self.learnt else 'nothing learnt'}>"
-        named = {"classes": self.labels, "tasks": self.tasks}
-        lists = [
-            f"{name} ({len(own)}): {join_titles([*map(repr, own)])}" for name, own in named.items()
-        ]
-        schema = self._require_learnt().schema
-        size = " × ".join(map(str, schema.shape or [sum(each.is_read for each in schema.columns)]))
-        lists.append(
-            {"table": f"a table of {size} columns", "text": "texts", "percepts": "scenes"}.get(
-                schema.kind, f"{schema.kind} of {size}"
-            )
-        )
-        return f"<Model {' '.join(parts)}: {'; '.join(lists)}>"
+        encoder = f" on {self._pipeline.encoder.name}" if self._pipeline.encoder else ""
+        learnt = describe_learnt(self.learnt) if self.learnt else "nothing learnt"
+        return f"<Model {getattr(method, 'name', method)}{encoder}: {learnt}>"
 
     @property
     def footprint(self) -> Footprint:
@@ -213,7 +200,8 @@ class Model(PicklesFunctions):
         if digests and digests[0] in schema.digests:
             source.tell(f"{source.name}: these examples were learnt before, and now count again")
         schema = schema.with_values_seen(source.audit, digests)
-        return self._with(dataclasses.replace(learnt, schema=schema)), name, summary  # type: ignore[type-var]
+        assert learnt is not None  # there is always a block
+        return self._with(dataclasses.replace(learnt, schema=schema)), name, summary
 
     def blank(self) -> "Model":
         """Returns a model with the same schema and features, and nothing learnt.

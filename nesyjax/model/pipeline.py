@@ -54,7 +54,8 @@ class Pipeline:
         self, schema: Schema | None, data: Any, y: Any, given: ReadOptions, weights: Any = None
     ) -> Source:
         """Opens the data, in the light of the first task's schema if there was one."""
-        options = check_options(given) | {"kind": "image" if self.perception else self.kind}
+        kind = "image" if self.perception else self.kind
+        options: dict[str, Any] = check_options(given) | {"kind": kind}
         if schema:
             if options.get("text_labels") and not schema.text_labels:
                 raise InputError(

@@ -98,7 +98,7 @@ def fit_calibration(calibration: Calibration, errors: Any) -> Calibration:
     """
     (losses, histograms, *_), logs = calibration, np.log(_RATIOS)
 
-    def posterior_mean(losses: Array, centre: Any, variance: float) -> Array:
+    def posterior_mean(losses: Any, centre: Any, variance: float) -> Array:
         return (jax.nn.softmax(-losses - (logs - centre) ** 2 / (2 * variance)) * logs).sum(axis=-1)
 
     shared = posterior_mean(losses.sum(axis=0), 0, _SHARED_VARIANCE)
@@ -107,7 +107,7 @@ def fit_calibration(calibration: Calibration, errors: Any) -> Calibration:
     return Calibration(losses, histograms, log_ratios, jnp.maximum(_find_limits(histograms), least))
 
 
-def _find_limits(histograms: Float[Array, "classes edges"]) -> Float[Array, " classes"]:
+def _find_limits(histograms: Any) -> Float[Array, " classes"]:
     """Returns the score of rank (1 − FALSE_ALARMS) · (n + 1) among each class's n examples.
 
     One standard error more makes that rate hold for most samples, and not only on average. No

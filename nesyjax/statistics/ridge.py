@@ -123,24 +123,19 @@ def solve_posterior(
         rows = jnp.vstack([scatters.factor, between])
         factorise, diagonal = functools.partial(linear.factorise_rows, rows), (rows**2).sum(axis=0)
         # r lies in the span of the rows between the classes.
-        spanned = jnp.pad(
-            jnp.diag(jnp.sqrt(counts)), [(len(scatters.factor), 0), (0, _TRACE_PROBES)]
-        )
+        margins = (len(scatters.factor), 0), (0, _TRACE_PROBES)
+        spanned = jnp.pad(jnp.diag(jnp.sqrt(counts)), margins)
     else:
         scatter = join_bands(sums.gram) - total * mean * mean[:, None]
-        factorise, diagonal = (
-            functools.partial(linear.factorise_scatter, scatter),
-            jnp.diag(scatter),
-        )
-        spanned = 0
+        factorise = functools.partial(linear.factorise_scatter, scatter)
+        diagonal, spanned = jnp.diag(scatter), jnp.float32(0)
 
     def fit(variances: Array, jitter: Array) -> Fit:
         scales = jnp.sqrt(variances / (1 + variances * rounding * jitter))
         precision, scaled = factorise(scales), targets * scales[:, None]  # Eq. 1
         sides = jnp.hstack([jnp.zeros_like(scaled) if is_low_rank(sums) else scaled, signs])
-        weights, solved = jnp.split(
-            linear.solve(precision, sides, spanned), [len(shares)], 1
-        )  # Eq. 2
+        both = linear.solve(precision, sides, spanned)  # Eq. 2
+        weights, solved = jnp.split(both, [len(shares)], axis=1)
         loss = jnp.maximum(label_scatter - (weights * scaled).sum(), _LEAST_LOSS * label_scatter)
         # With random signs z, the mean of z · A⁻¹z is the diagonal of A⁻¹.
         return Fit(precision, weights, 1 - (signs * solved).mean(axis=1), loss)

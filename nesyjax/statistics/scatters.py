@@ -144,7 +144,7 @@ def merge_sums(sums: Sums, other: Sums) -> Sums:
     The other's class means join as weighted examples, and then its scatters are added.
     """
     classes = np.arange(len(sums.counts), dtype=np.int32)
-    rows = len(other.scatters.owners) + np.count_nonzero(other.counts)
+    rows = len(other.scatters.owners) + int(np.count_nonzero(other.counts))
     if not (low_rank := is_low_rank(other) and stays_low_rank(sums, rows)):
         sums, other = jax.device_get((densify(sums), densify(other)))
     means = class_means(other)

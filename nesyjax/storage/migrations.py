@@ -331,7 +331,7 @@ def _analytic_by_class(arrays: Arrays, fresh: Arrays) -> Arrays:
     return kept | named_arrays(added, "memory/")
 
 
-def _relative_losses(losses: np.ndarray, error: float, classes: int) -> tuple[np.ndarray, ...]:
+def _relative_losses(losses: np.ndarray, error: Any, classes: int) -> tuple[np.ndarray, ...]:
     """Moves losses from inverse temperatures to their ratios to an expected one.
 
     It also returns that one, and the logarithm of the ratio that the old losses chose.

@@ -62,10 +62,11 @@ def test_rows_that_come_again_make_nothing_novel(count, parts):
 @SIZES
 def test_a_forgotten_class_is_about_as_novel_as_one_never_learnt(count):
     x, y = overlapping(count)
-    x[y == 2, 2] += 5
-    gone = FRESH[TRUTH == 2] + 5 * np.eye(8)[2]
-    forgotten, never = empty().learn(x, y).forget(2), empty().learn(x[y < 2], y[y < 2])
-    assert forgotten.predict(gone).novel.mean() > never.predict(gone).novel.mean() - 0.15 > 0.1
+    x[y == 2] += 2
+    gone = FRESH[TRUTH == 2] + 2
+    model = empty().learn(x, y)
+    forgotten, never = model.forget(2), model.blank().learn(x[y < 2], y[y < 2])
+    assert forgotten.predict(gone).novel.mean() > never.predict(gone).novel.mean() - 0.15 > 0.4
     assert forgotten.predict(FRESH[TRUTH < 2]).novel.mean() <= 0.07
 
 

@@ -143,12 +143,10 @@ def _require_possible(sums: Sums, emptied: list[int]) -> None:
     """Refuses sums that no examples could have, as a wrong row or label leaves them."""
     left_over = np.linalg.norm(sums.class_sums[emptied]) / np.sqrt(np.sum(sums.magnitudes))
     groups = np.zeros(len(sums.origin), np.int32)
-    fit = ridge.solve_posterior(
-        scatters.pad_factor(sums), Prior(groups, groups, _FLAT_SIGNAL), True
-    )[0]
-    own = fit.shares + (fit.weights * (sums.origin + scatters.class_means(sums) - fit.mean)).sum(
-        axis=1
-    )
+    flat = Prior(groups, groups, _FLAT_SIGNAL)
+    fit, _ = ridge.solve_posterior(scatters.pad_factor(sums), flat, fixed=True)
+    centres = sums.origin + scatters.class_means(sums) - fit.mean
+    own = fit.shares + (fit.weights * centres).sum(axis=1)
     if left_over > _LEFT_OVER or not np.all(np.where(sums.counts > 0, own, 0) < _IMPOSSIBLE):
         raise InputError(f"{_NOT_LEARNT}: no examples could leave these sums")
 

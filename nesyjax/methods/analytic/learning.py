@@ -39,7 +39,8 @@ def with_weights(examples: Any) -> WeightedExamples:
         is_traced(weights) or np.all((weights >= 0) & (weights < np.inf))
     ):
         raise InputError("weights must be one finite number of 0 or more for each example")
-    return WeightedExamples(*examples[:2], weights.astype(np.float32), extras.get("identities"))
+    x, y, *_ = examples
+    return WeightedExamples(x, y, weights.astype(np.float32), extras.get("identities"))
 
 
 def entries_of(ledger: Ledger, examples: WeightedExamples) -> Hashes:
