@@ -27,11 +27,14 @@ CASES = {
     "images": "the IDX images task by task, beside one MLP trained on them all",
     "tables": "scikit-learn's tables two classes at a time, beside its MLP trained on them all",
     "rows": "the time and memory of `learn` and `predict` on long tables",
+    "forest": "generated tables with few useful columns or with thresholds, beside a random forest",
+    "calls": "the warm CPU time and the file of small tables, in one call of `learn` or in many",
 }
+_USUAL_CASES = "png,series,images,tables,rows"
 
 
 def define_flags(options: Flags) -> None:
-    flags.DEFINE_list("cases", ",".join(CASES), "Which to run.", options)
+    flags.DEFINE_list("cases", _USUAL_CASES, "Which to run.", options)
     flags.DEFINE_string("data_dir", None, "A folder of four IDX files; by default MNIST.", options)
     flags.DEFINE_string("ucr_dir", None, "A folder of the UCR archive; or generated.", options)
     flags.DEFINE_integer("tasks", 5, "How many the IDX images make.", flag_values=options)
@@ -64,10 +67,12 @@ def prepare(options: Flags) -> Job:
             long = once(
                 folder, "rows", functools.partial(cases.long_tables, lengths, options.columns)
             )
+        calls = once(folder, "calls", cases.small_calls) if "calls" in options.cases else []
         legend = "\n".join(f"- `{case}`: {CASES[case]}" for case in options.cases)
         heading = "own_data: test data, one example at a time."
-        text: Report = [heading, *_tables(rows, long), legend]
-        return Findings(text=text, data={"runs": rows, "rows": long}, rows=rows + long)
+        text: Report = [heading, *_tables(rows, long, calls), legend]
+        data = {"runs": rows, "rows": long, "calls": calls}
+        return Findings(text=text, data=data, rows=rows + long + calls)
 
     return Job({}, run)
 
@@ -80,16 +85,16 @@ def _jobs(options: Flags, case: str, seed: int) -> dict[str, Any]:
         stream = split_mnist(options.tasks, data_dir=options.data_dir, seed=seed)
         compared = cases.through_files if case == "png" else cases.images_beside_mlp
         return {case: functools.partial(compared, stream, seed)}
-    if case == "tables":
+    if case in ("tables", "forest"):
         if not importlib.util.find_spec("sklearn"):
-            raise InputError("--cases=tables needs scikit-learn: pip install scikit-learn")
-        return {
-            name: functools.partial(cases.table_beside_mlp, name, seed) for name in cases.TABLES
-        }
+            raise InputError(f"--cases={case} needs scikit-learn: pip install scikit-learn")
+        names = cases.TABLES if case == "tables" else cases.GENERATED
+        beside = cases.table_beside_mlp if case == "tables" else cases.table_beside_forest
+        return {name: functools.partial(beside, name, seed) for name in names}
     return {}
 
 
-def _tables(rows: list[dict[str, Any]], long: list[dict[str, Any]]) -> list[Table]:
+def _tables(rows: list[dict[str, Any]], long: list[Any], calls: list[Any]) -> list[Table]:
     scores = [
         [*name, *(mean_and_spread([row[f] for row in own]) for f in ("accuracy", "reference"))]
         for name, own in group_rows(rows, "data").items()
@@ -98,9 +103,14 @@ def _tables(rows: list[dict[str, Any]], long: list[dict[str, Any]]) -> list[Tabl
         [r["command"], f"{r['rows']:,}", f"{r['seconds']:.1f}", f"{(r['bytes'] or 0) / 1e6:.0f}"]
         for r in long
     ]
+    light = [
+        [f"{r['rows']:,}", str(r["calls"]), f"{r['seconds']:.2f}", f"{r['bytes'] / 1e6:.1f}"]
+        for r in calls
+    ]
     headed = (
         (["data", "model %", "beside it %"], scores),
         (["command", "rows", "seconds", "peak MB"], costs),
+        (["rows", "calls", "CPU seconds", "file MB"], light),
     )
     return [Table(header, lines) for header, lines in headed if lines]
 

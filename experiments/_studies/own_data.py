@@ -21,6 +21,9 @@ from nesyjax.data.streams.splits import hold_out
 from nesyjax.errors import InputError
 
 TABLES = ("iris", "wine", "breast_cancer", "digits")  # they come with scikit-learn
+GENERATED = ("5_of_500", "5_of_5000", "thresholds")
+_TRAINING_ROWS, _TEST_ROWS = 1000, 2000  # of a generated table
+_SMALL_CALLS = ((150, 1), (1500, 1), (1500, 20))  # rows of 64 columns, and calls
 _COMMAND = (sys.executable, "-m", "nesyjax")  # works without the script on the PATH
 
 
@@ -60,6 +63,46 @@ def table_beside_mlp(name: str, seed: int) -> dict[str, float]:
     pairs = train.y // 2
     tasks = [Examples(train.x[pairs == pair], train.y[pairs == pair]) for pair in np.unique(pairs)]
     return {"accuracy": _accuracy(tasks, test, seed), "reference": scaled.score(*test)}
+
+
+def table_beside_forest(name: str, seed: int) -> dict[str, float]:
+    """The label is a tree of four levels on 16 columns, or a mixture on five of many columns."""
+    from sklearn import datasets, ensemble
+
+    count, rng = _TRAINING_ROWS + _TEST_ROWS, np.random.default_rng(seed)
+    if name == "thresholds":
+        x, nodes = rng.random((count, 16)), np.zeros(count, int)
+        columns, thresholds = rng.integers(8, size=15), rng.uniform(0.25, 0.75, 15)
+        for _ in range(4):
+            nodes = 2 * nodes + 1 + (x[np.arange(count), columns[nodes]] > thresholds[nodes])
+        y = rng.integers(3, size=31)[nodes]
+    else:
+        useful = {"n_informative": 5, "n_redundant": 0, "random_state": seed}
+        x, y = datasets.make_classification(count, int(name.rpartition("_")[2]), **useful)
+    train, test = (
+        Examples(x[rows], y[rows]) for rows in np.split(np.arange(count), [_TRAINING_ROWS])
+    )
+    forest = ensemble.RandomForestClassifier(random_state=seed).fit(*train)
+    return {"accuracy": _accuracy([train], test, seed), "reference": forest.score(*test)}
+
+
+def small_calls() -> list[dict[str, Any]]:
+    """Measures learning and one prediction, the second time that they run, and the model's file."""
+    found = []
+    for rows, calls in _SMALL_CALLS:
+        y = np.arange(rows) % 3
+        x = np.random.default_rng(0).normal(size=(rows, 64)) + y[:, None] / 4
+        for _ in range(2):
+            started, model = time.process_time(), nesyjax.Model(kind="table")
+            for part in zip(np.split(x, calls), np.split(y, calls), strict=True):
+                model = model.learn(*part)
+            model.predict(x[:1])
+            seconds = time.process_time() - started
+        with tempfile.TemporaryDirectory() as name:
+            nesyjax.save(model, path := Path(name, "model"))
+            size = path.stat().st_size
+        found.append({"rows": rows, "calls": calls, "seconds": seconds, "bytes": size})
+    return found
 
 
 def long_tables(lengths: list[int], columns: int) -> list[dict[str, Any]]:

@@ -24,8 +24,8 @@ _EDGES = 2 ** np.arange(-4, 12, 1 / 32, dtype=np.float32)  # of nonconformity, a
 _STALENESS = 2  # so the newer half of the data has 7/8 of the weight
 _SPARED = 1.5  # examples above the limit, so that one outlier cannot set it
 _BLIND_LIMIT = 4.0  # of nonconformity, while there are too few examples for the quantile
-# An easy class's errors can be too small to show their tail until later classes come. Its limit is
-# at least the 99% point of χ² with one degree of freedom, or the error of an example between two classes.
+# An easy class's errors can be too small to show their tail until later classes come. So its limit
+# allows the 99% point of χ² with one degree of freedom, or the error between two classes if less.
 _HEAVY_TAIL, _BOUNDARY_ERROR = 6.6, 0.5
 
 

@@ -26,3 +26,14 @@ def test_files_give_a_model_what_the_stream_holds(kind):
     order = y.argsort(kind="stable") if kind == "image" else slice(None)
     assert list(map(int, reader.labels)) == y[order].tolist()
     assert reader.x.ravel() == pytest.approx(x[order].ravel(), abs=1e-5)
+
+
+@pytest.mark.slow
+def test_the_cases_beside_a_forest_and_of_small_calls(monkeypatch):
+    monkeypatch.setattr(own_data_cases, "GENERATED", ("5_of_8", "thresholds"))
+    monkeypatch.setattr(own_data_cases, "_TRAINING_ROWS", 100)
+    monkeypatch.setattr(own_data_cases, "_SMALL_CALLS", ((20, 1), (60, 3)))
+    assert launch(OWN_DATA, ["--cases=forest,calls", "--out=out"]) == 0
+    found = json.loads(Path("out/results.json").read_text())
+    assert [run["accuracy"] > run["reference"] - 0.15 > 0.4 for run in found["runs"]] == [True] * 2
+    assert found["calls"][0]["bytes"] < found["calls"][1]["bytes"]

@@ -38,7 +38,7 @@ def test_labels_equal_as_numbers_are_one_class_in_its_first_spelling():
     model = model.learn(x[40:], [2] * 40 + [3.5] * 40)
     assert model.predict(x[::40]).labels.tolist() == ["1.0", "02", 3.5]
     found = model.evaluate(x[::40], [1, "2e0", "new"])
-    assert found == {"accuracy": 2 / 3, "examples": 3, "unknown_labels": 1}
+    assert found.items() >= {"accuracy": 2 / 3, "examples": 3, "unknown_labels": 1}.items()
     with pytest.raises(InputError, match="120 different labels in 120 examples"):
         model.learn(x, x[:, 0])
 

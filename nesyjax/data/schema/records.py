@@ -212,9 +212,8 @@ class Schema:
             for each in self._decided_columns
         ]
         fields = dataclasses.asdict(dataclasses.replace(self, columns=columns, digests=()))
-        return Schema.from_json(
-            json.loads(json.dumps(fields | {"names": None}))
-        )  # as a file has it
+        stored = json.dumps(fields | {"names": None})  # so it equals one that a file gives
+        return Schema.from_json(json.loads(stored))
 
     def merge(self, other: "Schema") -> "Schema":
         """Returns the schema that knows the values of both, whose blanks must be equal."""
