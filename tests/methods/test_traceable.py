@@ -163,6 +163,12 @@ def test_learn_equals_its_own_steps(method):
         np.testing.assert_array_equal(nesyjax.classify(learner, KEY, stepped, x), y)
         assert learner.footprint(stepped) == learner.footprint(learnt)
         return
+    if method == "analytic":  # under `learn`, few rows keep a factor in place of the dense sums
+        found, expected = (learner.predict(KEY, s, train.x, None) for s in (stepped, learnt))
+        np.testing.assert_allclose(found, expected, atol=0.02)
+        weights = (each.memory.solution.weights for each in (stepped, learnt))
+        np.testing.assert_allclose(*weights, atol=1e-3)
+        return
     # Rounding can stop a weight's EM an iteration sooner.
     atol = 1e-3 if method == "cbln" else 1e-4
     close = functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=atol)
