@@ -9,6 +9,7 @@ from nesyjax.core.records import State
 from nesyjax.data.schema.labels import class_numbers
 from nesyjax.errors import InputError
 from nesyjax.model.learnt import Learnt
+from nesyjax.storage.settings import describe, first_difference
 
 
 def blank_learnt(learnt: Learnt) -> Learnt:
@@ -26,8 +27,8 @@ def merge_learnt(learnt: Learnt, other: Learnt) -> Learnt:
             raise InputError(f"{each.name} cannot merge; analytic can")
         if getattr(each.config, "half_life", None):
             raise InputError("with a half_life, examples fade in one order, so models cannot merge")
-    if learner.config != other.learner.config:
-        raise InputError("their methods have other settings; start both from one blank")
+    if difference := first_difference(describe(learner.config), describe(other.learner.config)):
+        raise InputError(f"the first has other settings than the second: {difference}")
     if learnt.schema.blank() != other.schema.blank():
         raise InputError("they have other columns, scales or features; start both from one blank")
     if not jax.tree.all(jax.tree.map(np.array_equal, learnt.scaling, other.scaling)):

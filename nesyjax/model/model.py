@@ -237,7 +237,8 @@ class Model(PicklesFunctions):
         if learnt.learner.forget is None:
             raise InputError(f"{learnt.learner.name} cannot forget a class; analytic can")
         state = learnt.learner.forget(learnt.state, known_number(learnt, label, "forget"))
-        return self._with(renumber_classes(learnt, state))
+        schema = dataclasses.replace(learnt.schema, digests=())  # no file is wholly learnt now
+        return self._with(dataclasses.replace(renumber_classes(learnt, state), schema=schema))
 
     def unlearn(
         self,

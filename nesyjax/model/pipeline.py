@@ -69,12 +69,12 @@ class Pipeline:
                 options["columns"] = [*(layout.names or ()), layout.label_name or "label"]
         if self.encoder:
             options["kind"] = self.encoder.takes
-        if not isinstance(weights, str | int):
+        if not isinstance(weights, str):
             source = open_source(data, y, self.tell, **options)
             return source if weights is None else attach_weights(source, None, weights)
-        options["drop"] = [*options.get("drop", ()), str(weights)]
+        options["drop"] = [*options.get("drop", ()), weights]
         source = open_source(data, y, self.tell, **options)
-        return attach_weights(source, find_column(source, str(weights)))
+        return attach_weights(source, find_column(source, weights))
 
     def decide(self, schema: Schema | None, source: Source) -> tuple[Schema, str | None]:
         """Returns the schema after a task, with a summary of a first one that needs no attention.

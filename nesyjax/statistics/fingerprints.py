@@ -7,6 +7,8 @@ from jaxtyping import Array, Float, Int, UInt32, UInt64
 
 _CLASS_BITS = 16  # of an entry; the other 48 keep a million rows apart
 MAX_CLASSES = 2**_CLASS_BITS
+ROUNDING = 1e-4  # of a class's weight, which is a long sum in float32
+_MOST_DRAWS = 30  # of one row, so that a heavy one with two labels does not pass for much evidence
 _VALUES_AT_ONCE = 2**18  # they stay in the processor's cache
 
 Hashes = UInt64[np.ndarray, " n"]
@@ -102,12 +104,26 @@ def weigh_twins(ledger: Ledger, entries: Hashes, classes: int) -> Float[np.ndarr
     return twins
 
 
-def count_excess(ledger: Ledger, classes: int, fading: bool) -> Float[np.ndarray, " classes"]:
-    """Returns each class's weight less its number of distinct rows. A faded row counts as less."""
+def count_independent(ledger: Ledger, counts: Any, fading: bool) -> Float[np.ndarray, " classes"]:
+    """Returns each class's number of independent rows. A faded row counts as less than one.
+
+    Twins are one row, unless their inputs also came with another label, which shows that such
+    inputs repeat by chance. They then count by their weight, in units of the lightest row.
+    """
     distinct, groups = np.unique(_read_entries(ledger), return_inverse=True)
-    excess = np.bincount(groups, ledger.weights) - 1
-    y = (distinct % MAX_CLASSES).astype(int)
-    return np.bincount(y, excess.clip(0) if fading else excess, classes).astype(np.float32)
+    weights = np.bincount(groups, ledger.weights)
+    _, inputs, labels = np.unique(distinct >> _CLASS_BITS, return_inverse=True, return_counts=True)
+    draws = np.minimum(weights / weights.min(initial=np.inf), _MOST_DRAWS)
+    draws, y = np.where(labels[inputs] > 1, draws, 1), (distinct % MAX_CLASSES).astype(int)
+    recorded = np.bincount(y, np.minimum(draws, weights) if fading else draws, len(counts))
+    return recorded + count_unrecorded(ledger, counts)
+
+
+def count_unrecorded(ledger: Ledger, counts: Any) -> Float[np.ndarray, " classes"]:
+    """Returns how much of each class's weight has no fingerprints, beyond rounding."""
+    counts = np.asarray(counts)
+    rest = counts - np.bincount(classes_of(ledger), ledger.weights, len(counts))
+    return np.where(rest > ROUNDING * counts, rest, 0)
 
 
 def _read_entries(ledger: Ledger) -> Hashes:

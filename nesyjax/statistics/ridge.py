@@ -10,8 +10,8 @@ Of N examples, let m be the mean of φ, and π_c the share of class c. The poste
     w_c ~ N(μ_c, σ² A⁻¹),    μ_c = A⁻¹ r_c,    r_c = Σᵢ (φᵢ − m) t_ic                    (2)
     t_c | φ ~ N(π_c + μ_cᵀ (φ − m),  σ² · (1 + 1/N + (φ − m)ᵀ A⁻¹ (φ − m)))              (3)
 
-An example of weight w counts as w examples. `nesyjax.statistics.prior` chooses v. The code works
-with features times √v, for which A is the scatter plus the identity.
+An example of weight w counts w times in each sum. `nesyjax.statistics.prior` chooses v. The code
+works with features times √v, for which A is the scatter plus the identity.
 """
 
 import functools
@@ -43,9 +43,10 @@ _DISTINCT_SHARE = 0.12  # more for a class that the regression sets apart, which
 _LEAST_FREEDOM = 0.05  # of an example that is left to the noise; below this, it is a guess
 _SHARPNESSES = 2 ** np.arange(-1, 5, 0.25, dtype=np.float32)
 _CLEAN = 6  # the power of a class's own score, by which its expected sharpness grows to double
+_SUREST = 0.995  # that a class's mean scores are taken to be
 _CLASSES_AT_ONCE = 128  # which bounds the memory that matching takes
 _DOUBT = 14.0  # at which about as many examples of a forgotten class are novel as if never learnt
-_LEAST_ERROR = 0.005  # a smaller one is mostly rounding, and would not compare with later ones
+_LEAST_ERROR = 0.02  # a smaller one is mostly rounding, and would not compare with later ones
 _LEAST_LOSS = 0.01  # of the labels' scatter; the evidence would otherwise interpolate easy classes
 _TINY = 1e-20
 
@@ -115,9 +116,9 @@ def solve_posterior(
     between, targets = jnp.sqrt(counts)[:, None] * centres, counts * centres.T  # the second is r
     label_scatter = total * (shares * (1 - shares)).sum()
     rounding = rounding_margin(jnp.asarray(sums.magnitudes))
-    sizes = jnp.maximum(counts - scatters.excess, _TINY)  # in distinct examples
-    # Small weights say how examples compare, and do not make them fewer.
-    examples = jnp.maximum(total, sizes.sum()) + sums.unlabelled
+    sizes = (counts / jnp.where(scatters.repeats > 0, scatters.repeats, 1)).clip(_TINY)
+    # Weights and repeats say how examples compare. Only distinct ones are evidence for the prior.
+    examples = sizes.sum() * (1 + sums.unlabelled / total)
     signs = linear.random_signs(jax.random.key(0), len(mean), _TRACE_PROBES)
     if is_low_rank(sums):
         rows = jnp.vstack([scatters.factor, between])
@@ -147,7 +148,9 @@ def solve_posterior(
     precision = found.precision
     weights = found.weights.T * precision.scales
     own = shares + (weights * centres).sum(axis=1)  # each class's mean regression on its examples
-    leverage = _sum_leverages(sums, precision, between, found.gammas.sum() / examples)
+    leverage = _sum_leverages(
+        sums, precision, between, found.gammas.sum() / (total + sums.unlabelled)
+    )
     freedom = jnp.clip(1 - leverage / sizes - 1 / sizes.sum(), _LEAST_FREEDOM, 1)
     families = jax.nn.one_hot(prior.families, _FAMILIES, dtype=jnp.float32, axis=0)
     inverse_variances = (
@@ -158,7 +161,7 @@ def solve_posterior(
     if balance:
         offsets, gains = _balance_classes(own, shares, 1 - found.gammas.sum() / sizes.sum())
     else:
-        offsets, gains = 0 * own, _class_gains(own, counts, sizes, _OVERFIT if fixed else 0)
+        offsets, gains = 0 * own, _class_gains(own, shares, sizes, _OVERFIT if fixed else 0)
     errors = jnp.maximum((1 - own) / freedom, _LEAST_ERROR)
     sharpness = _match_sharpness(shares, weights, centres, freedom)
     probes = linear.draw(precision, jax.random.key(0), PROBES).T / math.sqrt(PROBES)
@@ -247,7 +250,7 @@ def _match_sharpness(shares: Array, weights: Array, centres: Array, freedom: Arr
         label = jax.nn.one_hot(row, len(shares), dtype=jnp.float32)
         held_out = label - (label - shares - weights @ centres[row]) / freedom[row]
         logits = jnp.where(shares > 0, _SHARPNESSES[:, None] * held_out, -jnp.inf)
-        peak = jnp.minimum(held_out.max(), 1 - _LEAST_ERROR)
+        peak = jnp.minimum(held_out.max(), _SUREST)
         sharpness = jnp.interp(peak, jax.nn.softmax(logits).max(axis=1), _SHARPNESSES)
         # Where classes hardly overlap, scores are less sure than answers are right.
         return sharpness * (1 + peak**_CLEAN)
@@ -261,7 +264,7 @@ def _sum_squares(sums: Sums) -> Float[Array, "classes features"]:
     return jax.ops.segment_sum(factor**2, owners, len(sketches)) + (sketches**2).sum(axis=1)
 
 
-def _class_gains(own: Array, counts: Array, sizes: Array, overfit: float) -> Array:
+def _class_gains(own: Array, shares: Array, sizes: Array, overfit: float) -> Array:
     """Returns factors that undo the shrinkage of small classes, which would otherwise never win.
 
     A class's regression has a mean square of about π · own over all examples. It is scaled toward
@@ -269,8 +272,8 @@ def _class_gains(own: Array, counts: Array, sizes: Array, overfit: float) -> Arr
     what it takes from the others. One example alone shows no such share. In a class of many, low
     scores are a true sign that it is rare, and stay.
     """
-    shares, own = counts / jnp.maximum(counts.sum(), _TINY), jnp.maximum(own, _TINY)
-    squares, sizes = jnp.maximum(shares * own, _TINY), jnp.maximum(jnp.maximum(sizes, counts), 1)
+    own, sizes = jnp.maximum(own, _TINY), jnp.maximum(sizes, shares * sizes.sum()).clip(1)
+    squares = jnp.maximum(shares * own, _TINY)
     few = _FEW / (_FEW + sizes)
     borrowed = (_BORROWED_SHARE + _DISTINCT_SHARE * own) * (1 - 1 / sizes)
     most = (shares * own).sum() * (shares + borrowed)
@@ -279,11 +282,13 @@ def _class_gains(own: Array, counts: Array, sizes: Array, overfit: float) -> Arr
 
 
 def _balance_classes(own: Array, shares: Array, freedom: Array) -> tuple[Array, Array]:
-    """Returns offsets and gains under which a class scores 1 on new examples of its own, else 0.
+    """Returns offsets and gains under which each class misses about as many examples as it takes.
 
-    The boundary then lies halfway, whatever the shares, as in Fisher's discriminant.
+    Its score is 0 between its mean regressions on new examples of its own and of the others, as
+    many deviations from each. A regression with the mean p spreads in proportion to √(p (1 − p)).
     """
     others = shares * (1 - own) / jnp.maximum(1 - shares, _TINY)
     held_out = 1 - (1 - own) / jnp.maximum(freedom, _LEAST_FREEDOM)
-    gaps = jnp.maximum(held_out - others, (own - others) / 2)
-    return others, 1 / jnp.maximum(gaps, ROUNDING)
+    gaps = jnp.maximum(held_out - others, (own - others) / 2).clip(ROUNDING)
+    low, high = (jnp.sqrt((p * (1 - p)).clip(ROUNDING)) for p in (others, others + gaps))
+    return others + gaps * low / (low + high), 1 / gaps

@@ -19,6 +19,7 @@ from nesyjax.statistics.gram import gram_bands, zero_bands
 from nesyjax.statistics.sums import Scatters, Sums, add_examples, init_sums
 
 SKETCH_ROWS = 4  # each estimates a sum over many directions, so few are enough
+_CROWD = 32  # rows, among which a sketch hides one
 _LOW_RANK = 1 / 2  # of the width; a longer factor would be larger than the Gram matrix's bands
 _LEAST_RANK_CAPACITY = 128
 _CAPACITIES = 8  # the most over the least, so that a factor's solver compiles four times at most
@@ -83,11 +84,14 @@ def remove_rows(sums: Sums, features: np.ndarray, y: np.ndarray, weights: np.nda
         rest = _add_to_classes(sums, rows, y, -weights)
         return compress(rest, np.unique(y), _deviations(rest, rows, y, weights), y)
     rest = jax.device_get(_take_from_gram(sums, features, y, weights))
-    # A sketch cannot give rows back, so it only shrinks with its class.
-    shares = (rest.counts - 1).clip(0) / np.maximum(np.asarray(sums.counts) - 1, _TINY)
-    shares = np.where(rest.counts == sums.counts, 1, shares).astype(np.float32)
-    sketches, unsketched = rest.scatters.sketches, rest.scatters.unsketched
-    own = {"sketches": sketches * np.sqrt(shares)[:, None, None], "unsketched": unsketched * shares}
+    # A sketch cannot give rows back. It shrinks with its class, or goes if they could show in it.
+    heaviest = np.zeros_like(rest.counts)
+    np.maximum.at(heaviest, y[weights > 0], weights[weights > 0])
+    shares = (rest.counts.clip(0) / np.maximum(sums.counts, _TINY)).astype(np.float32)
+    kept = (_CROWD * heaviest <= rest.counts) & (shares > 1 / 2)
+    sketches = rest.scatters.sketches * (kept * np.sqrt(shares))[:, None, None]
+    unsketched = np.where(kept, rest.scatters.unsketched * shares, rest.counts.clip(0))
+    own = {"sketches": sketches, "unsketched": unsketched}
     return rest._replace(scatters=rest.scatters._replace(**own))
 
 
@@ -163,9 +167,9 @@ def merge_sums(sums: Sums, other: Sums) -> Sums:
 
 def discount_sums(sums: Sums, factor: Any) -> Sums:
     """Multiplies the weight of every example so far by `factor`."""
-    rows, owners, sketches, strays, *counts = sums.scatters
+    rows, owners, sketches, strays, unsketched, repeats = sums.scatters
     rows, sketches, strays = (factor**0.5 * each for each in (rows, sketches, strays))
-    own = Scatters(rows, owners, sketches, strays, *(factor * each for each in counts))
+    own = Scatters(rows, owners, sketches, strays, factor * unsketched, repeats)
     plain = jax.tree.map(lambda each: factor * each, sums._replace(scatters=None))
     return plain._replace(origin=sums.origin, scatters=own)
 

@@ -19,7 +19,7 @@ class Scatters(NamedTuple):
         sketches: otherwise, a few rows for each class whose Gram matrix estimates its scatter.
         strays: likewise, for the scatter of the classes that were forgotten.
         unsketched: the weight of each class's examples that its sketch lacks.
-        excess: each class's weight less its number of distinct examples.
+        repeats: each class's weight for each of its independent examples; 0 if none was counted.
     """
 
     factor: Float[Array | np.ndarray, "rank features"]
@@ -27,7 +27,7 @@ class Scatters(NamedTuple):
     sketches: Float[Array | np.ndarray, "classes _rows features"]
     strays: Float[Array | np.ndarray, "_rows features"]
     unsketched: Float[Array | np.ndarray, " classes"]
-    excess: Float[Array | np.ndarray, " classes"]
+    repeats: Float[Array | np.ndarray, " classes"]
 
 
 class Sums(NamedTuple):

@@ -308,7 +308,7 @@ def _analytic_by_class(arrays: Arrays, fresh: Arrays) -> Arrays:
             "sketches": np.zeros((len(counts), 4, width), np.float32),
             "strays": np.zeros((4, width), np.float32),
             "unsketched": counts,
-            "excess": 0 * ones,
+            "repeats": 0 * ones,
         },
         "solution": {
             "offsets": 0 * ones,
@@ -319,6 +319,8 @@ def _analytic_by_class(arrays: Arrays, fresh: Arrays) -> Arrays:
         },
         "calibration": {
             "losses": np.outer(shares, losses),
+            "lasting": np.zeros((len(counts), len(histogram)), np.float32),
+            "errors": ones * max(float(error), 0.02),
             "log_ratios": ones * log_ratio,
             "histograms": np.outer(shares, histogram),
             "limits": ones * float(limit if rank <= at_most[-1] else max(limit, 4)),

@@ -126,3 +126,29 @@ def test_thresholds_on_a_pair_of_columns_are_found_among_the_others():
     x = np.random.default_rng(0).random((2000, 8))
     y = (x[:, 2] > 0.4) ^ (x[:, 5] > 0.7)
     assert empty().learn(x[:MANY], y[:MANY]).evaluate(x[MANY:], y[MANY:])["accuracy"] > 0.85
+
+
+def test_large_weights_and_repeats_are_no_more_evidence_than_their_rows():
+    x, y = overlapping(FEW)
+    blank = empty().learn(x, y).blank()
+    plain, heavy = blank.learn(x, y), blank.learn(x, y, weights=np.full(FEW, 1e5))
+    for model in (heavy, blank.learn(x.repeat(3, axis=0), y.repeat(3))):
+        np.testing.assert_allclose(scores(model, FRESH), scores(plain, FRESH), atol=3e-3)
+    np.testing.assert_allclose(heavy.novelty(FRESH), plain.novelty(FRESH), atol=0.05)
+    with pytest.raises(InputError, match="not all among those learnt"):
+        heavy.unlearn(FRESH[:1], y[:1])
+
+
+def test_rows_that_repeat_by_chance_are_evidence():
+    rng = np.random.default_rng(0)
+    x = np.pad(rng.integers(2, size=(4000, 5)), [(0, 0), (0, 3)]).astype(float)
+    truth = x[:, :3].sum(axis=1) % 2
+    model = empty().learn(x, np.where(rng.random(4000) < 0.3, 1 - truth, truth))
+    assert model.evaluate(x, truth)["accuracy"] == 1
+
+
+def test_a_sketch_does_not_keep_a_row_that_a_small_class_loses():
+    x, y = overlapping(MANY)
+    model = empty().learn(x, y).learn(FRESH[:4], [7] * 4).unlearn(FRESH[:1], [7])
+    sketches = model.learnt.state.memory.statistics.scatters.sketches
+    assert [bool(each.any()) for each in sketches[:4]] == [True, True, True, False]

@@ -14,7 +14,7 @@ GROUPS = np.arange(WIDTH) // 8
 def sums_of(x, y, dense=True):
     empty, none = scatters.init_low_rank(WIDTH), np.zeros(3, np.float32)
     own = empty.scatters._replace(
-        sketches=np.zeros((3, 0, WIDTH), "f"), unsketched=none, excess=none
+        sketches=np.zeros((3, 0, WIDTH), "f"), unsketched=none, repeats=none
     )
     sums = empty._replace(counts=none, class_sums=np.zeros((3, WIDTH), "f"), scatters=own)
     sums = scatters.densify(sums) if dense else sums
@@ -102,9 +102,10 @@ def calibrate(ratios, scales, count=8000):
     given = logits.argmax(axis=1)
     y = (np.take(ratios, given)[:, None] * logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     nonconformity = np.float32(np.take(scales, given) * rng.exponential(size=count))
-    every = np.ones(2, bool), nonconformity, y, np.ones(count, np.float32)
+    every = np.ones(2, bool), np.stack([nonconformity] * 2), y, np.ones(count, np.float32)
     added = jax.jit(held_out.add_held_out)(held_out.init_calibration(2), logits, *every)
-    return held_out.fit_calibration(added, np.ones(2, np.float32)), nonconformity, given
+    ones = np.ones(2, np.float32)
+    return held_out.fit_calibration(added._replace(errors=ones), ones), nonconformity, given
 
 
 def test_the_temperatures_that_made_the_labels_are_found():
@@ -114,7 +115,7 @@ def test_the_temperatures_that_made_the_labels_are_found():
 def test_a_novelty_limit_is_the_quantile_of_its_class_or_of_all():
     calibration, nonconformity, given = calibrate([1, 1], [1, 5])
     flagged = nonconformity > calibration.limits[given]
-    assert 0.75 * held_out.FALSE_ALARMS < flagged[given == 1].mean() < held_out.FALSE_ALARMS
+    assert 0.04 < flagged[given == 1].mean() < 0.05
     assert calibration.limits[0] == pytest.approx(np.quantile(nonconformity, 0.97), rel=0.08)
 
 

@@ -21,8 +21,6 @@ from nesyjax.statistics.prior import Prior
 from nesyjax.statistics.sums import Sums
 
 _LEFT_OVER = 0.01  # of the root of all squares: more than rounding leaves of an emptied class
-_ROUNDING = 1e-4  # of a class's weight
-_ALIKE = 1.25  # the ratio of two expected errors, within which one temperature suits both
 _FLAT_SIGNAL = 1e6  # a prior so weak that only rounding restrains the fit
 _IMPOSSIBLE = 1.001  # no examples give their class a mean regression above 1
 _NOISE_ROWS = 64  # from which a blank takes the scales that no data has set
@@ -58,9 +56,9 @@ def unlearn(feature_map: FeatureMap, config: Any, state: State, examples: Any) -
     places = fingerprints.find_entries(ledger, entries)
     unverified = places < 0
     # Rows that came through `step` alone, or from an earlier release, have no fingerprints.
-    unrecorded = counts - np.bincount(fingerprints.classes_of(ledger), ledger.weights, len(counts))
+    unrecorded = fingerprints.count_unrecorded(ledger, counts)
+    slack = (unrecorded > 0) * np.maximum(fingerprints.ROUNDING * counts, 0.5)
     unrecorded -= np.bincount(examples.y[unverified], minlength=len(counts))
-    slack = np.maximum(_ROUNDING * counts, 0.5)
     if (wrong := unverified & (unrecorded < -slack)[examples.y]).any():
         raise InputError(
             f"{_NOT_LEARNT}: {wrong.sum():,} were not learnt with this label, or not as often"
@@ -106,7 +104,7 @@ def merge(feature_map: FeatureMap, config: Any, state: State, other: State) -> S
         for each in (ours, theirs)
     )
     ledger = fingerprints.join_ledgers(ours.ledger, theirs.ledger)
-    memory = Memory(sums, None, fixed[0][0], jax.tree.map(np.add, *parts), ledger)
+    memory = Memory(sums, None, fixed[0][0], held_out.merge_calibrations(*parts), ledger)
     return State(joined, _solve(feature_map, config, memory))
 
 
@@ -155,7 +153,7 @@ def _solve_without(
     feature_map: FeatureMap, config: Any, state: State, gone: Sequence[int]
 ) -> State:
     """Solves without the classes that are gone. Later labels move up, and empty tasks go too."""
-    old, before = state.syllabus, state.memory.solution
+    old = state.syllabus
     kept = ~np.isin(np.arange(len(old.labels)), gone)
     numbers = np.where(kept, kept.cumsum() - 1, -1)
     labels = tuple(label for label, stays in zip(old.labels, kept, strict=True) if stays)
@@ -164,21 +162,15 @@ def _solve_without(
         raise InputError("no class would be left; start a new model instead")
     memory = _renumber(state.memory, numbers, syllabus)
     sums = scatters.recentre(memory.statistics)
-    memory = _solve(feature_map, config, memory._replace(statistics=sums))
-    # There are no examples to calibrate on, and the losses may be those of a different model.
-    then, now = (np.dot(each.errors, each.shares) for each in (before, memory.solution))
-    losses = memory.calibration.losses * np.float32(1 / _ALIKE < then / now < _ALIKE)
-    calibration = memory.calibration._replace(losses=losses)
-    calibration = held_out.fit_calibration(calibration, memory.solution.errors)
-    return State(syllabus, memory._replace(calibration=calibration))
+    return State(syllabus, _solve(feature_map, config, memory._replace(statistics=sums)))
 
 
 def _solve(feature_map: FeatureMap, config: Any, memory: Memory) -> Memory:
     sums = learning.count_distinct(memory.statistics, memory.ledger, config.half_life is not None)
     posterior, _ = kernels.solve_posterior(feature_map, sums, config.balance)
     if not np.isfinite(posterior.weights).all():
-        raise InputError(f"{_NOT_LEARNT}: no examples could leave these sums")
-    calibration = held_out.fit_calibration(memory.calibration, posterior.errors)
+        raise InputError("no examples could leave these sums, or all that are left have faded")
+    calibration = kernels.recalibrate(memory.calibration, posterior)
     return memory._replace(statistics=sums, solution=posterior, calibration=calibration)
 
 

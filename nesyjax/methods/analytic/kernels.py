@@ -27,7 +27,7 @@ from nesyjax.statistics.scatters import pad_factor
 from nesyjax.statistics.sums import Sums
 
 CLASS_FIELDS = {
-    *("counts", "class_sums", "sketches", "unsketched", "excess", *Calibration._fields),
+    *("counts", "class_sums", "sketches", "unsketched", "repeats", *Calibration._fields),
     *("weights", "shares", "offsets", "gains", "sharpness", "errors", "variances", "distances"),
 }
 _TINY = 1e-20
@@ -86,8 +86,18 @@ def calibrate(
     """Adds learnt examples to the calibration statistics, each left out with its twins."""
     prediction = ridge.leave_out(posterior, precision, counts.sum(), features, twins)
     logits, nonconformity, _ = _assess(posterior, prediction)
+    calibration = held_out.follow_errors(calibration, posterior.errors)
     calibration = held_out.add_held_out(calibration, logits, counts > 0, nonconformity, y, weights)
-    return held_out.fit_calibration(calibration, posterior.errors)
+    return recalibrate(calibration, posterior)
+
+
+@quick_jit
+def recalibrate(calibration: Calibration, posterior: Posterior) -> Calibration:
+    """Chooses the temperatures and the limits for this posterior, from the held-out examples."""
+    expected = jnp.stack([posterior.errors, posterior.variances])
+    ratios = expected / jnp.maximum(expected @ posterior.shares, _TINY)[:, None]
+    units = jnp.where(posterior.shares > 0, ratios.mean(axis=0), 1)
+    return held_out.fit_calibration(held_out.follow_errors(calibration, posterior.errors), units)
 
 
 @quick_jit
@@ -96,14 +106,14 @@ def score(
 ) -> Outputs:
     """Returns the softmax of the scores, and as novelty log(nonconformity / its class's limit)."""
     logits, nonconformity, best = _assess(posterior, ridge.predict(posterior, features))
-    ratios = nonconformity / held_out.novelty_limits(calibration)[best]
+    ratios = nonconformity[0] / held_out.novelty_limits(calibration)[best]
     novelty = jnp.log(ratios + jnp.finfo(ratios.dtype).tiny)
     logits = logits * jnp.exp(calibration.log_ratios)[best, None]
     return softmax_outputs(logits, posterior.shares, candidates)._replace(novelty=novelty)
 
 
 def _assess(posterior: Posterior, prediction: Prediction) -> tuple[Array, Array, Array]:
-    """Returns the uncalibrated logits, the nonconformity score, and the best class.
+    """Returns the uncalibrated logits, the nonconformity with and without errors, and the class.
 
     Nonconformity is the mean of the squared error to the nearest label and the predictive variance.
     Each is divided by what the best class expects under this posterior, so that scores compare
@@ -120,8 +130,5 @@ def _assess(posterior: Posterior, prediction: Prediction) -> tuple[Array, Array,
         for found, expected in zip((errors, variances, distances), posterior[-3:], strict=True)
     )
     far = jnp.maximum(distances.max(axis=1) - 1, 0) ** 2
-    return (
-        jnp.asarray(posterior.sharpness)[best, None] * scores,
-        jnp.maximum((errors + variances) / 2, far),
-        best,
-    )
+    nonconformity = jnp.maximum(jnp.stack([errors + variances, variances]) / 2, far)
+    return jnp.asarray(posterior.sharpness)[best, None] * scores, nonconformity, best

@@ -25,7 +25,6 @@ from nesyjax.statistics.sums import Sums
 UNLABELLED = -2  # the label of a row that sets the feature map and is not learnt; -1 is padding
 _LAST_WEIGHT = 1e-6  # of an example; a class that has faded below it is gone
 _LAST_ENTRY = 1e-3  # likewise for a row's fingerprint, which keeps a fading ledger short
-_ROUNDING = 1e-4  # of a class's weight
 
 
 def with_weights(examples: Any) -> WeightedExamples:
@@ -114,7 +113,7 @@ def calibrate(
     twins = fingerprints.weigh_twins(ledger, entries[rows], len(counts))
     own = twins[np.arange(len(y)), y]
     # Without its only example, a class would not exist.
-    shares = np.where(own < (1 - _ROUNDING) * counts[y], own, 0)
+    shares = np.where(own < (1 - fingerprints.ROUNDING) * counts[y], own, 0)
     shares /= np.maximum(counts[y], _LAST_WEIGHT) if config.balance else 1
     shares *= shares.sum() / max(np.square(shares).sum(), 1e-30)  # to their effective number
     y = resize(y.astype(np.int32), BATCH, -1)
@@ -125,8 +124,9 @@ def calibrate(
 
 
 def count_distinct(sums: Sums, ledger: Ledger, fading: bool = False) -> Sums:
-    excess = fingerprints.count_excess(ledger, len(sums.counts), fading)
-    return sums._replace(scatters=sums.scatters._replace(excess=excess))
+    rows = fingerprints.count_independent(ledger, sums.counts, fading)
+    repeats = np.asarray(sums.counts) / np.where(rows > 0, rows, np.inf)
+    return sums._replace(scatters=sums.scatters._replace(repeats=repeats.astype(np.float32)))
 
 
 def _record_rows(ledger: Ledger, entries: Hashes, weights: np.ndarray, half_life: Any) -> Ledger:
