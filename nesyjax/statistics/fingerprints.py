@@ -111,7 +111,7 @@ def count_independent(ledger: Ledger, counts: Any, fading: bool) -> Float[np.nda
     inputs repeat by chance. They then count by their weight, in units of the lightest row.
     """
     distinct, groups = np.unique(_read_entries(ledger), return_inverse=True)
-    weights = np.bincount(groups, ledger.weights)
+    weights = np.bincount(groups, ledger.weights).astype(float)
     _, inputs, labels = np.unique(distinct >> _CLASS_BITS, return_inverse=True, return_counts=True)
     draws = np.minimum(weights / weights.min(initial=np.inf), _MOST_DRAWS)
     draws, y = np.where(labels[inputs] > 1, draws, 1), (distinct % MAX_CLASSES).astype(int)

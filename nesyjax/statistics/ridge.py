@@ -153,8 +153,8 @@ def solve_posterior(
     )
     freedom = jnp.clip(1 - leverage / sizes - 1 / sizes.sum(), _LEAST_FREEDOM, 1)
     families = jax.nn.one_hot(prior.families, _FAMILIES, dtype=jnp.float32, axis=0)
-    inverse_variances = (
-        invert_totals(spreads, prior.families) * examples / (total + sums.unlabelled)
+    inverse_variances = invert_totals(
+        spreads * examples / (total + sums.unlabelled), prior.families
     )
     inverse_variances = families * (prior.distance_is_novel * inverse_variances)
     squares = (between**2 + _sum_squares(sums)) / jnp.maximum(counts, _TINY)[:, None]

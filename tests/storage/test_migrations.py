@@ -156,6 +156,14 @@ def test_a_task_detector_goes_on_with_the_examples_that_it_held():
         assert (found["placed"], found["tasks"]) == ([250, 480], [0, 1, 2])
 
 
+def test_packed_states_answer_as_they_did():
+    for path in files(OTHERS, "state-*.npz"):
+        learner = learner_of(path.stem.split("-")[1])
+        with np.load(path) as arrays:
+            state = learner.unpack(arrays)
+        assert_answers(path, stored.answers_of_state(learner, state, questions()))
+
+
 def test_a_results_folder_resumes_and_repeats_no_work(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NESYJAX_CACHE", str(tmp_path / "cache"))
