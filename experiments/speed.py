@@ -14,6 +14,7 @@ from experiments._launch.findings import Findings
 from experiments._launch.launcher import Experiment, Flags, Job, launch, once
 from experiments._timing import commands, online
 from experiments._timing.bayesian import compare_merge, compare_selection
+from experiments._timing.detectors import DETECTORS, compare_detector
 from experiments._timing.encoders import MODELS, Encoding, compare_encoder, name_and_side
 from experiments._timing.measure import Row, in_fresh_process
 from experiments._timing.phases import PHASES
@@ -28,7 +29,7 @@ from nesyjax.evaluation.reports.markup import Report, Table
 from nesyjax.evaluation.reports.tables import mean_count
 
 _COMMANDS = (*commands.EXPERIMENTS, "help", "learn", "predict")
-_KERNELS = ("merge", "edit_distance", "selection", "step", "encoders")
+_KERNELS = ("merge", "edit_distance", "selection", "step", "encoders", "detectors")
 NAMES = (*NOTES, *_KERNELS, *online.ROWS, "analytic", *_COMMANDS)  # for --only
 # Flags that set a size, each with its default and help.
 _SIZES = {
@@ -43,7 +44,7 @@ _SIZES = {
     "draws": (200, "Draws of the weights in selection."),
     "examples": (200, "Examples in selection."),
     "matrix": (2048, "Side of the matrices that measure the machine's rate."),
-    "images": (16, "Images for each encoder that takes them."),
+    "images": (16, "Images for each detector, and each encoder that takes them."),
     "texts": (512, "Texts for each encoder that takes them."),
     "online_seeds": (10, "Seeds of the online protocol."),
     "buffer": (500, "Examples that the online protocol replays."),
@@ -61,7 +62,8 @@ def define_flags(options: Flags) -> None:
     earlier = "A checkout of another version of nesyjax, to time whole commands against."
     flags.DEFINE_string("earlier", None, earlier, options)
     flags.DEFINE_list("encoders", ",".join(MODELS), "Each as NAME or NAME@SIDE.", options)
-    flags.DEFINE_string("image_dir", None, "The encoders' images; or crops of two photos.", options)
+    flags.DEFINE_list("detectors", ",".join(DETECTORS), "Each as NAME or NAME@SIDE.", options)
+    flags.DEFINE_string("image_dir", None, "The networks' images; or crops of two photos.", options)
     flags.DEFINE_string("text_file", None, "Their texts, one a line; or Python's manual.", options)
     flags.DEFINE_integer("seed", 0, "The first seed.", flag_values=options)
     for name, (default, text) in _SIZES.items():
@@ -85,7 +87,7 @@ def prepare(options: Flags) -> Job:
         raise InputError(f"--text_file must be a file; got {options.text_file}")
     if options.earlier is not None and not Path(options.earlier, "nesyjax").expanduser().is_dir():
         raise InputError(f"--earlier must be a checkout of nesyjax; got {options.earlier}")
-    if set(options.only) - {"edit_distance", "encoders", *_COMMANDS}:
+    if set(options.only) - {"edit_distance", "encoders", "detectors", *_COMMANDS}:
         Training("finetune", options.steps, options.seed, options.data_dir).stream()
     parts = _parts(options)
 
@@ -116,9 +118,9 @@ def _parts(options: Flags) -> dict[str, Callable[[], Row]]:
         sizes = (options.graphs, options.prototypes, pairs)
         return functools.partial(compare_distance, objects, *sizes, options.seed)
 
-    def encoder(model: str) -> Callable[[], Row]:
+    def pretrained(compare: Callable[..., Row], model: str) -> Callable[[], Row]:
         inputs = (options.images, options.texts, options.image_dir, options.text_file, options.seed)
-        return functools.partial(compare_encoder, Encoding(*name_and_side(model), *inputs), python)
+        return functools.partial(compare, Encoding(*name_and_side(model), *inputs), python)
 
     def one_pass(name: str) -> Callable[[], Row]:
         seeds = range(options.seed, options.seed + options.online_seeds)
@@ -157,7 +159,8 @@ def _parts(options: Flags) -> dict[str, Callable[[], Row]]:
             saved: fresh(step_share, runs(m)[0], options.matrix) for saved, m in steps.items()
         },
         **{name: {name: work} for name, work in alone.items()},
-        "encoders": {f"encoder {model}": encoder(model) for model in options.encoders},
+        "encoders": {f"encoder {m}": pretrained(compare_encoder, m) for m in options.encoders},
+        "detectors": {f"detector {m}": pretrained(compare_detector, m) for m in options.detectors},
     }
     return {saved: work for name in options.only for saved, work in parts[name].items()}
 

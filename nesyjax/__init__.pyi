@@ -92,6 +92,7 @@ from .model.storage import save_perception as save_perception
 from .nets.classifier import Classifier as Classifier
 from .nets.mlp import MLP as MLP
 from .nets.resnet import ResNet as ResNet
+from .scenes.detectors.pretrained_detector import load_detector as load_detector
 from .scenes.graphs import EditCosts as EditCosts
 from .scenes.graphs import SceneGraphs as SceneGraphs
 from .scenes.graphs import compass_relations as compass_relations

@@ -21,7 +21,8 @@ from PIL import Image
 Encode = Callable[[list[Any], int], np.ndarray]  # from examples and a batch size
 
 # The faster of these counts.
-_BATCH_SIZES = {"image": (4, 16), "text": (32, 128)}
+# A detector takes one image at a time, since padding a batch changes DETR's outputs.
+_BATCH_SIZES = {"image": (4, 16), "text": (32, 128), "detector": (1,)}
 
 
 def timm_encoder(name: str, side: int | None) -> Encode:
@@ -70,6 +71,39 @@ def sentence_encoder(name: str, side: None) -> Encode:
     return lambda texts, size: model.encode(texts, batch_size=size, show_progress_bar=False)
 
 
+def detector(name: str, side: int, prompts: list[str]) -> Encode:
+    """Gives each box's four numbers, and then its score for each class or prompt."""
+    import transformers
+
+    # Pillow resizes on both sides, since DETR's outputs move with the last bit of a pixel.
+    processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")
+    options: dict[str, Any] = {}
+    if prompts:
+        model = transformers.OwlViTForObjectDetection.from_pretrained(name).eval()
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        tokens = tokenizer(prompts, padding="max_length", return_tensors="pt")
+        with torch.inference_mode():  # once, as on our side
+            texts = model.owlvit.text_projection(model.owlvit.text_model(**tokens)[1])
+            queries = torch.nn.functional.normalize(texts, dim=-1)
+    else:
+        model = transformers.DetrForObjectDetection.from_pretrained(name).eval()
+        model = model.to(memory_format=torch.channels_last)  # the faster layout on a CPU
+        longest = side * processor.size["longest_edge"] // processor.size["shortest_edge"]
+        options["size"] = {"shortest_edge": side, "longest_edge": longest}
+
+    def detect(images: list[Image.Image]) -> torch.Tensor:
+        x = processor(images, return_tensors="pt", **options)
+        if not prompts:
+            found = model(**x)
+            return torch.cat([found.pred_boxes, found.logits.softmax(-1)], dim=-1)
+        maps = model.image_embedder(x.pixel_values)[0]
+        patches = maps.flatten(1, 2)
+        logits = model.class_predictor(patches, queries.expand(len(images), -1, -1))[0]
+        return torch.cat([model.box_predictor(patches, maps), logits.sigmoid()], dim=-1)
+
+    return functools.partial(in_batches, detect)
+
+
 def in_batches(encode: Callable[[list[Any]], torch.Tensor], x: list[Any], size: int) -> np.ndarray:
     with torch.inference_mode():
         return torch.cat([encode(x[i : i + size]) for i in range(0, len(x), size)]).numpy()
@@ -98,10 +132,15 @@ def main(work_path: str, result_path: str) -> None:
         settings = json.loads(stored["settings"].item())
         images = [stored[f"image{index}"] for index in range(len(stored) - 1)]
     examples = settings["texts"] or [Image.fromarray(image) for image in images]
-    library = library_of(settings["name"], bool(settings["texts"]))
-    encode = _LOADERS[library](settings["name"], settings["side"])
+    if "prompts" in settings:
+        kind, library = "detector", "transformers"
+        encode = detector(settings["name"], settings["side"], settings["prompts"])
+    else:
+        kind = "text" if settings["texts"] else "image"
+        library = library_of(settings["name"], kind == "text")
+        encode = _LOADERS[library](settings["name"], settings["side"])
     runs = []
-    for size in _BATCH_SIZES["text" if settings["texts"] else "image"]:
+    for size in _BATCH_SIZES[kind]:
         encode(examples[:size], size)  # warms up
         ends = time.perf_counter() + settings["seconds"]
         while (started := time.perf_counter()) < ends:

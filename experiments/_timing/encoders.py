@@ -3,8 +3,9 @@
 import dataclasses
 import json
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,13 +46,35 @@ def name_and_side(model: str) -> tuple[str, int | None]:
     return (name, int(side)) if name and side.isdecimal() else (model, None)
 
 
+class Work(NamedTuple):
+    """What our side did: on which examples, how the peer must do the same, and with what result."""
+
+    examples: list[Any]
+    settings: dict[str, Any]
+    results: dict[str, Any]
+
+
+# From our results and the peer's features: whether they agree, and the row's fields that say how.
+Check = Callable[[dict[str, Any], np.ndarray], tuple[bool, Row]]
+
+
 def compare_encoder(run: Encoding, peer_python: str | None) -> Row:
-    """Times both sides from decoded examples to features, each in a new process."""
+    return compare_network("encoder", encode_ours, _check_cosine, run, peer_python)
+
+
+def compare_network(
+    name: str,
+    work: Callable[[Encoding], Work],
+    check: Check,
+    run: Encoding,
+    peer_python: str | None,
+) -> Row:
+    """Times both sides from decoded examples to their outputs, each in a new process."""
     try:
-        examples, side, ours = in_fresh_process(encode_ours, run)
+        examples, settings, ours = in_fresh_process(work, run)
     except InputError as error:  # with no network, the other rows are still of use
-        return skipped_row("encoder", "PyTorch", 0.0, str(error)) | {"work": run.name}
-    kind = "texts" if side is None else f"images at {side} px"
+        return skipped_row(name, "PyTorch", 0.0, str(error)) | {"work": run.name}
+    kind = "texts" if ours["side"] is None else f"images at {ours['side']} px"
     details = {
         "work": f"{run.name}, {len(examples):,} {kind}",
         "per_second": len(examples) / ours["seconds"],
@@ -59,19 +82,18 @@ def compare_encoder(run: Encoding, peer_python: str | None) -> Row:
         "first_seconds": ours["first_seconds"],
     }
     try:
-        theirs = encode_peer(run, examples, peer_python)
+        theirs = encode_peer(run, examples, peer_python, **settings)
     except PeerUnavailable as error:
-        return skipped_row("encoder", "PyTorch", ours["seconds"], str(error)) | details
-    cosine = least_cosine(ours["features"], np.array(theirs["features"]))
-    row = comparison_row(
-        "encoder", "PyTorch", ours["seconds"], theirs["seconds"], cosine >= LEAST_COSINE
-    )
-    return row | {
-        **details,
-        "check": f"least cosine {cosine:.7f}",
-        "cosine": cosine,
-        **{f"peer_{field}": theirs[field] for field in ("cpu_seconds", "batch_size", "versions")},
-    }
+        return skipped_row(name, "PyTorch", ours["seconds"], str(error)) | details
+    agree, checked = check(ours, np.array(theirs["features"]))
+    row = comparison_row(name, "PyTorch", ours["seconds"], theirs["seconds"], agree)
+    peer = {f"peer_{field}": theirs[field] for field in ("cpu_seconds", "batch_size", "versions")}
+    return row | details | checked | peer
+
+
+def _check_cosine(ours: dict[str, Any], theirs: np.ndarray) -> tuple[bool, Row]:
+    cosine = least_cosine(ours["features"], theirs)
+    return cosine >= LEAST_COSINE, {"check": f"least cosine {cosine:.7f}", "cosine": cosine}
 
 
 def least_cosine(ours: np.ndarray, theirs: np.ndarray) -> float:
@@ -81,31 +103,38 @@ def least_cosine(ours: np.ndarray, theirs: np.ndarray) -> float:
     return float(((ours * theirs).sum(axis=1) / norms).min())
 
 
-def encode_ours(run: Encoding) -> tuple[list[Any], int | None, dict[str, Any]]:
+def encode_ours(run: Encoding) -> Work:
     encoder = load_encoder(run.name, side=run.side)
-    examples: list[Any] = _texts(run) if encoder.takes == "text" else _images(run)
+    examples: list[Any] = _texts(run) if encoder.takes == "text" else sample_images(run)
+    return Work(examples, {}, time_passes(lambda: encoder(examples)) | {"side": encoder.side})
+
+
+def time_passes(encode: Callable[[], np.ndarray]) -> dict[str, Any]:
+    """Returns the `features`, and the times of the fastest pass and of the first."""
     passes: list[tuple[float, float]] = []
     while sum(seconds for seconds, _ in passes[1:]) < _SECONDS:  # the first one compiles
         started = time.perf_counter()
         cpu_started = time.process_time()
-        features = encoder(examples)
+        features = encode()
         passes.append((time.perf_counter() - started, time.process_time() - cpu_started))
     seconds, cpu_seconds = min(passes[1:])
     times = {"seconds": seconds, "cpu_seconds": cpu_seconds, "first_seconds": passes[0][0]}
-    return examples, encoder.side, times | {"features": features}
+    return times | {"features": features}
 
 
-def encode_peer(run: Encoding, examples: list[Any], python: str | None) -> dict[str, Any]:
+def encode_peer(
+    run: Encoding, examples: list[Any], python: str | None, **more: Any
+) -> dict[str, Any]:
     if python is None:
         raise PeerUnavailable("--peer_python names no Python that has PyTorch")
     texts = examples if isinstance(examples[0], str) else []
     images = {} if texts else {f"image{index}": image for index, image in enumerate(examples)}
     settings = {"name": run.name, "side": run.side, "texts": texts, "seconds": _SECONDS}
-    work = images | {"settings": json.dumps(settings)}
+    work = images | {"settings": json.dumps(settings | more)}
     return run_peer(python, "encoder_peer.py", work, ("seconds", "cpu_seconds"))
 
 
-def _images(run: Encoding) -> list[np.ndarray]:
+def sample_images(run: Encoding) -> list[np.ndarray]:
     """Returns scikit-learn's two photographs, then the folder's images or crops of those two."""
     try:
         from sklearn.datasets import load_sample_images

@@ -98,7 +98,7 @@ def evaluate(options: Namespace) -> None:
 
 
 def inspect(options: Namespace) -> None:
-    model, encoder = load_to_inspect(options.model)
+    model, networks = load_to_inspect(options.model)
     learnt = model._require_learnt()
     learner, state, schema = learnt.learner, learnt.state, learnt.schema
     counts = learner.method.task_info(state)
@@ -111,7 +111,7 @@ def inspect(options: Namespace) -> None:
         "method": learner.name,
         "kind": "scenes" if state.syllabus.spec.kind == "percepts" else schema.kind,
         "shape": schema.shape or state.syllabus.spec.shape,
-        "encoder": encoder,
+        **networks,
         "half_life": getattr(learner.config, "half_life", None),
         "columns": model.columns,
         "tasks": tasks,
@@ -131,9 +131,12 @@ def inspect(options: Namespace) -> None:
         print(printable(f"{role.capitalize()}: {join_titles(titles)}."))
     if facts["half_life"]:
         print(f"An example counts half after {facts['half_life']:,g} later ones.")
-    if encoder:
-        revision = f", revision {encoder['revision']}" if encoder["revision"] else ""
-        print(printable(f"Its encoder is {encoder['name']}{revision}."))
+    for role, network in networks.items():
+        if network:
+            revision = f", revision {network['revision']}" if network["revision"] else ""
+            print(printable(f"Its {role} is {network['name']}{revision}."))
+    if detector := networks["detector"]:
+        print(printable(f"It looks for {join_titles(detector['objects'])}."))
     if unmerged:
         saved = 1 - merged / unmerged
         print(f"Merging saved {saved:.1%} of its networks' {unmerged:,} parameters.")

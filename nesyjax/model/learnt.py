@@ -17,7 +17,7 @@ from nesyjax.core.records import Examples, Footprint, Inputs, Spec, State, Weigh
 from nesyjax.data.audit import join_titles
 from nesyjax.data.schema.labels import class_numbers
 from nesyjax.data.schema.records import Schema
-from nesyjax.errors import InputError
+from nesyjax.errors import InputError, Message
 from nesyjax.evaluation.trial import Trial, init_trial, learn_key
 from nesyjax.features.scaling import Scaling, fit_offset, fit_scaling, no_scaling
 from nesyjax.methods.catalog import METHODS
@@ -100,6 +100,16 @@ def resolve_learner(method: str | Learner | None, scenes: bool, encoder: bool) -
     learner = METHODS[method or ("nesy_rules" if scenes else "analytic")]()
     embeds = encoder and hasattr(learner.config, "embedding")
     return with_settings(learner, embedding=True) if embeds else learner
+
+
+def require_no_objects(learner: Learner, schema: Schema) -> None:
+    """Refuses a symbolic method for plain images, before any slow work on them."""
+    if learner.method.reads_objects and learner.method.refusal(
+        Spec(shape=schema.shape, kind="image")
+    ):
+        name = "facebook/detr-resnet-50"
+        advice = Message(f'perception=nesyjax.load_detector("{name}")', f"--detector {name}")
+        raise InputError(f"{learner.name} needs objects, so images need a detector; add " + advice)
 
 
 def with_settings(learner: Learner, **changes: Any) -> Learner:

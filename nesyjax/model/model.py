@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -26,7 +26,7 @@ from nesyjax.data.schema.labels import (
     report_doubtful_labels,
     require_classes,
 )
-from nesyjax.errors import InputError, require_choice, require_count, require_flag
+from nesyjax.errors import InputError, option, require_choice, require_count, require_flag
 from nesyjax.evaluation.compare import check_seeds
 from nesyjax.evaluation.confusion import score_answers
 from nesyjax.features.pretrained.encoder import Encoder, load_encoder
@@ -46,6 +46,7 @@ from nesyjax.model.learnt import (
     learn_examples,
     prepare_examples,
     renumber_classes,
+    require_no_objects,
     resolve_learner,
     shares_task,
     with_settings,
@@ -68,7 +69,8 @@ class Model(PicklesFunctions):
             takes, or what it returned. A model file remembers it.
         features: a frozen encoder of your own, from a batch of inputs to a batch of features. It
             gets images as `[n, height, width, channels]` from 0 to 1.
-        perception: a detector for images, from `train_perception` or `load_perception`.
+        perception: a detector for images, from `load_detector`, `train_perception` or
+            `load_perception`. Beside one from `load_detector`, an `encoder` gives the features.
         balance: each class counts equally, however few examples it has. It needs `analytic`.
         seed: for all that is random.
         kind: "table", "series", "image" or "scenes", where the first task's data leaves it open.
@@ -113,14 +115,17 @@ class Model(PicklesFunctions):
         require_flag("balance", self.balance)
         if not isinstance(self.perception, Detector | None):
             raise InputError(
-                "perception must come from nesyjax.train_perception or load_perception"
+                "perception must come from load_detector, train_perception or load_perception"
             )
         if self.features is not None and (self.perception or not callable(self.features)):
             raise InputError("features must be a function, and cannot go with perception")
-        if self.encoder is not None and (self.perception or self.features):
-            raise InputError("encoder cannot go with features or perception")
+        trained = self.perception and not self._pipeline.detector
+        if self.encoder is not None and (trained or self.features):
+            raise InputError("encoder cannot go with features or perception that you trained")
         if not isinstance(self.encoder, Encoder | None):
             object.__setattr__(self, "encoder", load_encoder(self.encoder, side=self.image_side))
+        if self.perception and (encoder := self._pipeline.encoder) and encoder.takes != "image":
+            raise InputError(f"{encoder.name} takes text, so it cannot go with a detector")
 
     def __repr__(self) -> str:
         method = self.learnt.learner if self.learnt else self.method or "the default method"
@@ -184,6 +189,8 @@ class Model(PicklesFunctions):
         schema, summary = self._pipeline.decide(learnt and learnt.schema, source)  # type: ignore[arg-type]
         learnt = learnt and dataclasses.replace(learnt, schema=schema)
         learner = self._learner(self.perception is not None or schema.kind == "percepts")
+        if schema.kind == "image" and self.perception is None:
+            require_no_objects(learner, schema)
         chunks = self._pipeline.encode(schema, source, labelled=True, learning=True)
         counts, digest = collections.Counter[Label](), 0
         for block in join_chunks(chunks, bounded=learner.method.order_invariant):
@@ -202,6 +209,16 @@ class Model(PicklesFunctions):
         schema = schema.with_values_seen(source.audit, digests)
         assert learnt is not None  # there is always a block
         return self._with(dataclasses.replace(learnt, schema=schema)), name, summary
+
+    def with_objects(self, objects: Iterable[str]) -> "Model":
+        """Returns the model whose pretrained detector also looks for these.
+
+        Args:
+            objects: names, as for `load_detector`. Those that it has already stay.
+        """
+        if (detector := self._pipeline.detector) is None:
+            raise InputError("only a model with a pretrained detector takes " + option("objects"))
+        return dataclasses.replace(self, perception=detector.with_objects(objects))
 
     def blank(self) -> "Model":
         """Returns a model with the same schema and features, and nothing learnt.

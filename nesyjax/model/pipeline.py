@@ -23,6 +23,7 @@ from nesyjax.data.schema.records import Schema
 from nesyjax.errors import InputError, option
 from nesyjax.features.pretrained.encoder import Encoder
 from nesyjax.scenes.detectors.detector import Detector
+from nesyjax.scenes.detectors.pretrained_detector import PretrainedDetector
 from nesyjax.statistics.fingerprints import as_words, hash_rows
 
 _FEATURE_BATCH = 64  # examples in one call of a user's encoder, which bounds its memory
@@ -49,6 +50,11 @@ class Pipeline:
         """What two pipelines must share to give the same features."""
         encoder = self.encoder and (self.encoder.digest, self.encoder.side)
         return encoder, self.perception and self.perception.identity, name_of(self.features)
+
+    @property
+    def detector(self) -> PretrainedDetector | None:
+        """The perception if it is pretrained, and so takes images as an encoder does."""
+        return self.perception if isinstance(self.perception, PretrainedDetector) else None
 
     def read(
         self, schema: Schema | None, data: Any, y: Any, given: ReadOptions, weights: Any = None
@@ -87,7 +93,8 @@ class Pipeline:
         if encoder and encoder.side:
             shape = encoder.side, encoder.side, 3
         side = self.image_side or (_ENCODER_SIDE if self.features else _PIXELS_SIDE)
-        target = Target(self.kind, encoder and encoder.takes, shape, side, not self.features)  # type: ignore[arg-type]
+        takes = "image" if self.detector else encoder and encoder.takes
+        target = Target(self.kind, takes, shape, side, not self.features)  # type: ignore[arg-type]
         schema, remarks = infer_schema(source, target)
         summary = schema.summary(source.name, remarks)
         if remarks or not all(column.is_read for column in schema.columns):
@@ -102,10 +109,11 @@ class Pipeline:
         matched = match_schema(schema, source, labelled)
         slow = self.perception is not None and self.perception.encoder is not None
         with progress_bar("perceiving", source.count, "image", slow and source.count != 1) as bar:
-            for chunk in encode(schema, matched, self.encoder, learning):
-                if labelled and (self.features or self.perception) and schema.kind != "percepts":
-                    chunk = chunk._replace(identities=as_words(hash_rows(chunk.x)))
-                yield chunk._replace(x=self._extract_features(chunk.x))
+            for chunk in encode(schema, matched, self.encoder, learning, self.detector):
+                if (self.features or self.perception) and not isinstance(chunk.x, Percepts):
+                    identities = as_words(hash_rows(chunk.x)) if labelled else None
+                    chunk = chunk._replace(x=self._extract_features(chunk.x), identities=identities)
+                yield chunk
                 bar.update(len(chunk.places))
         for line in source.audit.report(source.name):
             source.tell(line)
@@ -113,8 +121,7 @@ class Pipeline:
     def _extract_features(self, x: Any) -> Inputs:
         if self.perception:
             return self.perception.see(x)
-        if self.features is None or isinstance(x, Percepts):
-            return x
+        assert self.features is not None
         parts = []
         for start in range(0, len(x), _FEATURE_BATCH):
             batch = x[start : start + _FEATURE_BATCH].astype(np.float32)

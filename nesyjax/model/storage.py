@@ -23,6 +23,7 @@ from nesyjax.model.learnt import Learnt, scale_inputs
 from nesyjax.model.model import Model
 from nesyjax.model.pipeline import name_of
 from nesyjax.scenes.detectors.detector import Detector
+from nesyjax.scenes.detectors.pretrained_detector import CATEGORY, PretrainedDetector, load_detector
 from nesyjax.storage.arrays import arrays_under, named_arrays
 from nesyjax.storage.atomic import lock_file, require_bounded_archive
 from nesyjax.storage.checkpoint import Checkpoint, read_checkpoint, read_digest, save_checkpoint
@@ -69,6 +70,7 @@ def save(model: Model, path: str | Path) -> None:
         "schema": describe(learnt.schema),
         "features": None if model.features is None else name_of(model.features),
         "encoder": _identity(model.encoder or (model.perception and model.perception.encoder)),
+        "detector": _detector_identity(model.perception),
         "probe": _probe(model),
         "vocabulary": model.perception and model.perception.vocabulary,
     }
@@ -85,6 +87,7 @@ def load(
     features: Callable[[np.ndarray], Any] | None = None,
     method: Learner | None = None,
     encoder: Encoder | str | Path | None = None,
+    detector: PretrainedDetector | str | Path | None = None,
 ) -> Model:
     """Reads a model of this or any earlier release.
 
@@ -94,6 +97,7 @@ def load(
         method: its `Learner`, if that is your own, or has a network or function of yours.
         encoder: where its pretrained encoder is now, if not where it was. The weights must be the
             same.
+        detector: likewise, its pretrained detector. It looks for the objects that the file names.
 
     Example:
         >>> import nesyjax
@@ -110,7 +114,8 @@ def load(
         advice = f"pass features= to nesyjax.load, as {manifest['features']}"
         raise InputError(f"{path}: {'it has no features=' if features else advice}")
     loaded = _load_encoder(path, manifest["encoder"], encoder)
-    model = _read_model(path, Checkpoint(manifest, arrays), features, method, loaded)
+    pretrained = _load_detector(path, manifest, detector)
+    model = _read_model(path, Checkpoint(manifest, arrays), features, method, loaded, pretrained)
     if (stored := manifest["probe"]) and (found := _probe(model)):
         with _or_damaged(path):
             gap = (
@@ -123,14 +128,54 @@ def load(
     return model
 
 
-def load_to_inspect(path: Path) -> tuple[Model, dict[str, Any] | None]:
-    """Returns the model, without an encoder to read data with, and its encoder's identity."""
+def load_to_inspect(path: Path) -> tuple[Model, dict[str, Any]]:
+    """Returns the model without its pretrained networks, and what the file records of those."""
     stored = _open(path, "model")
-    return _read_model(path, stored, None, None, None), stored.manifest["encoder"]
+    model, manifest = _read_model(path, stored, None, None, None, None), stored.manifest
+    with _or_damaged(path):
+        detector = manifest.get("detector")
+        detector = detector and detector | {"objects": manifest["vocabulary"][CATEGORY]}
+    return model, {"encoder": manifest["encoder"], "detector": detector}
 
 
 def _identity(encoder: Any) -> dict[str, Any] | None:
     return {name: getattr(encoder, name) for name in _OF_ENCODER} if encoder else None
+
+
+def _detector_identity(detector: Detector | None) -> dict[str, Any] | None:
+    return _identity(detector.config) if isinstance(detector, PretrainedDetector) else None
+
+
+def _load_detector(
+    path: Path, manifest: Mapping[str, Any], given: PretrainedDetector | str | Path | None
+) -> PretrainedDetector | None:
+    if (stored := manifest.get("detector")) is None:  # earlier files lack the field
+        if given is not None:
+            raise InputError(f"{path} was made without a pretrained detector, and cannot gain one")
+        return None
+    with _or_damaged(path):
+        name, revision, digest, side = (stored[each] for each in _OF_ENCODER)
+        objects = list(manifest["vocabulary"][CATEGORY])
+    if isinstance(given, PretrainedDetector):
+        detector = dataclasses.replace(given, vocabulary={CATEGORY: objects})
+    else:
+        if given is not None and str(given) != name:
+            name, revision = given, None
+        try:
+            detector = load_detector(name, objects=objects, side=side, revision=revision)
+        except InputError as error:
+            raise InputError(
+                f"{path} needs its detector (see " + option("detector") + f"): {error}"
+            ) from None
+    _require_same_network(path, detector.config, digest, side)
+    return detector
+
+
+def _require_same_network(path: Path, found: Any, digest: str, side: int | None) -> None:
+    if found.digest != digest:
+        raise InputError(f"{found.name} has other weights than those that {path} was learnt with")
+    if found.side != side:
+        raise InputError(f"{path} was learnt at a side of {side} pixels, not {found.side}")
 
 
 def _load_encoder(path: Path, stored: Any, given: Encoder | str | Path | None) -> Encoder | None:
@@ -153,15 +198,17 @@ def _load_encoder(path: Path, stored: Any, given: Encoder | str | Path | None) -
             raise InputError(
                 f"{path} needs its encoder (see " + option("encoder") + f"): {error}"
             ) from None
-    if encoder.digest != digest:
-        raise InputError(f"{encoder.name} has other weights than those that {path} was learnt with")
-    if encoder.side != side:
-        raise InputError(f"{path} was learnt at a side of {side} pixels, not {encoder.side}")
+    _require_same_network(path, encoder, digest, side)
     return encoder
 
 
 def _read_model(
-    path: Path, stored: Checkpoint, features: Any, method: Learner | None, encoder: Encoder | None
+    path: Path,
+    stored: Checkpoint,
+    features: Any,
+    method: Learner | None,
+    encoder: Encoder | None,
+    pretrained: Detector | None,
 ) -> Model:
     manifest, arrays = stored
     if method is not None and (difference := _difference(manifest, method)):
@@ -181,8 +228,9 @@ def _read_model(
         schema, seed = Schema.from_json(manifest["schema"]), manifest["seed"]
         learnt = Learnt(learner, state, schema, scaling, seed, labels, tasks, state.syllabus.tasks)
         _require_whole(stored, learnt)
-        detector = manifest["vocabulary"] and _read_detector(manifest, arrays, encoder)
-        parts: Any = {"perception": detector} if detector else {"encoder": encoder}
+        parts: Any = {"perception": pretrained, "encoder": encoder}
+        if manifest["vocabulary"] and not manifest.get("detector"):
+            parts = {"perception": _read_detector(manifest, arrays, encoder)}
         parts["balance"] = getattr(learner.config, "balance", False) is True
         return Model(learner, features=features, seed=seed, learnt=learnt, **parts)
 
@@ -196,6 +244,8 @@ def save_perception(detector: Detector, path: str | Path) -> None:
     """
     if not isinstance(detector, Detector):
         raise InputError(f"save_perception takes a detector first; got {type(detector).__name__}")
+    if isinstance(detector, PretrainedDetector):
+        raise InputError("a pretrained detector needs no file; load_detector loads it again")
     manifest = {"vocabulary": detector.vocabulary, "encoder": _identity(detector.encoder)}
     arrays = named_arrays(detector.arrays(), "perception/")
     _write(path, {"holds": "perception"} | manifest, arrays, {})

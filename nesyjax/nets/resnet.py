@@ -6,7 +6,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 _MOMENTUM = 0.9  # PyTorch's; flax's 0.99 would lag behind a task of a few hundred steps
 _EXPANSION = 4  # of a bottleneck block, from its inner channels to its outer ones
@@ -71,18 +71,33 @@ class ImageNetResNet(nn.Module):
         images: Float[Array, "batch height width colours"],
         train: bool = False,
         dense: bool = False,
+        present: Bool[Array, "batch height width 1"] | None = None,
     ) -> Any:
-        """Returns `[batch, features]`, and if `dense` also the last three stages' maps."""
+        """Returns `[batch, features]`, and if `dense` also the last three stages' maps.
+
+        If images are padded with zeros below and to the right, `present` marks their own pixels.
+        The maps over those pixels are then the same as without the padding.
+        """
         maps = []
         x = _ConvNorm(self.widths[0], 7, 2, name="stem")(images, train)
-        x = _max_pool(nn.relu(x))
+        x = _max_pool(_zero_padding(nn.relu(x), _thin(present, 2)))
+        present = _thin(present, 4)
         for stage, (width, blocks) in enumerate(zip(self.widths, self.blocks, strict=True)):
             for block in range(blocks):
                 stride = 2 if stage and not block else 1
                 name = f"block_{sum(self.blocks[:stage]) + block}"
-                x = _ResidualBlock(width, stride, self.bottleneck, name=name)(x, train)
+                x = _ResidualBlock(width, stride, self.bottleneck, name=name)(x, train, present)
+                present = _thin(present, stride)
             maps.append(x)
         return (x.mean(axis=(1, 2)), maps[1:]) if dense else x.mean(axis=(1, 2))
+
+
+def _thin(present: Array | None, stride: int) -> Array | None:
+    return None if present is None else present[:, ::stride, ::stride]
+
+
+def _zero_padding(x: Array, present: Array | None) -> Array:
+    return x if present is None else jnp.where(present, x, 0)
 
 
 def _max_pool(x: Array) -> Array:
@@ -98,16 +113,18 @@ class _ResidualBlock(nn.Module):
     bottleneck: bool
 
     @nn.compact
-    def __call__(self, x: Array, train: bool) -> Array:
+    def __call__(self, x: Array, train: bool, present: Array | None) -> Array:
         width, stride = self.width, self.stride
         if self.bottleneck:
             layers = [(width, 1, 1), (width, 3, stride), (_EXPANSION * width, 1, 1)]
         else:
             layers = [(width, 3, stride), (width, 3, 1)]
         residual = x
-        for index, layer in enumerate(layers):
+        for index, (channels, side, step) in enumerate(layers):
             residual = nn.relu(residual) if index else residual
-            residual = _ConvNorm(*layer, name=f"layer_{index}")(residual, train)
+            residual = _zero_padding(residual, present) if side > 1 else residual
+            residual = _ConvNorm(channels, side, step, name=f"layer_{index}")(residual, train)
+            present = _thin(present, step)
         if stride > 1 or x.shape != residual.shape:
             x = _ConvNorm(residual.shape[-1], 1, stride, name="shortcut")(x, train)
         return nn.relu(x + residual)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -12,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 POOLINGS = ("mean", "cls", "max", "mean_sqrt_len")
 PADDING = -1  # in place of a token
 
+_QUICK_GELU = 1.702  # the slope at which a sigmoid is nearest to the normal distribution function
 _TAPS = 3  # depths that a feature map joins: colour and texture fade on the way up
 _MASKED = -1e30  # finite, so that a row of padding alone gives no NaN
 _SMALLEST_NORM = 1e-12  # PyTorch's, in normalising
@@ -27,6 +29,8 @@ class TransformerConfig:
         epsilon: LayerNorm's.
         norm_first: LayerNorm comes before each branch, as in ViT, and not after its sum.
         layer_scale: each branch's output has a learnt scale, as in DINOv2.
+        activation: one of `ACTIVATIONS`.
+        causal: a token attends to no later one, as in CLIP's texts.
     """
 
     width: int
@@ -36,6 +40,8 @@ class TransformerConfig:
     epsilon: float
     norm_first: bool = True
     layer_scale: bool = False
+    activation: str = "gelu"
+    causal: bool = False
 
 
 class Block(nn.Module):
@@ -63,14 +69,16 @@ class Block(nn.Module):
             return x if config.norm_first else _layer_norm(config, f"{name}_norm")(x)
 
         qkv = nn.Dense(3 * config.width, name="qkv")(before("attention", x))
-        attended = _attend(qkv, config.heads, present, outputs)
+        query, key, value = jnp.split(qkv, 3, axis=-1)
+        attended = attend(query[:, :outputs], key, value, config.heads, present, config.causal)
         x = after("attention", x[:, :outputs], nn.Dense(config.width, name="projection")(attended))
-        hidden = _gelu(nn.Dense(config.hidden, name="expand")(before("mlp", x)))
-        return after("mlp", x, nn.Dense(config.width, name="contract")(hidden))
+        return after("mlp", x, feed_forward(config, before("mlp", x)))
 
 
 class VisionTransformer(nn.Module):
     """Maps normalised images, whose sides are multiples of `patch`, to their class token.
+
+    With `norm_inputs`, a LayerNorm comes before the first block, as in CLIP.
 
     Reference:
         Dosovitskiy et al., "An Image is Worth 16x16 Words", https://arxiv.org/abs/2010.11929
@@ -78,6 +86,7 @@ class VisionTransformer(nn.Module):
 
     config: TransformerConfig
     patch: int
+    norm_inputs: bool = False
 
     @nn.compact
     def __call__(
@@ -85,8 +94,12 @@ class VisionTransformer(nn.Module):
         images: Float[Array, "batch height width colours"],
         train: bool = False,
         dense: bool = False,
+        every_token: bool = False,
     ) -> Any:
-        """Returns `[batch, features]`, and if `dense` also the feature maps of three depths."""
+        """Returns `[batch, features]`, and if `dense` also the feature maps of three depths.
+
+        With `every_token` it returns `[batch, tokens, features]`, with the class token first.
+        """
         config, patch = self.config, self.patch
         count, height, width, colours = images.shape
         patches = images.reshape(count, height // patch, patch, width // patch, patch * colours)
@@ -95,6 +108,9 @@ class VisionTransformer(nn.Module):
         token = self.param("class_token", _EMBEDDING_INIT, (config.width,))
         x = jnp.concatenate([jnp.broadcast_to(token, (count, 1, config.width)), x], axis=1)
         x += self.param("positions", _EMBEDDING_INIT, x.shape[1:])
+        x = _layer_norm(config, "input_norm")(x) if self.norm_inputs else x
+        if every_token:
+            return _layer_norm(config, "norm")(_blocks(config, x, None, outputs=None))
         if not dense:
             return _layer_norm(config, "norm")(_blocks(config, x, None, outputs=1)[:, 0])
         maps = []
@@ -143,14 +159,31 @@ def _blocks(
     return x
 
 
-def _attend(qkv: Array, heads: int, present: Array | None, outputs: int | None) -> Array:
-    count, tokens, _ = qkv.shape
-    query, key, value = qkv.reshape(count, tokens, 3, heads, -1).transpose(2, 0, 3, 1, 4)
-    scores = jnp.einsum("bhqd,bhkd->bhqk", query[:, :, :outputs] / math.sqrt(key.shape[-1]), key)
+def attend(
+    query: Float[Array, "batch outputs width"],
+    key: Float[Array, "batch tokens width"],
+    value: Float[Array, "batch tokens width"],
+    heads: int,
+    present: Bool[Array, "batch tokens"] | None = None,
+    causal: bool = False,
+) -> Float[Array, "batch outputs width"]:
+    """Computes multi-head attention over the tokens that are present."""
+    query, key, value = (
+        each.reshape(*each.shape[:2], heads, -1).swapaxes(1, 2) for each in (query, key, value)
+    )
+    scores = jnp.einsum("bhqd,bhkd->bhqk", query / math.sqrt(key.shape[-1]), key)
     if present is not None:
         scores = jnp.where(present[:, None, None], scores, _MASKED)
-    attended = jnp.einsum("bhqk,bhkd->bhqd", jax.nn.softmax(scores), value)
-    return attended.swapaxes(1, 2).reshape(count, attended.shape[2], -1)
+    if causal:
+        scores = jnp.where(jnp.tri(*scores.shape[2:], dtype=bool), scores, _MASKED)
+    attended = jnp.einsum("bhqk,bhkd->bhqd", jax.nn.softmax(scores), value).swapaxes(1, 2)
+    return attended.reshape(*attended.shape[:2], -1)
+
+
+def feed_forward(config: TransformerConfig, x: Array) -> Array:
+    """Applies a block's MLP, whose layers belong to the module that calls this."""
+    hidden = ACTIVATIONS[config.activation](nn.Dense(config.hidden, name="expand")(x))
+    return nn.Dense(config.width, name="contract")(hidden)
 
 
 def _pool(x: Array, present: Array, pooling: str) -> Array:
@@ -169,3 +202,10 @@ def _layer_norm(config: TransformerConfig, name: str) -> nn.Module:
 def _gelu(x: Array) -> Array:
     """Computes the exact GELU by erf. JAX's own goes through erfc, which is slower."""
     return 0.5 * x * (1 + jax.lax.erf(x * math.sqrt(0.5)))
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": _gelu,
+    "quick_gelu": lambda x: x * nn.sigmoid(_QUICK_GELU * x),
+    "relu": nn.relu,
+}

@@ -24,7 +24,7 @@ def embed_chunks(
         for chunk, columns in pairs:
             if chunk.labels is not None:
                 rows = zip(chunk.x.astype(np.float32), *columns, strict=True)
-                chunk = chunk._replace(identities=np.array(list(map(_identify, rows))))
+                chunk = chunk._replace(identities=np.array(list(map(identify, rows))))
             waiting.append((chunk, len(columns) * len(chunk.places)))
             for place, *row in zip(chunk.places, *columns, strict=True):
                 for example in row:
@@ -49,7 +49,7 @@ def embed_chunks(
             yield chunk._replace(x=np.hstack([own, chunk.x]))
 
 
-def _identify(parts: Iterable[Any]) -> np.ndarray:
+def identify(parts: Iterable[Any]) -> np.ndarray:
     """Hashes an example's texts, pixels and numbers, whose features differ between machines."""
     digest = hashlib.blake2b(digest_size=8)
     for part in parts:

@@ -8,6 +8,7 @@ import numpy as np
 from nesyjax.core.inputs import take
 from nesyjax.core.percepts import UNSTATED, Vocabulary
 from nesyjax.data.audit import join_titles
+from nesyjax.data.encoding.detection import detect_chunks
 from nesyjax.data.encoding.embedding import embed_chunks
 from nesyjax.data.encoding.outliers import report_outliers
 from nesyjax.data.encoding.resampling import encode_image, encode_series, scale_for_encoder
@@ -17,17 +18,23 @@ from nesyjax.data.readers.source import Chunk, Source
 from nesyjax.data.schema.records import Schema
 from nesyjax.errors import InputError
 from nesyjax.features.pretrained.encoder import Encoder
+from nesyjax.scenes.detectors.pretrained_detector import PretrainedDetector
 from nesyjax.scenes.graphs.names import align_names
 
 _VALUES_AT_ONCE = 2**23  # bounds memory
 
 
 def encode(
-    schema: Schema, source: Source, encoder: Encoder | None = None, learning: bool = False
+    schema: Schema,
+    source: Source,
+    encoder: Encoder | None = None,
+    learning: bool = False,
+    detector: PretrainedDetector | None = None,
 ) -> Iterator[Chunk]:
     """Yields chunks whose `x` is one array or `Percepts`, from a source that matches the schema.
 
-    With an encoder, `x` has the features of each text or image, and then any other inputs.
+    With an encoder, `x` has the features of each text or image, and then any other inputs. With a
+    detector, it has each image's `Percepts`.
     """
     source.audit.restart()
     pairs: Iterator[tuple[Chunk, Any]]
@@ -36,11 +43,14 @@ def encode(
         pairs = ((chunk, [as_text(c).to_pylist() for c in texts]) for chunk, texts in encoded)
     elif schema.kind == "percepts":
         pairs = ((_align_names(schema, source, chunk), ()) for chunk in source.chunks())
-    elif encoder:
+    elif encoder or detector:
         pairs = (_for_encoder(schema, source, chunk) for chunk in source.chunks())
     else:
         pairs = ((_resample(schema, source, chunk), ()) for chunk in _limit(schema, source))
-    chunks = embed_chunks(encoder, source, pairs) if encoder else (chunk for chunk, _ in pairs)
+    if detector:
+        chunks = detect_chunks(detector, encoder, source, pairs)
+    else:
+        chunks = embed_chunks(encoder, source, pairs) if encoder else (chunk for chunk, _ in pairs)
     if learning and schema.kind == "series":
         chunks = report_outliers(source, chunks, slice(None))
     elif learning and (numbers := _find_number_inputs(schema)):

@@ -15,7 +15,7 @@ from jaxtyping import Float
 from nesyjax.errors import InputError, require_count
 from nesyjax.features.pretrained.images import ImageInputs, Preprocessed
 from nesyjax.features.pretrained.pipeline import Pipeline
-from nesyjax.features.pretrained.repository import Repository, first_line, import_extra
+from nesyjax.features.pretrained.repository import Repository, import_extra
 from nesyjax.features.pretrained.timm_resnet import RESNETS, read_resnet
 from nesyjax.features.pretrained.transformers import read_bert, read_vit
 from nesyjax.nets.network import Pretrained
@@ -122,14 +122,10 @@ def reload_encoder(
 def _load(
     name: str | os.PathLike[str], side: int | None, revision: str | None, plain: bool
 ) -> Encoder:
-    if side is not None:
-        require_count("side", side)
-        side = int(side)
-        if side > MAX_SIDE:
-            raise InputError(f"side must be at most {MAX_SIDE}; got {side}")
+    side = check_side(side)
     import_extra("safetensors")  # before anything is downloaded
     repository = Repository(name, revision, plain)
-    pipeline = _read(repository, side)
+    pipeline = repository.read(_READERS, side)
     if repository.unchecked and not plain:
         warnings.warn(
             f"read {name} without {', '.join(sorted(repository.unchecked))}: the cache has none, "
@@ -148,30 +144,23 @@ def _load(
     )
 
 
-def _read(repository: Repository, side: int | None) -> Pipeline:
-    try:
-        kind = repository.config.get("architecture") or repository.config.get("model_type")
-        if kind not in _READERS:
-            raise repository.unsupported(f"architecture, {kind}", ", ".join(_READERS))
-        return _READERS[kind](repository, side)
-    except InputError:
-        raise
-    except KeyError as error:
-        raise InputError(f"{repository.name} lacks the weight or setting {error}") from None
-    except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
-        raise InputError(
-            f"the files of {repository.name} do not describe one model: {first_line(error)}"
-        ) from None
+def check_side(side: int | None) -> int | None:
+    if side is None:
+        return None
+    require_count("side", side)
+    if side > MAX_SIDE:
+        raise InputError(f"side must be at most {MAX_SIDE}; got {side}")
+    return int(side)
 
 
-def as_sequence(examples: Any) -> Any:
+def as_sequence(examples: Any, role: str = "an encoder") -> Any:
     """Returns the examples as something to index by position. A lazy sequence stays lazy."""
     if isinstance(examples, jax.Array) or hasattr(examples, "to_numpy"):  # pandas goes by label
         examples = np.asarray(examples)
     indexed = hasattr(examples, "__len__") and hasattr(examples, "__getitem__")
     if not indexed or isinstance(examples, str | bytes | Mapping):
         raise InputError(
-            f"an encoder takes a list or an array of examples; got one {type(examples).__name__}"
+            f"{role} takes a list or an array of examples; got one {type(examples).__name__}"
         )
     if isinstance(examples, np.ndarray) and (
         examples.ndim == 0 or (examples.ndim == 3 and examples.shape[2] in (1, 3, 4))

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Real
+from jaxtyping import Array, Float, Real, UInt8
 from PIL import Image
 
 from nesyjax.core.devices import on_cpu
@@ -56,13 +56,14 @@ class ImageInputs:
         if not min(self.deviation) > 0:
             raise ValueError(f"the images' deviation is {self.deviation}")
 
-    def check(self, image: Any) -> Pixels:
+    @staticmethod
+    def check(image: Any, taker: str = "encoder") -> Pixels:
         try:
             pixels = np.asarray(_to_rgba(image) if isinstance(image, Image.Image) else image)
         except ValueError:
             raise InputError("is not a rectangular array") from None
         if pixels.dtype.kind in "OSU":
-            raise InputError(f"is of type {type(image).__name__}, but this encoder takes images")
+            raise InputError(f"is of type {type(image).__name__}, but this {taker} takes images")
         shape = pixels.shape
         pixels = pixels[..., None] if pixels.ndim == 2 else pixels
         if pixels.ndim != 3 or pixels.shape[2] not in _CHANNELS or not pixels.size:
@@ -83,6 +84,11 @@ class ImageInputs:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
         return np.asarray(self._resize_and_crop(image).convert("RGB"))
+
+    def stretch(self, pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+        """Resizes a whole RGB image of bytes to this size, with no crop."""
+        resampling = Image.Resampling[self.interpolation.upper()]
+        return np.asarray(Image.fromarray(pixels).resize((width, height), resampling))
 
     def batch_size(self, length: int) -> int:
         as_many_pixels = _CPU_BATCH * max(1, _USUAL_SIDE // self.side) ** 2
@@ -147,6 +153,14 @@ class Preprocessed(nn.Module):
     def __call__(self, images: Array, train: bool = False) -> Array:
         nn.share_scope(self, self.body)
         return self.body(self.inputs.preprocess(images), train)
+
+
+def rgb_bytes(image: Any) -> UInt8[np.ndarray, "height width 3"]:
+    """Brings any image that an encoder takes to 8-bit RGB on white, for a detector."""
+    pixels = ImageInputs.check(image, "detector")
+    if pixels.dtype != np.uint8 or pixels.shape[2] % 2 == 0:
+        pixels = np.rint(_lay_on_white(pixels.astype(np.float32), _WHITE)).astype(np.uint8)
+    return np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
 
 
 def _to_rgba(image: Image.Image) -> Image.Image:

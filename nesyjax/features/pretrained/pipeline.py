@@ -19,6 +19,29 @@ from nesyjax.nets.resnet import ImageNetResNet
 from nesyjax.nets.transformer import SentenceTransformer
 
 
+class Weights:
+    """A network's variables, with a copy on each device that asks for them.
+
+    It raises `ValueError` unless they are finite, and fit the module for inputs like `examples`.
+
+    Attributes:
+        outputs: the shapes of the module's outputs for those inputs.
+    """
+
+    def __init__(self, module: nn.Module, variables: dict[str, Any], *examples: Any) -> None:
+        self.outputs, like = jax.eval_shape(module.init_with_output, jax.random.key(0), *examples)
+        _require_like(flatten_dict(like, sep="/"), flatten_dict(variables, sep="/"))
+        self._by_device = {usable_devices()[0]: jax.device_put(variables)}
+        # On a CPU these are views, so the weights are held once.
+        self.variables = jax.device_get(self._by_device[usable_devices()[0]])
+
+    def on_device(self) -> Any:
+        device = usable_devices()[0]
+        if device not in self._by_device:
+            self._by_device[device] = jax.device_put(self.variables, device)
+        return self._by_device[device]
+
+
 class Pipeline:
     """A model's preprocessing, network and weights. Raises `ValueError` unless they fit.
 
@@ -39,15 +62,10 @@ class Pipeline:
         dtype: type = np.int32
         if isinstance(inputs, ImageInputs):
             shape, dtype = (1, inputs.side, inputs.side, 3), np.float32
-        features, expected = jax.eval_shape(
-            module.init_with_output, jax.random.key(0), jax.ShapeDtypeStruct(shape, dtype)
-        )
-        _require_like(flatten_dict(expected, sep="/"), flatten_dict(variables, sep="/"))
-        self.width: int = features.shape[1]
+        self._weights = Weights(module, variables, jax.ShapeDtypeStruct(shape, dtype))
+        self.variables = self._weights.variables
+        self.width: int = self._weights.outputs.shape[1]
         self._outputs = self.width
-        self._by_device = {usable_devices()[0]: jax.device_put(variables)}
-        # On a CPU these are views, so the weights are held once.
-        self.variables = jax.device_get(self._by_device[usable_devices()[0]])
 
     def features(self, prepared: Sequence[np.ndarray]) -> Float[np.ndarray, "examples width"]:
         """Encodes examples in batches of one length and type, so that none affects another."""
@@ -64,17 +82,11 @@ class Pipeline:
         def encode(batch: tuple[list[int], int], _: Callable[[], bool]) -> None:
             indices, size = batch
             x = resize(np.stack([prepared[index] for index in indices]), size)
-            found = forward(self.module, self.inputs.finish, self._on_device(), x)
+            found = forward(self.module, self.inputs.finish, self._weights.on_device(), x)
             features[indices] = np.asarray(found)[: len(indices)]
 
         map_over_devices(encode, batches)
         return features
-
-    def _on_device(self) -> Any:
-        device = usable_devices()[0]
-        if device not in self._by_device:
-            self._by_device[device] = jax.device_put(self.variables, device)
-        return self._by_device[device]
 
 
 class TextPipeline(Pipeline):

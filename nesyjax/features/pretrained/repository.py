@@ -5,16 +5,18 @@ import hashlib
 import importlib
 import json
 import os
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from nesyjax.errors import InputError
 
 Tensors = dict[str, np.ndarray]
+Network = TypeVar("Network")
 
 _CONFIG = "config.json"
 _WEIGHTS = "model.safetensors"
@@ -36,10 +38,14 @@ class Repository:
     """
 
     def __init__(
-        self, name: str | os.PathLike[str], revision: str | None, plain: bool = False
+        self,
+        name: str | os.PathLike[str],
+        revision: str | None,
+        plain: bool = False,
+        role: str = "an encoder",
     ) -> None:
         if not isinstance(name, str | os.PathLike) or not os.fspath(name):
-            raise InputError(f"an encoder is a Hugging Face model's name or a folder; got {name!r}")
+            raise InputError(f"{role} is a Hugging Face model's name or a folder; got {name!r}")
         if revision is not None and not (isinstance(revision, str) and revision):
             raise InputError(f"revision must name a branch, tag or commit; got {revision!r}")
         self.plain = plain
@@ -54,7 +60,7 @@ class Repository:
                 raise InputError(f"{name} is a folder, which has no revision {revision}")
             self.name = os.path.abspath(path)
         elif os.path.isabs(path) or path.startswith(".") or os.path.exists(path):
-            raise InputError(f"{name} is no folder; an encoder's holds {_CONFIG} and {_WEIGHTS}")
+            raise InputError(f"{name} is no folder; {role}'s holds {_CONFIG} and {_WEIGHTS}")
         elif config := self._find_on_hub(_CONFIG, revision):
             self.revision = config.parent.name  # the cache has a folder for each commit
         else:
@@ -64,6 +70,8 @@ class Repository:
                 f"with a {_CONFIG}"
             )
         self.config: dict[str, Any] = self.json(_CONFIG)
+        if not isinstance(self.config, dict):
+            raise InputError(f"the files of {self.name} do not describe one model: see {_CONFIG}")
 
     @property
     def digest(self) -> str:
@@ -74,6 +82,27 @@ class Repository:
         """Reads a JSON file, which must exist unless there is a default."""
         path = self._require(file) if default is None else self._find_optional(file)
         return default if path is None else self._parse(self._record_hash(file, path))
+
+    def text(self, file: str) -> str:
+        return self._record_hash(file, self._require(file)).read_text("utf-8")
+
+    def read(
+        self, readers: Mapping[str, Callable[["Repository", int | None], Network]], side: int | None
+    ) -> Network:
+        """Calls the reader of the model's architecture, and words whatever goes wrong in it."""
+        try:
+            kind = self.config.get("architecture") or self.config.get("model_type")
+            if kind not in readers:
+                raise self.unsupported(f"architecture, {kind}", ", ".join(readers))
+            return readers[kind](self, side)
+        except InputError:
+            raise
+        except KeyError as error:
+            raise InputError(f"{self.name} lacks the weight or setting {error}") from None
+        except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
+            raise InputError(
+                f"the files of {self.name} do not describe one model: {first_line(error)}"
+            ) from None
 
     def read_overrides(self, file: str) -> dict[str, Any]:
         """Reads an optional JSON file, which enters the digest only through `override`."""
@@ -172,12 +201,12 @@ class Repository:
 
 
 def import_extra(package: str) -> ModuleType:
-    """Imports a package of the extra `pretrained`, which only these encoders need."""
+    """Imports a package of the extra `pretrained`, which only pretrained networks need."""
     try:
         return importlib.import_module(package)
     except ImportError:
         raise InputError(
-            f"pretrained encoders need {package}, which is not installed: "
+            f"pretrained networks need {package}, which is not installed: "
             "pip install 'nesyjax[pretrained]'"
         ) from None
 

@@ -25,8 +25,12 @@ def read_resnet(repository: Repository, side: int | None) -> Pipeline:
     if config.get("model_args") or config.get("global_pool", "avg") != "avg":
         raise repository.unsupported("architecture, with model_args or other pooling", "plain ones")
     inputs = _inputs(repository, side)
-    blocks, bottleneck = RESNETS[config["architecture"]]
-    tensors = repository.tensors()
+    return Pipeline(inputs, *resnet_variables(config["architecture"], repository.tensors()))
+
+
+def resnet_variables(kind: str, tensors: Tensors) -> tuple[ImageNetResNet, dict[str, Any]]:
+    """Returns the module for one of `RESNETS`, and its variables."""
+    blocks, bottleneck = RESNETS[kind]
     widths = tuple(len(tensors[f"layer{stage + 1}.0.conv1.weight"]) for stage in range(len(blocks)))
     places = [f"layer{s + 1}.{block}" for s, count in enumerate(blocks) for block in range(count)]
     flat = _conv_norm(tensors, "stem", "conv1", "bn1")
@@ -37,8 +41,7 @@ def read_resnet(repository: Repository, side: int | None) -> Pipeline:
         if f"{at}.downsample.0.weight" in tensors:
             ours = f"block_{index}/shortcut"
             flat |= _conv_norm(tensors, ours, f"{at}.downsample.0", f"{at}.downsample.1")
-    module = ImageNetResNet(widths, blocks, bottleneck)
-    return Pipeline(inputs, module, unflatten_dict(flat, sep="/"))
+    return ImageNetResNet(widths, blocks, bottleneck), unflatten_dict(flat, sep="/")
 
 
 def _inputs(repository: Repository, side: int | None) -> ImageInputs:

@@ -1,5 +1,6 @@
 """Reads ViT, DINOv2 and BERT, as `transformers` and sentence-transformers store them."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +16,7 @@ from nesyjax.features.pretrained.repository import Repository, Tensors
 from nesyjax.features.pretrained.sentences import read_sentence_model
 from nesyjax.nets.transformer import SentenceTransformer, TransformerConfig, VisionTransformer
 
+_PREPROCESSING = "a resize, a square crop and a normalisation"
 _CUBIC = -0.75  # the parameter of Keys' kernel in PyTorch; Pillow and JAX have -0.5
 # For each `model_type`: our name for a block's part, and theirs.
 _DENSE = {"expand": "intermediate.dense", "contract": "output.dense"}
@@ -64,41 +66,50 @@ def read_vit(repository: Repository, side: int | None) -> Pipeline:
         },
         "class_token": tensors["embeddings.cls_token"].ravel(),
         **params_for(inputs.side // patch, inputs.side // patch),
-        "norm": _norm(tensors, "layernorm"),
+        "norm": norm_params(tensors, "layernorm"),
         **_block_params(repository.config["model_type"], config, tensors),
     }
     return Pipeline(inputs, VisionTransformer(config, patch), {"params": params}, params_for)
 
 
+def read_processor(
+    repository: Repository, resampling: Image.Resampling
+) -> tuple[dict[str, Any], ImageInputs]:
+    """Returns an image processor's settings, and its filter and normalisation with no size yet."""
+    given = repository.json("preprocessor_config.json")
+    interpolation = Image.Resampling(given.get("resample", resampling)).name.lower()
+    if (
+        not (given.get("do_resize", True) and given.get("do_rescale", True))
+        or not math.isclose(given.get("rescale_factor", 1 / 255), 1 / 255, rel_tol=1e-4)
+        or interpolation not in INTERPOLATIONS
+    ):
+        raise repository.unsupported("preprocessing", _PREPROCESSING)
+    normalises = given.get("do_normalize", True)
+    return given, ImageInputs(
+        side=0,
+        resized=0,
+        keeps_aspect=False,
+        interpolation=interpolation,
+        mean=given["image_mean"] if normalises else (0,),
+        deviation=given["image_std"] if normalises else (1,),
+    )
+
+
 def _image_inputs(repository: Repository, side: int | None) -> ImageInputs:
     """Reads the preprocessing. What the file leaves out has that kind of model's defaults."""
-    given = repository.json("preprocessor_config.json")
     is_vit = repository.config["model_type"] == "vit"
     resampling = Image.Resampling.BILINEAR if is_vit else Image.Resampling.BICUBIC
-    interpolation = Image.Resampling(given.get("resample", resampling)).name.lower()
+    given, inputs = read_processor(repository, resampling)
     size = given["size"]
     keeps_aspect = "shortest_edge" in size if isinstance(size, dict) else not is_vit
     resized = _square(size)
     crops = given.get("do_center_crop", not is_vit)
     own_side = _square(given["crop_size"]) if crops else resized
-    if (
-        not (given.get("do_resize", True) and given.get("do_rescale", True))
-        or not math.isclose(given.get("rescale_factor", 1 / 255), 1 / 255, rel_tol=1e-4)
-        or interpolation not in INTERPOLATIONS
-        or own_side > resized
-        or (keeps_aspect and not crops)
-    ):
-        raise repository.unsupported("preprocessing", "a resize, a square crop and a normalisation")
-    normalises = given.get("do_normalize", True)
+    if own_side > resized or (keeps_aspect and not crops):
+        raise repository.unsupported("preprocessing", _PREPROCESSING)
     side = side or own_side
-    return ImageInputs(
-        side=side,
-        resized=round(resized * side / own_side),
-        keeps_aspect=keeps_aspect,
-        interpolation=interpolation,
-        mean=given["image_mean"] if normalises else (0,),
-        deviation=given["image_std"] if normalises else (1,),
-    )
+    resized = round(resized * side / own_side)
+    return dataclasses.replace(inputs, side=side, resized=resized, keeps_aspect=keeps_aspect)
 
 
 def _square(size: Any) -> int:
@@ -144,7 +155,7 @@ def read_bert(repository: Repository, side: int | None) -> Pipeline:
         "words": {"embedding": words},
         # A single text is all of the first token type.
         "positions": positions + tensors["embeddings.token_type_embeddings.weight"][0],
-        "norm": _norm(tensors, "embeddings.LayerNorm"),
+        "norm": norm_params(tensors, "embeddings.LayerNorm"),
         **_block_params("bert", config, tensors),
     }
     longest = repository.config["max_position_embeddings"]
@@ -152,11 +163,17 @@ def read_bert(repository: Repository, side: int | None) -> Pipeline:
     return TextPipeline(inputs, module, {"params": params}, width)
 
 
-def _transformer_config(repository: Repository) -> TransformerConfig:
+def require_usual(repository: Repository, fixed: Mapping[str, Any]) -> None:
+    """Refuses a model in which one of these settings has another value."""
     config = repository.config
-    for name, usual in _FIXED.items():
+    for name, usual in fixed.items():
         if config.get(name, usual) != usual:
             raise repository.unsupported(f"architecture, with {name} {config[name]}", f"{usual}")
+
+
+def _transformer_config(repository: Repository) -> TransformerConfig:
+    require_usual(repository, _FIXED)
+    config = repository.config
     kind, width = config["model_type"], config["hidden_size"]
     return TransformerConfig(
         width=width,
@@ -184,22 +201,28 @@ def _block_params(kind: str, config: TransformerConfig, tensors: Tensors) -> dic
     attention = "attention.self" if kind == "bert" else "attention.attention"
 
     def block(at: str) -> dict[str, Any]:
-        parts = [_dense(tensors, f"{at}.{attention}.{name}") for name in ("query", "key", "value")]
+        parts = [f"{at}.{attention}.{name}" for name in ("query", "key", "value")]
         scales = _SCALES if config.layer_scale else {}
         return {
-            "qkv": {name: np.concatenate([p[name] for p in parts], axis=-1) for name in parts[0]},
-            "projection": _dense(tensors, f"{at}.attention.output.dense"),
-            **{ours: _dense(tensors, f"{at}.{name}") for ours, name in _LAYERS[kind].items()},
-            **{ours: _norm(tensors, f"{at}.{name}") for ours, name in _NORMS[kind].items()},
+            "qkv": joined_params(tensors, parts),
+            "projection": dense_params(tensors, f"{at}.attention.output.dense"),
+            **{ours: dense_params(tensors, f"{at}.{name}") for ours, name in _LAYERS[kind].items()},
+            **{ours: norm_params(tensors, f"{at}.{name}") for ours, name in _NORMS[kind].items()},
             **{ours: tensors[f"{at}.{name}"] for ours, name in scales.items()},
         }
 
     return {f"block_{index}": block(f"encoder.layer.{index}") for index in range(config.depth)}
 
 
-def _norm(tensors: Mapping[str, np.ndarray], name: str) -> Tensors:
+def joined_params(tensors: Tensors, names: list[str]) -> Tensors:
+    """Returns one dense layer that has the outputs of all these."""
+    parts = [dense_params(tensors, name) for name in names]
+    return {name: np.concatenate([each[name] for each in parts], axis=-1) for name in parts[0]}
+
+
+def norm_params(tensors: Mapping[str, np.ndarray], name: str) -> Tensors:
     return {"scale": tensors[f"{name}.weight"], "bias": tensors[f"{name}.bias"]}
 
 
-def _dense(tensors: Tensors, name: str) -> Tensors:
+def dense_params(tensors: Tensors, name: str) -> Tensors:
     return {"kernel": tensors[f"{name}.weight"].T, "bias": tensors[f"{name}.bias"]}

@@ -99,6 +99,10 @@ def digest_arrays(arrays: Iterable[Any]) -> str:
     return digest.hexdigest()
 
 
+def concatenate_percepts(parts: Sequence[Percepts]) -> Percepts:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+
 def cached_percepts(name: str, detect: Callable[[], Percepts]) -> Percepts:
     """Returns the percepts that the cache holds as `name`, and calls `detect` if it has none."""
 

@@ -20,7 +20,13 @@ from nesyjax.errors import InputError
 from nesyjax.features.pretrained.encoder import Encoder
 from nesyjax.features.pretrained.maps import map_encoder
 from nesyjax.scenes.detectors import head
-from nesyjax.scenes.detectors.detector import Detector, Images, cached_percepts, digest_arrays
+from nesyjax.scenes.detectors.detector import (
+    Detector,
+    Images,
+    cached_percepts,
+    concatenate_percepts,
+    digest_arrays,
+)
 from nesyjax.scenes.detectors.head import CellReadings, HeadConfig, Maps
 from nesyjax.scenes.detectors.training import Pretraining, check_examples
 from nesyjax.storage.cache import entry_name
@@ -81,7 +87,7 @@ class EncoderDetector(Detector):
             return Percepts(features[None].astype(np.float16), objects)
 
         def detect_all(part: tuple[np.ndarray, ...]) -> Percepts:
-            return _concatenate([detect_one(image) for image in part])
+            return concatenate_percepts([detect_one(image) for image in part])
 
         parts = []
         remaining = iter(images)
@@ -90,7 +96,7 @@ class EncoderDetector(Detector):
             name = entry_name("percepts", format=_FORMAT, **key)
             compute = functools.partial(detect_all, part)
             parts.append(cached_percepts(name, compute) if len(part) >= _FEWEST else compute())
-        return _concatenate(parts)
+        return concatenate_percepts(parts)
 
 
 def train_encoder_detector(
@@ -119,10 +125,6 @@ def train_encoder_detector(
         maps.features[row], maps.colours[row] = own.features[0], own.colours[0]
     params = head.train_head(key, config, maps, objects, schedule, progress)
     return EncoderDetector(config, HeadWeights(params, projection), encoder=encoder)
-
-
-def _concatenate(parts: list[Percepts]) -> Percepts:
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
 def _fit_projection(

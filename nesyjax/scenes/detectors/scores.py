@@ -41,7 +41,7 @@ def detection_scores(found: Objects, true: Objects, overlap: float = 0.5) -> Det
         raise InputError("detections are scored on the same scenes, with at least one true object")
     category, confidence = _categorise(found)
     truth = np.where(true.presence > 0, _categorise(true)[0], -1)
-    fit = _intersection_over_union(found.boxes, true.boxes)
+    fit = intersection_over_union(found.boxes, true.boxes)
     fit[(fit < overlap) | (category[:, :, None] != truth[:, None])] = -1
     right = _match_greedily(fit, confidence)
 
@@ -68,9 +68,7 @@ def _match_greedily(
     return right
 
 
-def _intersection_over_union(
-    a: np.ndarray, b: np.ndarray
-) -> Float[np.ndarray, "scenes found true"]:
+def intersection_over_union(a: np.ndarray, b: np.ndarray) -> Float[np.ndarray, "scenes found true"]:
     def area(low: np.ndarray, high: np.ndarray) -> np.ndarray:
         return np.maximum(high - low, 0).prod(axis=-1)
 
