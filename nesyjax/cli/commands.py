@@ -5,7 +5,13 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from nesyjax.cli.model_files import lock_model, open_model, read_options, require_picture
+from nesyjax.cli.model_files import (
+    lock_model,
+    new_detector,
+    open_model,
+    read_options,
+    require_picture,
+)
 from nesyjax.cli.output import in_markdown, printable, tell
 from nesyjax.cli.predictions import print_predictions
 from nesyjax.cli.scores import describe_scores
@@ -18,6 +24,10 @@ from nesyjax.model.storage import load, load_perception, load_to_inspect, save
 
 
 def learn(options: Namespace) -> None:
+    if options.detector is not None and options.perception:
+        raise InputError("give --detector or --perception, not both")
+    if options.detector is not None and options.side is not None and not options.encoder:
+        raise InputError("beside --detector, --side is the side of an --encoder's input")
     with lock_model(options.model):
         detector = options.perception and load_perception(
             options.perception, encoder=options.encoder
@@ -26,7 +36,8 @@ def learn(options: Namespace) -> None:
             model = open_model(options)
             _require_unchanged(options, model, detector)
         else:
-            first = {"perception": detector, "seed": options.seed or 0, "kind": options.kind}
+            first = {"seed": options.seed or 0, "kind": options.kind}
+            first |= {"perception": new_detector(options) or detector}
             first |= {"encoder": None if detector else options.encoder, "image_side": options.side}
             model = Model(options.method, tell=tell, **first)
         if options.half_life is not None:
@@ -68,7 +79,8 @@ def merge(options: Namespace) -> None:
         _require_new(options.out, paths)
         model = open_model(options)
         for path in options.others:
-            other = load(path, encoder=model._pipeline.encoder or options.encoder)
+            encoder, detector = model._pipeline.encoder or options.encoder, model._pipeline.detector
+            other = load(path, encoder=encoder, detector=detector)
             try:
                 model = model.merge(other)
             except InputError as error:

@@ -1,4 +1,4 @@
-"""The pictures that `nesyjax explain` and `nesyjax evaluate` draw."""
+"""The pictures that `nesyjax explain`, `evaluate` and `detect` draw."""
 
 import io
 import textwrap
@@ -14,6 +14,7 @@ from nesyjax.cli.output import printable, tell
 from nesyjax.evaluation.reports.figures import panels
 from nesyjax.evaluation.reports.scene_pictures import draw_graph
 from nesyjax.model.explanation import Explanation
+from nesyjax.scenes.graphs.scenes import DETECTED
 from nesyjax.storage.atomic import write_whole
 
 _SHOWN_EDITS = 4  # as many as fit under a prototype
@@ -22,6 +23,8 @@ _MARGIN = 0.1  # around objects that come with no image
 _POINT = 0.03  # the side of the mark on an object with no size, as a share of the scene's
 _COLUMNS = 58  # of the text beside the scene
 _MOST_NAMED, _MOST_COUNTED = 60, 20  # classes, whose names and counts still fit
+_PHOTOGRAPH = 7  # inches along its longer side, at which the names of objects stay legible
+_THINNEST = 2  # inches, so that a strip leaves room for them
 _LETTERS = 24  # of a class's name
 
 
@@ -50,6 +53,23 @@ def draw_confusion(scores: dict[str, Any]) -> Figure:
     for row, column in np.argwhere(counts * (len(counts) <= _MOST_COUNTED)):
         colour = "white" if shares[row, column] > 0.5 else "black"
         axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=8)
+    return figure
+
+
+def draw_detections(pixels: np.ndarray, results: list[dict[str, Any]]) -> Figure:
+    """Draws those of COCO's detection results that are likelier than not, coloured by category."""
+    inches = np.maximum(_PHOTOGRAPH * np.divide(pixels.shape[:2], max(pixels.shape[:2])), _THINNEST)
+    figure, ((axes,),) = panels(1, 1, size=(inches[1], inches[0]))
+    axes.imshow(pixels, extent=(0, pixels.shape[1], pixels.shape[0], 0))
+    axes.set_axis_off()
+    for each in reversed(results):  # so that the surest lie on top
+        if each["score"] >= DETECTED:
+            left, top, width, height = each["bbox"]
+            colour = f"C{each['category_id']}"
+            axes.add_patch(Rectangle((left, top), width, height, fill=False, ec=colour, lw=1.5))
+            words = f"{_short(each['category_name'])} {each['score']:.2f}"
+            ground = {"fc": colour, "ec": "none", "pad": 1}
+            axes.text(left, top, words, va="top", size=8, color="white", bbox=ground, **_PLAIN)
     return figure
 
 

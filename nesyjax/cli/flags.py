@@ -13,6 +13,10 @@ def _run(module: str, command: str, options: argparse.Namespace) -> None:
     getattr(importlib.import_module(f"{__package__}.{module}"), command)(options)
 
 
+def _split_names(text: str) -> list[str]:
+    return text.split(",")
+
+
 def make_parser() -> argparse.ArgumentParser:
     """Returns the parser. Its result's `run` imports the chosen command's module and calls it."""
     about = "Learns task after task from your data."
@@ -42,6 +46,12 @@ def make_parser() -> argparse.ArgumentParser:
     rules = command("rules MODEL", "Prints each class's rule, or replaces one.", "scene_commands")
     about = "Trains a detector on annotated images, for `learn --perception`."
     perceive = command("perceive PERCEPTION ANNOTATIONS", about, "scene_commands")
+    about = "Prints what a pretrained detector finds in IMAGES, as COCO's detection results."
+    detect = command("detect", about, "detections")
+    detect.add_argument(
+        "name", metavar="NAME", help="a DETR or OWL-ViT, on Hugging Face or a folder"
+    )
+    detect.add_argument("images", type=Path, metavar="IMAGES")
 
     methods = f"one of {', '.join(METHODS)}; by default analytic, or nesy_rules on scenes"
     learn.add_argument("--method", choices=list(METHODS), metavar="M", help=methods)
@@ -54,6 +64,15 @@ def make_parser() -> argparse.ArgumentParser:
     for own in (learn, forget, blank, merge, predict, evaluate, explain, rules):
         encoder = "a pretrained model for images or texts, on Hugging Face or in a folder; MODEL "
         own.add_argument("--encoder", metavar="NAME", help=f"{encoder}remembers it")
+        detector = "a pretrained detector of the objects in photographs; MODEL remembers it"
+        own.add_argument("--detector", metavar="NAME", help=detector)
+    for own in (learn, rules, detect):
+        named = "the objects that the detector looks for; a model adds them to those that it has"
+        own.add_argument("--objects", type=_split_names, action="extend", metavar="A,B", help=named)
+    detect.add_argument("--plot", type=Path, metavar="DIR", help="draw each image's objects there")
+    detect.add_argument(
+        "--side", type=int, metavar="N", help="DETR's shorter side, in pixels (400)"
+    )
     fading = "from now on, an example counts half after N later ones; for analytic"
     learn.add_argument("--half-life", type=float, metavar="N", help=fading)
     learn.add_argument("--weights", metavar="COLUMN", help="how many examples each row counts as")

@@ -11,12 +11,23 @@ from nesyjax.data.readers.options import ReadOptions
 from nesyjax.errors import InputError
 from nesyjax.model.model import Model
 from nesyjax.model.storage import load
+from nesyjax.scenes.detectors.pretrained_detector import PretrainedDetector, load_detector
 from nesyjax.storage.atomic import lock_file, require_writable
 
 
 def open_model(options: Namespace) -> Model:
-    model = load(options.model, encoder=getattr(options, "encoder", None))
-    return dataclasses.replace(model, tell=tell)
+    model = load(options.model, encoder=options.encoder, detector=options.detector)
+    objects = getattr(options, "objects", None)
+    return dataclasses.replace(model.with_objects(objects) if objects else model, tell=tell)
+
+
+def new_detector(options: Namespace) -> PretrainedDetector | None:
+    """Returns the pretrained detector that the flags give a new model, if any."""
+    if options.detector is None:
+        if options.objects:
+            raise InputError("--objects needs --detector, such as google/owlvit-base-patch32")
+        return None
+    return load_detector(options.detector, objects=options.objects)
 
 
 def read_options(options: Namespace) -> dict[str, Any]:

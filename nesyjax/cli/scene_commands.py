@@ -5,6 +5,7 @@ from argparse import Namespace
 
 from nesyjax.cli.model_files import (
     lock_model,
+    new_detector,
     open_model,
     read_options,
     require_folder,
@@ -13,10 +14,11 @@ from nesyjax.cli.model_files import (
 from nesyjax.cli.output import printable, tell
 from nesyjax.core.progress import progress
 from nesyjax.data.readers.images import read_image
-from nesyjax.errors import require_count
+from nesyjax.errors import InputError, require_count
 from nesyjax.methods.rules.rule_book import list_rules
 from nesyjax.model.detector import train_perception
 from nesyjax.model.explanation import weights_text
+from nesyjax.model.model import Model
 from nesyjax.model.storage import load_to_inspect, require_replaceable, save, save_perception
 from nesyjax.scenes.rules.formulas import as_text
 
@@ -51,8 +53,14 @@ def perceive(options: Namespace) -> None:
 def rules(options: Namespace) -> None:
     if options.set:
         with lock_model(options.model):
-            model = open_model(options).with_rule(*options.set, task=options.task)
+            if options.detector is None or options.model.exists():
+                model = open_model(options)
+            else:
+                model = Model(perception=new_detector(options), encoder=options.encoder, tell=tell)
+            model = model.with_rule(*options.set, task=options.task)
             save(model, options.model)
+    elif options.objects:
+        raise InputError("--objects changes the model, so it needs --set")
     else:
         model, _ = load_to_inspect(options.model)
     learnt = model._require_learnt()
@@ -78,5 +86,8 @@ def explain(options: Namespace) -> None:
         from nesyjax.cli.drawing import draw_explanation, write_picture  # Matplotlib is slow
 
         pixels = read_image(options.image) if model.perception else None
-        write_picture(draw_explanation(found, pixels, model._require_learnt().schema.shape), out)
+        size = model._require_learnt().schema.shape
+        if pixels is not None and model._pipeline.detector:  # its boxes are in the image's pixels
+            size = pixels.shape
+        write_picture(draw_explanation(found, pixels, size), out)
     print("\n".join(map(printable, found.lines())))

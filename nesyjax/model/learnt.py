@@ -102,11 +102,10 @@ def resolve_learner(method: str | Learner | None, scenes: bool, encoder: bool) -
     return with_settings(learner, embedding=True) if embeds else learner
 
 
-def require_no_objects(learner: Learner, schema: Schema) -> None:
+def require_no_objects(learner: Learner) -> None:
     """Refuses a symbolic method for plain images, before any slow work on them."""
-    if learner.method.reads_objects and learner.method.refusal(
-        Spec(shape=schema.shape, kind="image")
-    ):
+    any_image = Spec(shape=(1, 1, 1), kind="image")
+    if learner.method.reads_objects and learner.method.refusal(any_image):
         name = "facebook/detr-resnet-50"
         advice = Message(f'perception=nesyjax.load_detector("{name}")', f"--detector {name}")
         raise InputError(f"{learner.name} needs objects, so images need a detector; add " + advice)

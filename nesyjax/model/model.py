@@ -32,6 +32,7 @@ from nesyjax.evaluation.confusion import score_answers
 from nesyjax.features.pretrained.encoder import Encoder, load_encoder
 from nesyjax.features.ranges import HANDFUL
 from nesyjax.methods.catalog import METHODS
+from nesyjax.methods.rules.confining import confine_rules
 from nesyjax.methods.rules.rule_book import rule_texts, set_rule
 from nesyjax.model.asking import Answered, ask
 from nesyjax.model.explanation import Explanation, explain, require_explainable
@@ -54,6 +55,7 @@ from nesyjax.model.learnt import (
 from nesyjax.model.merging import blank_learnt, merge_learnt
 from nesyjax.model.pipeline import Pipeline, digest_of, join_chunks, select_scene
 from nesyjax.scenes.detectors.detector import Detector
+from nesyjax.scenes.detectors.pretrained_detector import CATEGORY
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -186,11 +188,11 @@ class Model(PicklesFunctions):
         """Also returns the task's name, and the summary of a first table if it was not told."""
         name, learnt = self._new_name(task, data), self.learnt
         source = self._source(data, y, options, weights)
+        if source.form == "image" and not (self.perception or learnt):
+            require_no_objects(self._learner())
         schema, summary = self._pipeline.decide(learnt and learnt.schema, source)  # type: ignore[arg-type]
         learnt = learnt and dataclasses.replace(learnt, schema=schema)
         learner = self._learner(self.perception is not None or schema.kind == "percepts")
-        if schema.kind == "image" and self.perception is None:
-            require_no_objects(learner, schema)
         chunks = self._pipeline.encode(schema, source, labelled=True, learning=True)
         counts, digest = collections.Counter[Label](), 0
         for block in join_chunks(chunks, bounded=learner.method.order_invariant):
@@ -213,12 +215,17 @@ class Model(PicklesFunctions):
     def with_objects(self, objects: Iterable[str]) -> "Model":
         """Returns the model whose pretrained detector also looks for these.
 
+        A learnt rule that speaks of any object now names those that the detector knew before.
+
         Args:
             objects: names, as for `load_detector`. Those that it has already stay.
         """
         if (detector := self._pipeline.detector) is None:
             raise InputError("only a model with a pretrained detector takes " + option("objects"))
-        return dataclasses.replace(self, perception=detector.with_objects(objects))
+        wider, learnt = detector.with_objects(objects), self.learnt
+        if learnt and learnt.learner.method.symbols.rule_book and wider.objects != detector.objects:
+            learnt = learnt.with_state(confine_rules(learnt.state, CATEGORY, detector.objects))
+        return dataclasses.replace(self, perception=wider, learnt=learnt)
 
     def blank(self) -> "Model":
         """Returns a model with the same schema and features, and nothing learnt.

@@ -31,8 +31,10 @@ from nesyjax.scenes.graphs import (
     take_graphs,
 )
 from nesyjax.scenes.graphs.arrays import blank_graphs, compact_graphs
+from nesyjax.scenes.graphs.distance import MAX_OBJECTS
 from nesyjax.scenes.graphs.scenes import Relations
 from nesyjax.scenes.graphs.search import match_objects
+from nesyjax.scenes.surest import keep_surest
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -121,7 +123,7 @@ no_knowledge = functools.partial(blank_graphs, 0, 0, 1)
 
 def extend_knowledge(config: SymbolicConfig, state: State, examples: Examples) -> SceneGraphs:
     """Returns the knowledge base with a prototype for each class of the newest task."""
-    graphs = scene_graphs(examples.x.objects, config.relations)
+    graphs = scene_graphs(keep_surest(examples.x.objects, MAX_OBJECTS), config.relations)
     entries = [state.memory.knowledge] if len(state.memory.knowledge.nodes) else []
     for each in state.syllabus.tasks[-1]:
         prototype = config.prototype(take_graphs(graphs, examples.y == each), config.costs)
@@ -158,12 +160,13 @@ def prototype_probabilities(
     Here p(y | g) is the softmax over y of 1 / (1 + d(g, g_y)), d is the graph edit distance, and
     g_y is the prototype of class y.
     """
+    objects = keep_surest(x.objects, MAX_OBJECTS)
     if config.graphs == 1:
-        graphs = scene_graphs(x.objects, config.relations)
+        graphs = scene_graphs(objects, config.relations)
         weights = np.ones((len(x.features), 1))
     else:
         graphs, weights = likely_graphs(
-            x.objects, config.relations, config.graphs, config.position_deviation
+            objects, config.relations, config.graphs, config.position_deviation
         )
     given_graph = class_probabilities(edit_distance(graphs, prototypes, config.costs))
     return (weights[..., None] * given_graph.reshape(*weights.shape, -1)).sum(axis=1)
@@ -173,7 +176,7 @@ def match_knowledge(
     config: SymbolicConfig, state: State, x: Percepts, task: int | None
 ) -> tuple[np.ndarray, Callable[[int], Any]]:
     """Compares one scene with the knowledge base, as `Symbols.prototypes` describes."""
-    scene = compact_graphs(scene_graphs(x.objects))
+    scene = compact_graphs(scene_graphs(keep_surest(x.objects, MAX_OBJECTS)))
 
     def match(entry: int) -> tuple[SceneGraphs, np.ndarray]:
         prototype = compact_graphs(take_graphs(state.memory.knowledge, entry))

@@ -29,11 +29,13 @@ from nesyjax.scenes.graphs.soft_matching import (
     match,
 )
 from nesyjax.scenes.graphs.soft_prototypes import (
+    MAX_OBJECTS,
     add_values,
     fit_prototype,
     log_likelihoods,
     stack_prototypes,
 )
+from nesyjax.scenes.surest import keep_surest
 
 _NOVEL_SHARE = 0.01  # this share of a class's own scenes lies below its limit of novelty
 # The fewer its scenes, the better a prototype fits them than new ones, so its limit is lowered by
@@ -121,7 +123,7 @@ def extend_prototypes(config: SymbolicSoftConfig, state: State, examples: Exampl
     if first:
         memory = memory._replace(unit=_unit_of_length(x.objects), sizes=_sizes(x.objects))
     memory = _extend_attributes(memory, x.objects)
-    seen = detections_of(x.objects, float(memory.unit))
+    seen = detections_of(keep_surest(x.objects, MAX_OBJECTS), float(memory.unit))
     # Copies add weight to a scene, but must not pass for a class that is known more precisely.
     repeats = np.bincount(find_originals(seen, y), minlength=len(y))
     batches, counts, limits = [], [], []
@@ -147,7 +149,7 @@ def score_prototypes(state: State, x: Any, task: int | None) -> tuple[LogWeights
     """
     memory = _extend_attributes(state.memory, x.objects)
     entries = entries_of(state.syllabus, task)
-    seen = detections_of(x.objects, float(memory.unit))
+    seen = detections_of(keep_surest(x.objects, MAX_OBJECTS), float(memory.unit))
     scores = log_likelihoods(take(memory.prototypes, entries), seen)
     novelty = memory.limits[scores.argmax(axis=1)] - scores.max(axis=1) if task is None else None
     return scores + np.log(memory.counts[entries]), novelty
@@ -158,7 +160,7 @@ def match_prototypes(
 ) -> tuple[np.ndarray, Callable[[int], Any]]:
     """Compares one scene with each prototype's likeliest scene, as `Symbols.prototypes` says."""
     memory = _extend_attributes(state.memory, x.objects)
-    seen = detections_of(x.objects, float(memory.unit))
+    seen = detections_of(keep_surest(x.objects, MAX_OBJECTS), float(memory.unit))
 
     def match_entry(entry: int) -> tuple[SceneGraphs, np.ndarray]:
         prototype = take(memory.prototypes, entry)

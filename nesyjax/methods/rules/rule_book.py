@@ -76,6 +76,9 @@ class RuleBook(NamedTuple):
         """The number of nodes in the rules, and of statistics beside them."""
         return sum(1 for rule in self.rules for _ in walk(rule)) + sum(map(len, self.trust))
 
+    def with_rules(self, rules: Sequence[Formula]) -> "RuleBook":
+        return self._replace(text=_encode(self.names, rules))
+
     def entries(self, syllabus: Syllabus) -> list[Entry]:
         rules, found = self.rules, []
         for task, classes in enumerate(syllabus.tasks):

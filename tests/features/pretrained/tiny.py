@@ -33,9 +33,13 @@ def edit(folder, file="config.json", **changes):
 
 def write_model(folder, kind, seed=0):
     files, shapes = _resnet(kind) if kind.startswith("resnet") else _transformer(kind)
+    return write_files(folder, files, shapes, seed)
+
+
+def write_files(folder, files, shapes, seed=0):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(json.dumps(content))
+        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
     rng = np.random.default_rng(seed)
 
     def random(name, shape):
@@ -157,6 +161,10 @@ def _convolve(x, kernel, stride, padding):
 
 
 def resnet(w, x):
+    return resnet_map(w, x).mean(axis=(0, 1))
+
+
+def resnet_map(w, x):
     def conv_norm(x, conv, norm, stride):
         kernel = w[f"{conv}.weight"]
         x = _convolve(x, kernel, stride, kernel.shape[2] // 2) - w[f"{norm}.running_mean"]
@@ -175,7 +183,7 @@ def resnet(w, x):
         if f"{at}.downsample.0.weight" in w:
             x = conv_norm(x, f"{at}.downsample.0", f"{at}.downsample.1", stride)
         x = (x + y).clip(0)
-    return x.mean(axis=(0, 1))
+    return x
 
 
 def _norm(w, name, x):
