@@ -30,9 +30,10 @@ from nesyjax.scenes.detectors.scores import intersection_over_union
 from nesyjax.scenes.graphs.scenes import FAINTEST
 from nesyjax.storage.arrays import Arrays
 
-PROMPT = "a photo of a {}"
-# Platt scaling, fitted on photographs of COCO's training set.
-_SLOPE, _INTERCEPT = 1.0, 1.5
+PROMPT = "a photo of a {}"  # on COCO it finds more than the bare name does
+# Platt scaling of the logits, fitted on COCO's training photographs for their ten commonest names,
+# since users name what their photographs hold. A raw score of 0.17 becomes 0.5.
+_SLOPE, _INTERCEPT = 1.75, 2.8
 _SAME_OBJECT = 0.5  # boxes of one name that overlap more are duplicates
 _HEADS = {"embeddings": "dense0", "shifts": "logit_shift", "scales": "logit_scale"}
 _LAYERS = {"projection": "self_attn.out_proj", "expand": "mlp.fc1", "contract": "mlp.fc2"}
