@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from nesyjax.core.labels import as_labels
-from nesyjax.core.percepts import NamedObjects, Objects, Percepts
+from nesyjax.core.percepts import NamedObjects, Objects, Percepts, image_sizes_of
 from nesyjax.core.records import Examples, Inputs, Spec, Syllabus
 from nesyjax.errors import InputError
 
@@ -230,4 +230,13 @@ def _with_names(objects: Objects, given: NamedObjects, name: str) -> NamedObject
                 f"{name}: the relation {each} must hold probabilities, in shape {pairs}; got "
                 f"shape {edges.shape}"
             )
-    return NamedObjects(*objects, vocabulary=given.vocabulary, relations=relations)
+    # Unknown sizes become zeros, so that scenes with and without them can be joined.
+    sides = _as_floats(image_sizes_of(given), f"{name}: image_sizes")
+    if sides.shape != (pairs[0], 2) or (sides < 0).any():
+        raise InputError(
+            f"{name}: image_sizes must hold a width and a height of 0 or more for each scene, in "
+            f"shape {(pairs[0], 2)}; got shape {sides.shape}"
+        )
+    return NamedObjects(
+        *objects, vocabulary=given.vocabulary, relations=relations, image_sizes=sides
+    )

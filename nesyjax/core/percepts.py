@@ -50,6 +50,8 @@ class NamedObjects(Objects):
         vocabulary: for each attribute in order, its name and the names of its values.
         relations: for each name, such as "holds", the probability at `[scene, i, j]` that object i
             holds object j.
+        image_sizes: each image's (width, height) in the units of its boxes, and zeros where that
+            is not known. Rules need it for places and sizes relative to the image.
 
     Example:
         >>> import numpy as np, nesyjax
@@ -64,6 +66,7 @@ class NamedObjects(Objects):
 
     vocabulary: Vocabulary
     relations: dict[str, Float[np.ndarray, "scenes slots slots"]]
+    image_sizes: Float[np.ndarray, "scenes 2"] | None
 
     def __new__(
         cls,
@@ -74,17 +77,25 @@ class NamedObjects(Objects):
         *,
         vocabulary: Mapping[str, Sequence[Any]] | None = None,
         relations: Mapping[str, Any] | None = None,
+        image_sizes: Any = None,
     ) -> "NamedObjects":
         self = super().__new__(cls, presence, centres, boxes, attributes)
         named = (vocabulary or {}).items()
         self.vocabulary = {str(name): tuple(map(str, values)) for name, values in named}
         self.relations = {str(name): edges for name, edges in (relations or {}).items()}
+        self.image_sizes = image_sizes
         return self
 
     def _replace(self, /, **changes: Any) -> "NamedObjects":
-        named: Any = {"vocabulary": self.vocabulary, "relations": self.relations}
-        return NamedObjects(**self._asdict() | named | changes)
+        return NamedObjects(**self._asdict() | vars(self) | changes)
 
 
 def relations_of(objects: Objects) -> dict[str, np.ndarray]:
     return objects.relations if isinstance(objects, NamedObjects) else {}
+
+
+def image_sizes_of(objects: Objects) -> Float[np.ndarray, "scenes 2"]:
+    """Returns each image's width and height, which are zeros where they are not known."""
+    if isinstance(objects, NamedObjects) and objects.image_sizes is not None:
+        return objects.image_sizes
+    return np.zeros((len(objects.presence), 2), np.float32)

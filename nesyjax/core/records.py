@@ -32,8 +32,10 @@ EXCLUDED = -1e30
 # Here and not beside the class, which code without JAX uses too.
 jax.tree_util.register_pytree_node(
     NamedObjects,
-    lambda objects: ((*objects, objects.relations), tuple(objects.vocabulary.items())),
-    lambda names, parts: NamedObjects(*parts[:-1], vocabulary=dict(names), relations=parts[-1]),
+    lambda own: ((*own, own.relations, own.image_sizes), tuple(own.vocabulary.items())),
+    lambda names, parts: NamedObjects(
+        *parts[:-2], vocabulary=dict(names), relations=parts[-2], image_sizes=parts[-1]
+    ),
 )
 
 

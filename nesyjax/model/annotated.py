@@ -55,7 +55,8 @@ class Annotated(NamedTuple):
         centres = self.objects.centres * scale
         if not self.points:  # a box that the edge cuts has its centre in the visible part
             centres = (boxes[..., :2] + boxes[..., 2:]) / 2
-        return self.objects._replace(centres=centres, boxes=boxes)
+        sizes = np.tile(np.array(shape[1::-1], np.float32), (len(boxes), 1))
+        return self.objects._replace(centres=centres, boxes=boxes, image_sizes=sizes)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -102,7 +102,8 @@ def test_named_scenes_are_held_and_unpacked_whole():
     x, y = draw(np.random.default_rng(0), 70)
     features, objects = as_percepts(x)
     names = {"vocabulary": {"kind": "ab"}, "relations": {"on": np.ones((70, 2, 2))}}
-    scenes = nesyjax.Percepts(features, nesyjax.NamedObjects(*objects, **names))
+    sizes = np.arange(140).reshape(70, 2)
+    scenes = nesyjax.Percepts(features, nesyjax.NamedObjects(*objects, **names, image_sizes=sizes))
     learner, state = watched(Examples(scenes, y))
     assert_same(learner.unpack(learner.pack(state)).memory.unlearnt, state.memory.unlearnt)
 

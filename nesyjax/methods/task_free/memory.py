@@ -11,7 +11,7 @@ import numpy as np
 from nesyjax.core.inputs import take
 from nesyjax.core.learner import Learner
 from nesyjax.core.packing import pack_state, unpack_syllabus
-from nesyjax.core.percepts import NamedObjects, Objects, Percepts
+from nesyjax.core.percepts import NamedObjects, Objects, Percepts, image_sizes_of
 from nesyjax.core.records import Examples, State
 from nesyjax.errors import InputError
 from nesyjax.methods.task_free.monitor import Monitor
@@ -76,12 +76,16 @@ def pack_detection(learner: Learner, state: State) -> Arrays:
     plain = {name: getattr(memory, name) for name in _PLAIN}
     plain |= {name: getattr(monitor, name) for name in Monitor._fields[1:]}
     held = join_examples(memory.unlearnt) if memory.unlearnt else None
+    image_sizes = []  # apart from the other leaves, since earlier files have none
     if held and isinstance(held.x, Percepts) and isinstance(held.x.objects, NamedObjects):
         plain |= {"vocabulary": held.x.objects.vocabulary, "relations": [*held.x.objects.relations]}
+        image_sizes = [image_sizes_of(held.x.objects)]
+        held = held._replace(x=held.x._replace(objects=held.x.objects._replace(image_sizes=None)))
     parts = {
         "plain": encode_json(plain),
         "key": memory.key,
         "held": jax.tree.leaves(held),
+        "image_sizes": image_sizes,
         "sketches": list(join_samples(*monitor.blocks)) if monitor.blocks else [],
         "references": jax.tree.leaves(memory.references),
         "learnt": learner.pack(memory.learnt),
@@ -100,7 +104,8 @@ def unpack_detection(learner: Learner, arrays: Mapping[str, np.ndarray]) -> Stat
     plain, sketches = decode_json(arrays["memory/plain"]), read_list("sketches")
     blocks = (Sample(*sketches),) if sketches else ()
     monitor = Monitor(blocks, *(plain[name] for name in Monitor._fields[1:]))
-    examples, references = _examples_of(read_list("held"), plain), read_list("references")
+    examples = _examples_of(read_list("held"), read_list("image_sizes"), plain)
+    references = read_list("references")
     watched = monitor.size - monitor.learnt
     held, waiting = (
         tuple(part for each in examples if len((part := take(each, rows)).y))
@@ -119,7 +124,9 @@ def unpack_detection(learner: Learner, arrays: Mapping[str, np.ndarray]) -> Stat
     return State(syllabus, memory)
 
 
-def _examples_of(leaves: list[np.ndarray], plain: Mapping[str, Any]) -> list[Examples]:
+def _examples_of(
+    leaves: list[np.ndarray], image_sizes: list[np.ndarray], plain: Mapping[str, Any]
+) -> list[Examples]:
     if len(leaves) <= len(Examples._fields):
         return [Examples(*leaves)] if leaves else []
     features, presence, centres, boxes, *rest, y = leaves
@@ -128,5 +135,8 @@ def _examples_of(leaves: list[np.ndarray], plain: Mapping[str, Any]) -> list[Exa
     objects = Objects(presence, centres, boxes, tuple(attributes))
     if "vocabulary" in plain:
         relations = dict(zip(names, edges, strict=True))
-        objects = NamedObjects(*objects, vocabulary=plain["vocabulary"], relations=relations)
+        sizes = image_sizes[0] if image_sizes else image_sizes_of(objects)
+        objects = NamedObjects(
+            *objects, vocabulary=plain["vocabulary"], relations=relations, image_sizes=sizes
+        )
     return [Examples(Percepts(features, objects), y)]

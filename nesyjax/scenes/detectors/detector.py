@@ -63,7 +63,10 @@ class Detector(abc.ABC):
         probabilities. An image's result does not depend on the other images, beyond rounding.
         """
         features, objects = self.detect(images)
-        named = NamedObjects(*objects, vocabulary=self.vocabulary) if self.vocabulary else objects
+        if not self.vocabulary:
+            return Percepts(features, objects)
+        sizes = np.tile(np.array(self.image_shape[1::-1], np.float32), (len(features), 1))
+        named = NamedObjects(*objects, vocabulary=self.vocabulary, image_sizes=sizes)
         return Percepts(features, named)
 
     def see(self, images: Float[np.ndarray, "images height width colours"]) -> Percepts:
@@ -98,8 +101,11 @@ def digest_arrays(arrays: Iterable[Any]) -> str:
 
 def cached_percepts(name: str, detect: Callable[[], Percepts]) -> Percepts:
     """Returns the percepts that the cache holds as `name`, and calls `detect` if it has none."""
-    stored = cached_arrays(
-        name, lambda: {str(index): leaf for index, leaf in enumerate(jax.tree.leaves(detect()))}
-    )
+
+    def unnamed_leaves() -> dict[str, np.ndarray]:
+        features, objects = detect()
+        return {str(i): leaf for i, leaf in enumerate(jax.tree.leaves((features, *objects)))}
+
+    stored = cached_arrays(name, unnamed_leaves)
     features, presence, centres, boxes, *attributes = (stored[str(i)] for i in range(len(stored)))
     return Percepts(features, Objects(presence, centres, boxes, tuple(attributes)))

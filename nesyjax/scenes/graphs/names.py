@@ -4,7 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nesyjax.core.percepts import UNSTATED, NamedObjects, Objects, Vocabulary, relations_of
+from nesyjax.core.percepts import (
+    UNSTATED,
+    NamedObjects,
+    Objects,
+    Vocabulary,
+    image_sizes_of,
+    relations_of,
+)
 from nesyjax.errors import InputError
 
 
@@ -52,6 +59,7 @@ def align_names(objects: Objects, known: Names | None) -> NamedObjects:
         tuple(shares(*each) for each in names.vocabulary.items()),  # type: ignore[call-arg]
         vocabulary=names.vocabulary,
         relations={name: relations_of(objects).get(name, unrelated) for name in names.relations},
+        image_sizes=image_sizes_of(objects),
     )
 
 

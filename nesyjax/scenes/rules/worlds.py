@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, UInt
 
-from nesyjax.core.percepts import NamedObjects
+from nesyjax.core.percepts import NamedObjects, image_sizes_of
 from nesyjax.errors import InputError
 from nesyjax.scenes.graphs.scenes import DETECTED, FAINTEST, check_objects
 from nesyjax.scenes.rules import geometry
@@ -54,6 +54,7 @@ def take_scenes(objects: NamedObjects, rows: Any) -> NamedObjects:
         boxes=objects.boxes[rows],
         attributes=tuple(each[rows] for each in objects.attributes),
         relations={name: edges[rows] for name, edges in objects.relations.items()},
+        image_sizes=image_sizes_of(objects)[rows],
     )
 
 
