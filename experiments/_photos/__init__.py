@@ -1,0 +1,1 @@
+"""Concepts about the objects in photographs, for `photo_rules`."""
