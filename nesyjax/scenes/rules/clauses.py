@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from nesyjax.scenes.rules.evidence import CHANCE, OWN, Evidence
+from nesyjax.scenes.rules.evidence import CHANCE, OWN, RIVALS, Evidence
 from nesyjax.scenes.rules.formulas import Formula, negate
 from nesyjax.scenes.rules.literals import Language
 from nesyjax.scenes.rules.patterns import (
@@ -112,7 +112,9 @@ def _children(
     problem: Problem, parent: Pattern, if_true: Bits, if_false: Bits, quota: int
 ) -> Iterator[_Candidate]:
     """Yields the best refinements of a pattern, in each ranking."""
-    blocks = list(refinements(parent, problem.language, problem.variables))
+    open_scenes = ((if_true & ~if_false) > 0)[:, None]
+    sides = problem.kinds[:, [OWN, RIVALS]] * open_scenes
+    blocks = list(refinements(parent, problem.language, problem.variables, sides))
     starts = np.cumsum([0, *(len(block.costs) for block in blocks)])
     occurs, costs, plain = (np.concatenate([block[at] for block in blocks]) for at in range(3))
     denying = np.repeat([bool(parent.lacking) or each.denying for each in blocks], np.diff(starts))
@@ -125,7 +127,10 @@ def _children(
         # Refining makes a pattern rarer. At best that sheds every rival, or regains every scene.
         hoped = np.where((np.arange(3) == OWN) != denied, hits, most if denied else least)
         # A layout that never occurs is more often a law of the world than a mark of the class.
-        lawlike = ~(plain & own_plain) & (denying | denied)
+        # Beside rivals, so is anything that never occurs, as in `claims_of`.
+        lawlike = (~(plain & own_plain) | bool(problem.evidence.totals[RIVALS])) & (
+            denying | denied
+        )
         hits[lawlike, CHANCE] = hoped[lawlike, CHANCE] = most[CHANCE]
         priced = costs + _DENIAL_COST * denied
         scores, promises = problem.evidence(np.stack([hits, hoped])) - problem.parsimony * priced
@@ -150,7 +155,8 @@ def _select_beam(candidates: list[_Candidate], width: int) -> Iterator[Pattern]:
             for each in sorted(own, key=lambda c, hope=hope: -c.score - hope * c.promise):  # type: ignore[misc]
                 pattern, holds = each.clause.pattern.uncounted, each.clause.holds.tobytes()
                 # The same tests in the same scenes are one pattern, with its variables swapped.
-                tests = sorted(test for _, test in pattern.unary), pattern.lacking
+                sets = sorted(own[1:] for own in pattern.sets)
+                tests = sorted(test for _, test in pattern.unary), pattern.lacking, sets
                 likeness = repr((tests, len(pattern.binary), each.clause.cost)), holds
                 if likeness not in taken and alike.get(holds, 0) < _ALIKE:
                     taken.add(likeness)

@@ -1,5 +1,6 @@
 """How well a rule explains a class: against the task's other classes, and against chance."""
 
+import dataclasses
 import functools
 from typing import NamedTuple
 
@@ -8,6 +9,17 @@ from jaxtyping import Float
 from scipy.special import betaln, gammaln
 
 from nesyjax.core.percepts import NamedObjects
+from nesyjax.scenes.rules.formulas import (
+    TRUE,
+    Among,
+    And,
+    Formula,
+    Has,
+    Or,
+    Quantified,
+    all_of,
+    any_of,
+)
 
 OWN, RIVALS, CHANCE = range(3)  # the kinds of scenes that a search looks at
 
@@ -35,13 +47,13 @@ class Evidence(NamedTuple):
         own, rivals, chance = np.moveaxis(hits, -1, 0)
         found = np.zeros_like(own)
         if self.totals[RIVALS]:
-            found += self._against_rivals(own, rivals)
+            found += self.against_rivals(own, rivals)
         if self.totals[CHANCE]:
             weight = _CHANCE_BESIDE_RIVALS if self.totals[RIVALS] else 1
             found += weight * self._against_chance(own, chance / self.totals[CHANCE])
         return found
 
-    def _against_rivals(self, own: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    def against_rivals(self, own: np.ndarray, rivals: np.ndarray) -> np.ndarray:
         """Compares one label rate where the rule holds and another elsewhere with a single rate."""
         count, others, _ = self.totals
         split = _rate_evidence(own, rivals) + _rate_evidence(others - rivals, count - own)
@@ -58,15 +70,39 @@ class Evidence(NamedTuple):
         return np.where(own > chance * count, gain, -np.abs(gain))
 
 
-def randomise_attributes(objects: NamedObjects) -> NamedObjects:
-    """Returns the same layouts, in which each attribute of each object is independently random."""
+def claims_of(rule: Formula) -> Formula:
+    """Returns what a rule says must be there, by the objects' values alone.
+
+    Where a class has rivals, chance judges only this. Real scenes differ from random ones in
+    countless other ways, such as what they lack, which say nothing about the class.
+    """
+    match rule:
+        case Has() | Among():
+            return rule
+        case And(parts):
+            return all_of(*map(claims_of, parts))
+        case Or(parts):
+            claims = list(map(claims_of, parts))
+            return TRUE if TRUE in claims else any_of(*claims)
+        case Quantified("some" | "at least", _, body) if (claim := claims_of(body)) != TRUE:
+            return dataclasses.replace(rule, body=claim)
+    return TRUE
+
+
+def usual_shares(objects: NamedObjects) -> list[Float[np.ndarray, " _values"]]:
+    """Returns for each attribute how often an object has each value by chance."""
 
     def usual(shares: np.ndarray) -> np.ndarray:
         counts = np.einsum("ns,nsv->v", objects.presence, shares) + np.finfo(np.float32).tiny
-        mixed = _UNIFORM_SHARE / len(counts) + (1 - _UNIFORM_SHARE) * counts / counts.sum()
-        return np.broadcast_to(mixed, shares.shape)
+        return _UNIFORM_SHARE / len(counts) + (1 - _UNIFORM_SHARE) * counts / counts.sum()
 
-    return objects._replace(attributes=tuple(map(usual, objects.attributes)))
+    return list(map(usual, objects.attributes))
+
+
+def randomise_attributes(objects: NamedObjects) -> NamedObjects:
+    """Returns the same layouts, in which each attribute of each object is independently random."""
+    pairs = zip(usual_shares(objects), objects.attributes, strict=True)
+    return objects._replace(attributes=tuple(np.broadcast_to(u, own.shape) for u, own in pairs))
 
 
 def _rate_evidence(right: np.ndarray, wrong: np.ndarray) -> np.ndarray:

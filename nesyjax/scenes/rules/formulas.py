@@ -5,6 +5,7 @@ Different variables always stand for different objects.
 
 import dataclasses
 import json
+import math
 import re
 from collections.abc import Callable, Iterator
 from typing import Literal, TypeAlias
@@ -27,6 +28,15 @@ class Has:
 
 
 @dataclasses.dataclass(frozen=True)
+class Among:
+    """`a.category in {bus, car}`"""
+
+    variable: str
+    attribute: str
+    values: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
 class Same:
     """`a.color = b.color`"""
 
@@ -45,11 +55,12 @@ class Extreme:
 
 @dataclasses.dataclass(frozen=True)
 class Less:
-    """`a.x < 240`"""
+    """`a.x < 240`, or if it is `relative` to the image, `a.x < 50%`"""
 
     variable: str
     measure: str
     limit: float
+    relative: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +74,17 @@ class Related:
 
 @dataclasses.dataclass(frozen=True)
 class Within:
-    """`a within 40 of b`"""
+    """`a within 40 of b`, or if it is `relative` to the image, `a within 10% of b`"""
+
+    variable: str
+    limit: float
+    other: str
+    relative: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Overlaps:
+    """`a overlaps b by 30%`, which is a share of the box of a"""
 
     variable: str
     limit: float
@@ -106,7 +127,8 @@ class Otherwise:
     """A whole rule, which holds where no other rule of its task does."""
 
 
-Test: TypeAlias = Has | Same | Extreme | Less | Related | Within
+Limited: TypeAlias = Less | Within | Overlaps
+Test: TypeAlias = Has | Among | Same | Extreme | Related | Limited
 Formula: TypeAlias = Test | Not | And | Or | If | Quantified | Otherwise
 
 TRUE = And(())
@@ -226,20 +248,25 @@ def as_text(formula: Formula) -> str:
             return f"{a}.{quote(attribute)} = {quote(value)}"
         case Not(Has(a, attribute, value)):
             return f"{a}.{quote(attribute)} != {quote(value)}"
+        case Among(a, attribute, values):
+            return f"{a}.{quote(attribute)} in {{{', '.join(map(quote, values))}}}"
+        case Not(Among(a, attribute, values)):
+            return f"{a}.{quote(attribute)} not in {{{', '.join(map(quote, values))}}}"
         case Same(a, attribute, b):
             return f"{a}.{quote(attribute)} = {b}.{quote(attribute)}"
         case Not(Same(a, attribute, b)):
             return f"{a}.{quote(attribute)} != {b}.{quote(attribute)}"
-        case Less(a, measure, limit):
-            return f"{a}.{measure} < {number_text(limit)}"
-        case Not(Less(a, measure, limit)):
-            return f"{a}.{measure} >= {number_text(limit)}"
+        case (Less() as test) | Not(Less() as test):
+            sign, limit = comparison_of(test, denied=test is not formula)
+            return f"{test.variable}.{test.measure} {sign} {number_text(limit, test.relative)}"
         case Extreme(a, name):
             return f"{a} is {name}"
         case Related(a, name, b):
             return f"{a} {quote(name)} {b}"
-        case Within(a, limit, b):
-            return f"{a} within {number_text(limit)} of {b}"
+        case Within(a, limit, b, relative):
+            return f"{a} within {number_text(limit, relative)} of {b}"
+        case Overlaps(a, limit, b):
+            return f"{a} overlaps {b} by {number_text(limit, percent=True)}"
         case Not(part):
             return f"not {_bracket(part)}"
         case And(parts):
@@ -261,8 +288,16 @@ def quote(name: str) -> str:
     return json.dumps(name, ensure_ascii=not name.isprintable())
 
 
-def number_text(number: float) -> str:
-    return repr(float(number)).removesuffix(".0")
+def number_text(number: float, percent: bool = False) -> str:
+    return repr(float(number)).removesuffix(".0") + "%" * percent
+
+
+def comparison_of(test: Less, denied: bool) -> tuple[str, float]:
+    """Returns the sign and the limit as they were written: `<= 3` is held as `<` the next float."""
+    before = math.nextafter(test.limit, -math.inf)
+    if len(number_text(before)) < len(number_text(test.limit)):
+        return ">" if denied else "<=", before
+    return ">=" if denied else "<", test.limit
 
 
 def _bracket(formula: Formula) -> str:

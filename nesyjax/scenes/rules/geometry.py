@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+PERCENT = 100
 _LARGER = 1.25  # times the area; less is within a detector's error
 _INSIDE = 0.9  # of a box's area
 _TIED = 1.1  # distances within this ratio are as near
@@ -23,6 +24,12 @@ class Layout(NamedTuple):
     y: Float[np.ndarray, "slots scenes"]
     boxes: Float[np.ndarray, "4 slots scenes"]
     likely: Bool[np.ndarray, "slots scenes"]
+
+    def in_percent(self, image_sizes: Float[np.ndarray, "2 scenes"]) -> "Layout":
+        """Returns the layout as it would be if every image were 100 wide and 100 high."""
+        width, height = image_sizes
+        boxes = PERCENT * self.boxes / np.tile(image_sizes, (2, 1))[:, None]
+        return Layout(PERCENT * self.x / width, PERCENT * self.y / height, boxes, self.likely)
 
     @property
     def width(self) -> np.ndarray:
@@ -50,6 +57,12 @@ def _shared_area(layout: Layout) -> np.ndarray:
     low, high = layout.boxes[:2], layout.boxes[2:]
     sides = np.minimum(high[:, :, None], high[:, None]) - np.maximum(low[:, :, None], low[:, None])
     return sides.clip(0).prod(axis=0)
+
+
+def overlap_percents(layout: Layout) -> Float[np.ndarray, "slots slots scenes"]:
+    """Returns at [a, b] how much of the box of a lies in that of b. A point has no overlap."""
+    shared, own = _shared_area(layout), layout.area[:, None]
+    return PERCENT * np.divide(shared, own, out=np.zeros_like(shared), where=own > 0)
 
 
 def _nearest_to(layout: Layout) -> Pairs:
@@ -110,6 +123,18 @@ EXTREMES: Mapping[str, Callable[[Layout], np.ndarray]] = MappingProxyType(
         "smallest": lambda at: -at.area,
     }
 )
-MEASURES = ("x", "y", "width", "height")
+MEASURES: Mapping[str, Callable[[Layout], np.ndarray]] = MappingProxyType(
+    {
+        "x": lambda at: at.x,
+        "y": lambda at: at.y,
+        "width": lambda at: at.width,
+        "height": lambda at: at.height,
+        "area": lambda at: at.area,
+        "left": lambda at: at.boxes[0],
+        "top": lambda at: at.boxes[1],
+        "right": lambda at: at.boxes[2],
+        "bottom": lambda at: at.boxes[3],
+    }
+)
 # The tests of an object's size, which goes with its attributes in most worlds.
-OF_SIZE = frozenset(("width", "height", "largest", "smallest", "larger_than", "inside"))
+OF_SIZE = frozenset(("width", "height", "area", "largest", "smallest", "larger_than", "inside"))

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from nesyjax.scenes.rules import geometry
+from nesyjax.scenes.rules.evidence import RIVALS, usual_shares
 from nesyjax.scenes.rules.formulas import (
     TRUE,
     Extreme,
@@ -18,6 +19,7 @@ from nesyjax.scenes.rules.formulas import (
     Has,
     Less,
     Not,
+    Overlaps,
     Quantified,
     Related,
     Same,
@@ -26,8 +28,10 @@ from nesyjax.scenes.rules.formulas import (
     rename_variables,
     walk,
 )
+from nesyjax.scenes.rules.limits import ROUND_PERCENTS, limits_at
 from nesyjax.scenes.rules.matching import bind_variable, holds
-from nesyjax.scenes.rules.worlds import Bits, Worlds
+from nesyjax.scenes.rules.sets import Values, values_for_sets
+from nesyjax.scenes.rules.worlds import Bits, Worlds, take_scenes
 
 FIRST, SECOND = "first", "second"  # the variables in a literal, until a pattern names them
 VARIABLE_COST = 1.0
@@ -36,10 +40,19 @@ _MOST_VALUES = 48  # tests of attributes; where there are more, those that tell 
 _MOST_RELATIONS = 12  # tests of the user's relations; where there are more, the commonest
 _PLACES = np.arange(1, 8) / 8  # quantiles at which to cut a measure; the limit is refined later
 _NEAR_PLACES = np.array([1, 2, 4, 8, 16]) / 32
-_DIGITS = 2  # decimal places of a limit, counted from the first digit of its measure's spread
+_MEASURES = ("x", "y", "width", "height", "area")  # a box's edges would mostly repeat these
+_OVERLAPS = (20.0, 50.0)  # per cent, between `overlaps` and `inside`; refined later too
 _MIRRORED = ("right_of", "below")  # the converse of another
 # The cost of each kind of test, before the choice within it. Attributes are the commonest in rules.
-_KIND_COSTS = {Has: 0.3, Same: 1.2, Related: 1.5, Extreme: 1.5, Less: 2.5, Within: 2.5}
+_KIND_COSTS = {
+    Has: 0.3,
+    Same: 1.2,
+    Related: 1.5,
+    Extreme: 1.5,
+    Less: 2.5,
+    Within: 2.5,
+    Overlaps: 3.5,
+}
 
 
 class Literals(NamedTuple):
@@ -66,68 +79,71 @@ class Language(NamedTuple):
         unary: tests of one object. The first is always true, and the next `values` test a value.
         binary: tests of two, in both orders.
         lacking: that an object has no partner of some kind, which is how rules say "for all".
+        sets: the values from which sets are grown, for each attribute that has enough.
     """
 
     unary: Literals
     values: int
     binary: Literals
     lacking: Literals
+    sets: list[Values]
 
 
 def build_language(worlds: Worlds, real: np.ndarray, classes: np.ndarray) -> Language:
     """Builds the literals. `real` marks the scenes not drawn by chance, of these `classes`."""
     present = worlds.present
     pairs = present[:, None] & present * ~np.eye(worlds.slots, dtype=bool)[..., None]
-    values = _tabulate(worlds, _values(worlds, real, classes), present, real)
-    others = _tabulate(worlds, _unary(worlds, real), present, real, values)
+    rivals = bool((classes == RIVALS).any())
+    costs = _value_costs(worlds, real)
+    telling = _telling_values(worlds, real, classes, costs)
+    values = _tabulate(worlds, telling, present, real, rivals)
+    others = _tabulate(worlds, _unary(worlds, real, telling), present, real, rivals, values)
     true = Literals([TRUE], present[None], np.zeros(1), np.ones(1, bool))
     unary = _concatenate(true, values, others)
-    binary = _tabulate(worlds, _binary(worlds, real), pairs, real)
+    binary = _tabulate(worlds, _binary(worlds, real), pairs, real, rivals)
     lacking = _lacking(present, unary.where(np.arange(len(values.costs) + 1)), binary)
-    return Language(unary, len(values.costs), binary, lacking)
+    sets = values_for_sets(worlds, real, costs) if rivals else []
+    return Language(unary, len(values.costs), binary, lacking, sets)
 
 
-def round_limit(limit: float, measures: np.ndarray) -> float:
-    spread = float(np.ptp(measures))
-    return round(float(limit), _DIGITS - math.floor(math.log10(spread))) if spread else limit
+def _value_costs(worlds: Worlds, real: np.ndarray) -> dict[Has, float]:
+    """Prices the test of each value. Rules more often name what scenes often have."""
+    objects = take_scenes(worlds.objects, real)
+    return {
+        Has(FIRST, name, value): _cost(Has, len(objects.vocabulary) / share)
+        for (name, values), shares in zip(
+            objects.vocabulary.items(), usual_shares(objects), strict=False
+        )
+        for value, share in zip(values, shares.tolist(), strict=True)
+    }
 
 
-def measures_of(test: Less | Within, worlds: Worlds, real: np.ndarray) -> np.ndarray:
-    """Returns the values in the real scenes that the test compares with its limit."""
-    likely = worlds.layout.likely & real
-    if isinstance(test, Less):
-        return getattr(worlds.layout, test.measure)[likely]
-    apart = np.triu(np.ones((worlds.slots, worlds.slots), bool), 1)[..., None]
-    return worlds.layout.distances[likely[:, None] & likely & apart]
-
-
-def _values(worlds: Worlds, real: np.ndarray, classes: np.ndarray) -> list[tuple[Formula, float]]:
-    vocabulary = worlds.objects.vocabulary
-    tests = [Has(FIRST, name, value) for name, values in vocabulary.items() for value in values]
-
+def _telling_values(
+    worlds: Worlds, real: np.ndarray, classes: np.ndarray, costs: dict[Has, float]
+) -> list[tuple[Formula, float]]:
     def contrast(test: Has) -> float:
         shown = worlds.shares(np.bitwise_or.reduce(worlds.table(test) & worlds.present))[real]
         rates = np.bincount(classes, shown) / np.bincount(classes).clip(1)
         return np.ptp(rates) + rates.max() / 2
 
-    if len(tests) > _MOST_VALUES:
-        tests = sorted(tests, key=contrast, reverse=True)[:_MOST_VALUES]
-    return [(test, _cost(Has, len(vocabulary) * len(vocabulary[test.attribute]))) for test in tests]
+    tests = sorted(costs, key=contrast, reverse=True) if len(costs) > _MOST_VALUES else list(costs)
+    return [(test, costs[test]) for test in tests[:_MOST_VALUES]]
 
 
-def _unary(worlds: Worlds, real: np.ndarray) -> Iterator[tuple[Formula, float]]:
-    vocabulary = worlds.objects.vocabulary
-    for name, values in vocabulary.items():
-        cost = _cost(Has, len(vocabulary) * len(values)) + _DENIAL_COST
-        if len(values) <= _MOST_VALUES:
-            yield from ((Not(Has(FIRST, name, value)), cost) for value in values)
+def _unary(
+    worlds: Worlds, real: np.ndarray, values: list[tuple[Formula, float]]
+) -> Iterator[tuple[Formula, float]]:
+    yield from ((Not(test), cost + _DENIAL_COST) for test, cost in values)
     for name in geometry.EXTREMES:
         yield Extreme(FIRST, name), _cost(Extreme, len(geometry.EXTREMES))
-    for measure in geometry.MEASURES:
-        cost = _cost(Less, 2 * len(geometry.MEASURES) * len(_PLACES))
-        for limit in _limits(measures_of(Less(FIRST, measure, 0), worlds, real), _PLACES):
-            yield Less(FIRST, measure, limit), cost
-            yield Not(Less(FIRST, measure, limit)), cost
+    relative = worlds.has_image_sizes
+    cost = _cost(Less, 2 * len(_MEASURES) * len(_PLACES))
+    for measure in _MEASURES:
+        test = Less(FIRST, measure, 0, relative)
+        usual = ROUND_PERCENTS if relative else ()
+        for limit in dict.fromkeys([*usual, *limits_at(test, _PLACES, worlds, real)]):
+            yield Less(FIRST, measure, limit, relative), cost
+            yield Not(Less(FIRST, measure, limit, relative)), cost
 
 
 def _binary(worlds: Worlds, real: np.ndarray) -> Iterator[tuple[Formula, float]]:
@@ -143,9 +159,14 @@ def _binary(worlds: Worlds, real: np.ndarray) -> Iterator[tuple[Formula, float]]
             both = Related(FIRST, name, SECOND), Related(SECOND, name, FIRST)
             yield from ((test, cost) for test in both)
             yield from ((Not(test), cost + _DENIAL_COST) for test in both)
-    for limit in _limits(measures_of(Within(FIRST, 0, SECOND), worlds, real), _NEAR_PLACES):
-        yield Within(FIRST, limit, SECOND), _cost(Within, len(_NEAR_PLACES))
-        yield Not(Within(FIRST, limit, SECOND)), _cost(Within, len(_NEAR_PLACES)) + _DENIAL_COST
+    relative = worlds.has_image_sizes
+    for limit in limits_at(Within(FIRST, 0, SECOND, relative), _NEAR_PLACES, worlds, real):
+        near = Within(FIRST, limit, SECOND, relative)
+        yield near, _cost(Within, len(_NEAR_PLACES))
+        yield Not(near), _cost(Within, len(_NEAR_PLACES)) + _DENIAL_COST
+    for limit in _OVERLAPS:
+        for a, b in ((FIRST, SECOND), (SECOND, FIRST)):
+            yield Overlaps(a, limit, b), _cost(Overlaps, 2 * len(_OVERLAPS))
 
 
 def _lacking(present: Bits, partners: Literals, binary: Literals) -> Literals:
@@ -174,6 +195,7 @@ def _tabulate(
     tests: Iterable[tuple[Formula, float]],
     possible: Bits,
     real: np.ndarray,
+    rivals: bool,
     earlier: Literals | None = None,
 ) -> Literals:
     """Tabulates the tests, but for those that are constant or equivalent to a cheaper one."""
@@ -193,7 +215,9 @@ def _tabulate(
         seen.add(content)
         *_, test = walk(formula)
         # Chance keeps sizes and redraws attributes, so their agreement would pass for a rule.
-        if getattr(test, "name", getattr(test, "measure", None)) in geometry.OF_SIZE:
+        of_size = getattr(test, "name", getattr(test, "measure", None)) in geometry.OF_SIZE
+        # Beside rivals, chance judges only the values that objects have, as in `claims_of`.
+        if of_size or isinstance(test, Overlaps) or (rivals and not isinstance(formula, Has)):
             table = np.where(real, table, possible)
         formulas.append(formula)
         tables.append(table)
@@ -208,11 +232,5 @@ def _concatenate(*parts: Literals) -> Literals:
     return Literals([each for own in formulas for each in own], *map(np.concatenate, arrays))
 
 
-def _limits(measures: np.ndarray, places: np.ndarray) -> list[float]:
-    if not len(measures):
-        return []
-    return sorted({round_limit(limit, measures) for limit in np.quantile(measures, places)})
-
-
-def _cost(kind: type, choices: int) -> float:
+def _cost(kind: type, choices: float) -> float:
     return _KIND_COSTS[kind] + math.log(choices)

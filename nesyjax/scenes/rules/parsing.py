@@ -15,6 +15,7 @@ from nesyjax.scenes.rules.formulas import (
     KEYWORDS,
     TRUE,
     WORD,
+    Among,
     And,
     Extreme,
     Formula,
@@ -24,6 +25,7 @@ from nesyjax.scenes.rules.formulas import (
     Not,
     Or,
     Otherwise,
+    Overlaps,
     Quantified,
     Related,
     Same,
@@ -37,6 +39,7 @@ MAX_VARIABLES = 5  # bound at once; matching takes time as the objects to this p
 _NUMBER = r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?(?![\w-])"
 _TOKEN = re.compile(rf'"(?:[^"\\]|\\.)*"|\'[^\']*\'|“[^”]*”|{_NUMBER}|{WORD}|[!=<>]=|\S')
 _QUOTES = ('"', "'", "“")
+_SET_BRACKETS = {"{": "}", "[": "]", "(": ")"}  # people type all three
 _SHOWN = 30  # characters on each side of a mistake
 _LISTED = 12  # choices in a message
 
@@ -118,30 +121,52 @@ class _Parser:
             return Extreme(variable, self.choice(geometry.EXTREMES, "an extreme", hint))
         others = tuple(each for each in bound if each != variable)
         if self.skip("within"):
-            limit = self.number()
+            limit, relative = self.number(), bool(self.skip("%"))
             self.require("of")
-            return Within(variable, limit, self.variable(others))
+            return Within(variable, limit, self.variable(others), relative)
         known = self.names and (*self.names.relations, *geometry.RELATIONS)
-        return Related(variable, self.choice(known, "a relation"), self.variable(others))
+        related = Related(variable, self.choice(known, "a relation"), self.variable(others))
+        if related.name.lower() != "overlaps" or not self.skip("by"):
+            return related
+        if not 0 < (limit := self.number()) <= geometry.PERCENT:
+            self.at -= 1
+            raise self.mistake("expected a percentage above 0 and up to 100")
+        self.require("%")
+        return Overlaps(variable, limit, related.other)
 
     def comparison(self, variable: str, bound: tuple[str, ...]) -> Formula:
         if self.tokens[self.at + 1][0] in ("<", "<=", ">", ">="):
             measure = self.choice(geometry.MEASURES, "a measure")
             sign, limit = self.require("<", "<=", ">", ">="), self.number()
             limit = math.nextafter(limit, math.inf) if sign in ("<=", ">") else limit
-            less = Less(variable, measure, limit)
+            less = Less(variable, measure, limit, relative=bool(self.skip("%")))
             return less if sign.startswith("<") else Not(less)
         attribute = self.choice(self.names and self.names.vocabulary, "an attribute")
-        sign = self.require("=", "==", "!=")
+        sign = self.require("=", "==", "!=", "in", "not")
         test: Formula
-        if self.tokens[self.at + 1][0] == ".":
+        if sign in ("in", "not"):
+            if sign == "not":
+                self.require("in")
+            test = Among(variable, attribute, self.values(attribute))
+        elif self.tokens[self.at + 1][0] == ".":
             other = self.variable(tuple(each for each in bound if each != variable))
             self.require(".")
             test = Same(variable, self.choice([attribute], "the same attribute"), other)
         else:
-            values = self.names and self.names.vocabulary[attribute]
-            test = Has(variable, attribute, self.choice(values, f"a value of {attribute}"))
-        return Not(test) if sign == "!=" else test
+            test = Has(variable, attribute, self.value(attribute))
+        return Not(test) if sign in ("!=", "not") else test
+
+    def value(self, attribute: str) -> str:
+        known = self.names and self.names.vocabulary[attribute]
+        return self.choice(known, f"a value of {attribute}")
+
+    def values(self, attribute: str) -> tuple[str, ...]:
+        if not (opening := self.skip(*_SET_BRACKETS)):
+            raise self.mistake("expected a set of values, as in: {car, bus}")
+        values = [self.value(attribute)]
+        while self.require(",", _SET_BRACKETS[opening]) == ",":
+            values.append(self.value(attribute))
+        return tuple(dict.fromkeys(values))
 
     def variable(self, bound: tuple[str, ...]) -> str:
         if self.next not in bound:

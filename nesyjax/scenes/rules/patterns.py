@@ -9,8 +9,17 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from nesyjax.scenes.rules.formulas import Formula, Quantified, all_of, rename_variables
+from nesyjax.scenes.rules.formulas import (
+    Among,
+    Formula,
+    Has,
+    Quantified,
+    Same,
+    all_of,
+    rename_variables,
+)
 from nesyjax.scenes.rules.literals import FIRST, SECOND, VARIABLE_COST, Language, Literals
+from nesyjax.scenes.rules.sets import Members, grow_sets
 from nesyjax.scenes.rules.worlds import Bits
 
 _NAMES = "abcde"
@@ -22,6 +31,7 @@ class Pattern(NamedTuple):
     """A conjunction of literals, each as its variables and then its index in the `Language`.
 
     Attributes:
+        sets: each is a variable, an index into the language's `sets`, and the members among those.
         least, exact: one variable may be counted: at least so many objects, or exactly so many.
     """
 
@@ -29,6 +39,7 @@ class Pattern(NamedTuple):
     unary: tuple[tuple[int, int], ...] = ()
     binary: tuple[tuple[int, int, int], ...] = ()
     lacking: tuple[int, ...] = ()
+    sets: tuple[tuple[int, int, Members], ...] = ()
     least: int = 1
     exact: bool = False
 
@@ -61,9 +72,13 @@ class Refinements(NamedTuple):
 
 def as_formula(pattern: Pattern, language: Language) -> Formula:
     names = _NAMES[: pattern.variables]
-    tests = [
-        rename_variables(language.unary.formulas[n], {FIRST: names[v]}) for v, n in pattern.unary
-    ]
+    tests: list[Formula] = []
+    for variable, name in enumerate(names):
+        for _, index, members in (each for each in pattern.sets if each[0] == variable):
+            attribute, values, *_ = language.sets[index]
+            tests.append(Among(name, attribute, tuple(sorted(values[n] for n in members))))
+        own = (language.unary.formulas[n] for v, n in pattern.unary if v == variable)
+        tests += [rename_variables(each, {FIRST: name}) for each in own]
     for first, second, literal in pattern.binary:
         pair = {FIRST: names[first], SECOND: names[second]}
         tests.append(rename_variables(language.binary.formulas[literal], pair))
@@ -71,11 +86,28 @@ def as_formula(pattern: Pattern, language: Language) -> Formula:
         rename_variables(language.lacking.formulas[n], {FIRST: "a", SECOND: "b"})
         for n in pattern.lacking
     ]
+    tests = _spell_out(tests)
     if pattern == pattern.uncounted:
         return Quantified("some", tuple(names), all_of(*tests))
     return Quantified(
         "exactly" if pattern.exact else "at least", ("a",), all_of(*tests), pattern.least
     )
+
+
+def _spell_out(tests: list[Formula]) -> list[Formula]:
+    """Names the value that an object shares with another, where the other's is named."""
+    named = {(each.variable, each.attribute): each for each in tests if isinstance(each, Has)}
+
+    def plain(test: Formula) -> Formula:
+        if isinstance(test, Same):
+            for a, b in ((test.variable, test.other), (test.other, test.variable)):
+                if known := named.get((b, test.attribute)):
+                    return Has(a, test.attribute, known.value)
+        return test
+
+    found = list(dict.fromkeys(map(plain, tests)))
+    values = [each for each in found if isinstance(each, Has | Among)]
+    return [*sorted(values, key=lambda each: each.variable), *(t for t in found if t not in values)]
 
 
 def cost_of(pattern: Pattern, language: Language) -> tuple[float, bool]:
@@ -86,30 +118,39 @@ def cost_of(pattern: Pattern, language: Language) -> tuple[float, bool]:
         *((language.lacking, literal) for literal in pattern.lacking),
     ]
     cost = VARIABLE_COST * pattern.variables + sum(kind.costs[index] for kind, index in used)
+    cost += sum(language.sets[index].cost_of(members) for _, index, members in pattern.sets)
     return cost, all(kind.of_attributes[index] for kind, index in used)
 
 
 def generalisations(pattern: Pattern) -> Iterator[Pattern]:
     """Yields the pattern without each test in turn, and without variables that are left unused."""
-    for field in ("unary", "binary", "lacking"):
+    for field in ("unary", "binary", "lacking", "sets"):
         tests = getattr(pattern, field)
         for index in range(len(tests)):
             less = pattern.uncounted._replace(**{field: tests[:index] + tests[index + 1 :]})
-            used = sorted({v for *own, _ in less.unary + less.binary for v in own}) or [0]
+            named = {v for *own, _ in less.unary + less.binary for v in own}
+            used = sorted(named | {v for v, *_ in less.sets}) or [0]
             yield less._replace(
                 variables=len(used),
                 unary=tuple((used.index(v), n) for v, n in less.unary),
                 binary=tuple((used.index(i), used.index(j), n) for i, j, n in less.binary),
+                sets=tuple((used.index(v), n, members) for v, n, members in less.sets),
             )
 
 
-def refinements(pattern: Pattern, language: Language, most_variables: int) -> Iterator[Refinements]:
-    """Yields the patterns with one or two more tests, and the pattern itself."""
-    unary, values, binary, lacking = language
+def refinements(
+    pattern: Pattern, language: Language, most_variables: int, sides: Float[np.ndarray, "scenes 2"]
+) -> Iterator[Refinements]:
+    """Yields the patterns with one or two more tests, and the pattern itself.
+
+    `sides` weighs the scenes of the class and of its rivals, which sets are grown to tell apart.
+    """
+    unary, values, binary, lacking, _ = language
     count = pattern.variables
     singles, pairs = _projections(pattern, language, count)
     for variable, fits in enumerate(singles):
         yield _by_unary(unary, fits, functools.partial(pattern.with_unary, variable))
+        yield from _with_sets(pattern, language, variable, fits, sides)
     for (first, second), fits in pairs.items():
         occurs = _any(binary.tables & fits, (1, 2))
         build = functools.partial(pattern.with_binary, first, second)
@@ -126,6 +167,27 @@ def refinements(pattern: Pattern, language: Language, most_variables: int) -> It
 def _by_unary(literals: Literals, fits: Bits, build: Callable[[int], Pattern]) -> Refinements:
     occurs = _any(literals.tables & fits, 1)
     return Refinements(occurs, literals.costs, literals.of_attributes, build)
+
+
+def _with_sets(
+    pattern: Pattern, language: Language, variable: int, fits: Bits, sides: np.ndarray
+) -> Iterator[Refinements]:
+    """Gives the variable a set of values, for each attribute that it has no value of yet."""
+    tests = [language.unary.formulas[n] for v, n in pattern.unary if v == variable]
+    taken = {each.attribute for each in tests if isinstance(each, Has)}
+    taken |= {language.sets[index].attribute for v, index, _ in pattern.sets if v == variable}
+    for index, values in enumerate(language.sets):
+        if values.attribute in taken:
+            continue
+        occurs = _any(values.tables & fits, 1)
+        if grown := grow_sets(occurs, sides):
+            added = (tuple(sorted([*pattern.sets, (variable, index, each)])) for each in grown)
+            yield Refinements(
+                np.array([_any(occurs[list(each)], 0) for each in grown]),
+                np.array(list(map(values.cost_of, grown))),
+                np.ones(len(grown), bool),
+                [pattern._replace(sets=each) for each in added].__getitem__,
+            )
 
 
 def _with_counts(pattern: Pattern, unary: Literals, fits: Bits) -> Iterator[Refinements]:
@@ -186,6 +248,8 @@ def _projections(
     singles = [present] * count
     for variable, literal in pattern.unary:
         singles[variable] = singles[variable] & language.unary.tables[literal]
+    for variable, index, members in pattern.sets:
+        singles[variable] = singles[variable] & language.sets[index].table_of(members)
     for literal in pattern.lacking:
         singles[0] = singles[0] & language.lacking.tables[literal]
     if count == 1:

@@ -6,6 +6,7 @@ import numpy as np
 
 from nesyjax.core.percepts import UNSTATED, Vocabulary
 from nesyjax.scenes.rules.formulas import (
+    Among,
     And,
     Extreme,
     Formula,
@@ -14,10 +15,12 @@ from nesyjax.scenes.rules.formulas import (
     Less,
     Not,
     Or,
+    Overlaps,
     Quantified,
     Related,
     Same,
     Within,
+    comparison_of,
     conjuncts,
     number_text,
     variables_of,
@@ -34,6 +37,11 @@ _PHRASES = {
     "left": "left of",
     "right": "right of",
 }
+_SIGNS = {"<": "below", "<=": "at most", ">": "above", ">=": "at least"}
+_EDGES = {edge: f"{edge} edge" for edge in ("left", "top", "right", "bottom")}
+_DIRECTIONS = dict.fromkeys(("x", "left", "right"), "across") | dict.fromkeys(
+    ("y", "top", "bottom"), "down"
+)
 
 
 def describe_object(values: Mapping[str, str], plural: bool = False) -> str:
@@ -87,19 +95,38 @@ def _describe_test(test: Formula, called: Mapping[str, str], denied: bool) -> st
     match test:
         case Has(_, attribute, value):
             return f"the {attribute} of {a} {be} {value}"
+        case Among(_, attribute, values):
+            return f"the {attribute} of {a} {be} {_join(values, 'or')}"
         case Same(_, attribute, _):
             return f"{a} and {b} {'differ in' if denied else 'have the same'} {attribute}"
         case Extreme(_, name):
             return f"{a} {be} the {name}"
-        case Less(_, measure, limit):
-            return f"the {measure} of {a} {be} below {number_text(limit)}"
-        case Within(_, limit, _):
-            return f"{a} {be} within {number_text(limit)} pixels of {b}"
+        case Less():
+            return _describe_limit(test, a, denied)
+        case Within(_, limit, _, relative):
+            unit = "of the image from" if relative else "pixels of"
+            return f"{a} {be} within {number_text(limit, relative)} {unit} {b}"
+        case Overlaps(_, limit, _):
+            share = f"{'less than' if denied else 'at least'} {number_text(limit, percent=True)}"
+            return f"{share} of {a} overlaps {b}"
         case Related(_, name, _) if name in (*RELATIONS, *_PREPOSITIONS):
             return f"{a} {be} {_PHRASES.get(name, name.replace('_', ' '))} {b}"
         case Related(_, name, _):
             return f"{'it is not so that ' if denied else ''}{a} {name} {b}"
     return None
+
+
+def _describe_limit(test: Less, name: str, denied: bool) -> str:
+    sign, limit = comparison_of(test, denied)
+    what, amount = _EDGES.get(test.measure, test.measure), number_text(limit, test.relative)
+    if not test.relative:
+        return f"the {what} of {name} is {_SIGNS[sign]} {amount}"
+    # Beside a place in an image, "below" and "above" would be misread.
+    bound = {"<": "less than", ">": "more than"}.get(sign, _SIGNS[sign])
+    if direction := _DIRECTIONS.get(test.measure):
+        what = _EDGES.get(test.measure, "centre")
+        return f"the {what} of {name} is {bound} {amount} of the way {direction} the image"
+    return f"the {what} of {name} is {bound} {amount} of the image's"
 
 
 def _describe_quantifier(formula: Quantified, called: Mapping[str, str]) -> str:
@@ -110,32 +137,34 @@ def _describe_quantifier(formula: Quantified, called: Mapping[str, str]) -> str:
             (body.condition, body.consequence) if isinstance(body, If) else (And(()), body)
         )
     values: dict[str, dict[str, str]] = {each: {} for each in variables}
+    plural = formula.number != 1 and quantifier not in ("some", "no", "all")
     rest = []
     for test in conjuncts(body):
         if isinstance(test, Has) and _can_describe(test, values):
             values[test.variable][test.attribute] = test.value
+        elif isinstance(test, Among) and _can_describe(test, values) and not plural:
+            values[test.variable][test.attribute] = _join(test.values, "or")
         else:
             rest.append(test)
     spoken_of = [node for each in (*rest, consequence) if each for node in walk(each)]
     named = {variable for node in spoken_of for variable in variables_of(node)}
-    plural = formula.number != 1 and quantifier not in ("some", "no", "all")
     things = [
         describe_object(values[each], plural) + (f" ({each})" if each in named else "")
         for each in variables
     ]
     where = f", where {in_words(And(tuple(rest)), called)}" if rest else ""
     if consequence is not None:
-        return f"for every {_join_with_and(things)}{where}: {in_words(consequence, called)}"
+        return f"for every {_join(things)}{where}: {in_words(consequence, called)}"
     articled = [f"{'an' if each[0] in 'aeiou' else 'a'} {each}" for each in things]
     if quantifier == "some":
-        return f"there is {_join_with_and(articled)}{where}"
+        return f"there is {_join(articled)}{where}"
     if quantifier == "no":
-        beside = f" together with {_join_with_and(articled[1:])}" if articled[1:] else ""
+        beside = f" together with {_join(articled[1:])}" if articled[1:] else ""
         return f"there is no {things[0]}{beside}{where}"
     return f"there {'are' if plural else 'is'} {quantifier} {formula.number} {things[0]}{where}"
 
 
-def _can_describe(test: Has, values: Mapping[str, Mapping[str, str]]) -> bool:
+def _can_describe(test: Has | Among, values: Mapping[str, Mapping[str, str]]) -> bool:
     return test.variable in values and test.attribute not in values[test.variable]
 
 
@@ -144,8 +173,8 @@ def _bracket(formula: Formula, called: Mapping[str, str]) -> str:
     return f"[{words}]" if "," in words or ":" in words else words
 
 
-def _join_with_and(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+def _join(items: Sequence[str], word: str = "and") -> str:
+    return f" {word} ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def _is_word(value: str) -> bool:

@@ -14,7 +14,19 @@ from nesyjax.core.percepts import NamedObjects, image_sizes_of
 from nesyjax.errors import InputError
 from nesyjax.scenes.graphs.scenes import DETECTED, FAINTEST, check_objects
 from nesyjax.scenes.rules import geometry
-from nesyjax.scenes.rules.formulas import Extreme, Has, Less, Related, Same, Test, Within
+from nesyjax.scenes.rules.formulas import (
+    Among,
+    Extreme,
+    Has,
+    Less,
+    Limited,
+    Overlaps,
+    Related,
+    Same,
+    Test,
+    Within,
+    as_text,
+)
 
 MAX_OBJECTS = 100  # in a scene, as in COCO's scoring
 
@@ -121,13 +133,18 @@ class Worlds:
         """Returns a test's bits: `[slots, scenes]` or for two objects `[slots, slots, scenes]`."""
         match test:
             case Has(_, attribute, value):
-                if value not in (values := self.objects.vocabulary.get(attribute, ())):
+                if value not in (known := self.objects.vocabulary.get(attribute, ())):
                     return np.zeros_like(self.present)
-                return self._values(attribute)[values.index(value)]
-            case Less(_, measure, limit):
-                return self._in_all_worlds(getattr(self.layout, measure) < limit)
-            case Within(_, limit, _):
-                return self._in_all_worlds(self.layout.distances <= limit)
+                return self._values(attribute)[known.index(value)]
+            case Among(variable, attribute, values):
+                each = (self.table(Has(variable, attribute, value)) for value in values)
+                return functools.reduce(np.bitwise_or, each)
+            case Less():
+                return self._in_all_worlds(self.measure(test) < test.limit)
+            case Within():
+                return self._in_all_worlds(self.measure(test) <= test.limit)
+            case Overlaps():
+                return self._in_all_worlds(self.measure(test) >= test.limit)
             case Extreme(_, name):
                 own = geometry.EXTREMES[name](self.layout)
                 return ~np.bitwise_or.reduce(
@@ -136,6 +153,30 @@ class Worlds:
             case Same(_, attribute, _):
                 return self._cache((Same, attribute), lambda: self._same(attribute))
         return self._cache((Related, test.name), lambda: self._relation(test.name))
+
+    @property
+    def has_image_sizes(self) -> bool:
+        """Whether the image's size is known for every scene that has an object."""
+        sized = (image_sizes_of(self.objects) > 0).all(axis=1)
+        return bool((sized | ~self.objects.presence.any(axis=1)).all())
+
+    def measure(self, test: Limited) -> Float[np.ndarray, "*slots scenes"]:
+        """Returns what a test compares with its limit, for each object or each pair."""
+        if isinstance(test, Overlaps):
+            return self._cache(Overlaps, lambda: geometry.overlap_percents(self.layout))
+        layout = self.layout
+        if test.relative:
+            if not self.has_image_sizes:
+                raise InputError(
+                    f"the test {as_text(test)} needs the size of each image; give every scene a "
+                    '"width" and a "height", or give NamedObjects its image_sizes'
+                )
+            sizes = image_sizes_of(self.objects).T.astype(float)
+            layout = layout.in_percent(np.where(sizes > 0, sizes, 1))
+        if isinstance(test, Within):
+            return self._cache((Within, test.relative), lambda: layout.distances)
+        found = geometry.MEASURES[test.measure](layout)
+        return found / geometry.PERCENT if test.relative and test.measure == "area" else found
 
     def _values(self, attribute: str) -> UInt[np.ndarray, "values slots scenes"]:
         def sample() -> Bits:

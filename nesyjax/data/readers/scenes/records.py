@@ -144,6 +144,7 @@ def as_objects(scenes: Sequence[Scene], vocabulary: Vocabulary, name: str) -> Na
     boxes = np.zeros((*slots, 4), np.float32)
     with np.errstate(over="ignore"):  # learners refuse what is not finite
         boxes[filled] = np.reshape([each.box for each in every], (-1, 4))
+        sizes = np.array([scene.size[::-1] for scene in scenes], np.float32).clip(0)
     attributes = []
     for attribute, own in vocabulary.items():
         place = {value: index for index, value in enumerate(own)}
@@ -156,5 +157,11 @@ def as_objects(scenes: Sequence[Scene], vocabulary: Vocabulary, name: str) -> Na
             relations[relation][index, subject, target] = 1
     centres = boxes[..., :2] / 2 + boxes[..., 2:] / 2
     return NamedObjects(
-        presence, centres, boxes, tuple(attributes), vocabulary=vocabulary, relations=relations
+        presence,
+        centres,
+        boxes,
+        tuple(attributes),
+        vocabulary=vocabulary,
+        relations=relations,
+        image_sizes=sizes,
     )
