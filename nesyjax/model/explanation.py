@@ -10,7 +10,7 @@ from nesyjax.core.labels import Label
 from nesyjax.core.learner import Learner
 from nesyjax.core.percepts import NamedObjects, Percepts
 from nesyjax.errors import InputError
-from nesyjax.methods.rules.rule_book import Entry
+from nesyjax.methods.rules.rule_book import Entry, rule_novelty
 from nesyjax.model.learnt import Learnt
 from nesyjax.scenes.graphs.arrays import ABSENT, SceneGraphs, compact_graphs
 from nesyjax.scenes.graphs.names import align_names
@@ -67,6 +67,7 @@ class Explanation(NamedTuple):
         verdicts: what the answer's rule says, and then the runner-up's.
         rivals: the nearest prototypes, with the edits that turn each into this scene.
         weights: the weights of the rules, the layout and the appearance in the answer's task.
+        no_rule_holds: the scene meets no class's rule, in the task that was given or else in any.
     """
 
     label: Label
@@ -79,10 +80,13 @@ class Explanation(NamedTuple):
     verdicts: list[Verdict]
     rivals: list[Rival]
     weights: dict[str, float]
+    no_rule_holds: bool = False
 
     def lines(self) -> list[str]:
         unlike = " It is unlike every learnt scene." if self.novel else ""
         lines = [f"The answer is {self.label}, with confidence {self.confidence:.2f}.{unlike}"]
+        if self.no_rule_holds:
+            lines.append("No rule holds, so the answer is only the likeliest of the known classes.")
         lines.append(f"Objects found: {', '.join(self.names) or 'none'}.")
         if self.weights:
             lines.append(f"Its task weighs {weights_text(self.weights)}.")
@@ -128,6 +132,8 @@ def explain(
     ranking = np.argsort(-shares, kind="stable")
     label, confidence = learnt.labels[ranking[0]], float(shares[ranking[0]])
     weights = symbols.expert_weights(state, task)
+    asked = task if told else None
+    unmet = bool(book and rule_novelty(book, state.syllabus, objects, asked)[0] > 0)
     verdicts, rivals = [], []
     for number in ranking[:2] if book else ():
         own = [each for each in book.entries(state.syllabus) if each.label == number]
@@ -135,7 +141,6 @@ def explain(
             answer = learnt.labels[number], float(shares[number])
             verdicts.append(_verdict(own, answer, objects, slots, names))
     if symbols.prototypes and weights.get("layout", 1) >= weights.get("rules", 0):
-        asked = task if told else None
         probabilities, match = symbols.prototypes(state, x._replace(objects=objects), asked)
         entries = list(enumerate(sum(state.syllabus.tasks, ())))[entries_of(state.syllabus, asked)]
         for index in np.argsort(-probabilities, kind="stable")[:_NEAREST]:
@@ -148,7 +153,7 @@ def explain(
     if learnt.learner.task_scores is None and not told:  # only its symbolic reasoner can answer
         label, confidence = rivals[0][:2]
     seen = slots[: len(names)].tolist(), names, objects.boxes[0, : len(names)], scene.edges[0]
-    return Explanation(label, confidence, novel, *seen, verdicts, rivals, weights)
+    return Explanation(label, confidence, novel, *seen, verdicts, rivals, weights, unmet)
 
 
 def _verdict(

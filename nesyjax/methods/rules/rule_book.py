@@ -1,5 +1,6 @@
 """A learner's rules and their error rates: how they are learnt, scored, listed and replaced."""
 
+import dataclasses
 import functools
 import json
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from nesyjax.core.learner import Learner
 from nesyjax.core.percepts import NamedObjects, Objects
 from nesyjax.core.records import Examples, Key, State, Syllabus
 from nesyjax.errors import InputError
-from nesyjax.scenes.graphs.names import Names, align_names
+from nesyjax.scenes.graphs.names import Names, align_names, join_names
 from nesyjax.scenes.rules.evidence import randomise_attributes
 from nesyjax.scenes.rules.formulas import Formula, Otherwise, any_of, as_text, walk
 from nesyjax.scenes.rules.induction import Search, learn_rules
@@ -29,6 +30,8 @@ _CHANCE_SCENES = 128  # layouts on which a rule's chance is measured, in 64 worl
 _LEAST_CHANCE = 1e-3  # about what those can resolve
 _GIVEN_ERROR = 1e-4  # the error rate of a user's rule, low enough to outweigh any learnt one
 _GIVEN_CHANCE = 0.5  # with no scenes to measure on, a user's rule keeps the old chance, up to this
+_WRITTEN_SCENES = 20  # a class with no scenes weighs as one learnt from about this many
+_EVEN_ODDS = 0.5  # a scene is novel if it is less likely than this to meet some rule
 
 
 class Trust(NamedTuple):
@@ -123,6 +126,17 @@ def rule_scores(
     return within, np.log(trust.counts * ratios)
 
 
+def rule_novelty(
+    book: RuleBook, syllabus: Syllabus, objects: Objects, task: int | None
+) -> Float[np.ndarray, " scenes"]:
+    """Scores from -0.5 to 0.5, and above 0 where probably no rule holds, of one task or of all."""
+    entries = book.entries(syllabus)[entries_of(syllabus, task)]
+    if any(each.rule == Otherwise() for each in entries):  # it takes whatever the others leave
+        return np.full(len(objects.presence), _EVEN_ODDS - 1, np.float32)
+    some_rule = any_of(*(each.formula for each in entries))
+    return _EVEN_ODDS - rule_probabilities([some_rule], align_names(objects, book.names))[:, 0]
+
+
 def list_rules(learner: Learner, state: State) -> list[Entry]:
     """Returns the rule of each class of each task, or refuses a learner that has none."""
     if (rule_book := learner.method.symbols.rule_book) is None:
@@ -142,14 +156,23 @@ def rule_texts(learner: Learner, state: State, labels: Sequence[Label]) -> dict[
 
 
 def set_rule(
-    learner: Learner, state: State, label: int, text: str, task: int | None = None
+    learner: Learner,
+    state: State,
+    label: int,
+    text: str,
+    task: int | None = None,
+    names: Names | None = None,
 ) -> State:
-    """Gives a class the user's rule, in one task or in all that have the class."""
+    """Gives a class the user's rule, in one task or in all that have the class.
+
+    The rule may use the book's names, and `names`, such as those that a detector has gained.
+    """
     entries, (rule_book, with_rule_book, *_) = list_rules(learner, state), learner.method.symbols
     if rule_book is None or with_rule_book is None:
         raise InputError(f"the rules of {learner.name} cannot be changed")
     book = rule_book(state)
-    rule = parse(text, book.names)
+    names = join_names(book.names, names) if names else book.names
+    rule = parse(text, names)
     rows = [i for i, own in enumerate(entries) if own.label == label and task in (None, own.task)]
     if not rows:
         raise InputError("that task does not have that class")
@@ -158,8 +181,46 @@ def set_rule(
     trust.if_met[rows] = trust.recall[rows] = 1 - _GIVEN_ERROR
     trust.if_unmet[rows] = _GIVEN_ERROR
     trust.chance[rows] = np.minimum(trust.chance[rows], _GIVEN_CHANCE)
-    book = RuleBook(_encode(book.names, rules), trust)
+    book = RuleBook(_encode(names, rules), trust)
     return state._replace(memory=with_rule_book(state, book, [entries[row].task for row in rows]))
+
+
+def add_rule(
+    book: RuleBook,
+    syllabus: Syllabus,
+    label: Label,
+    text: str,
+    task: int | None = None,
+    names: Names | None = None,
+) -> tuple[RuleBook, Syllabus]:
+    """Adds a class that has a written rule and no scenes, to `task` or else as a new task.
+
+    Args:
+        book, syllabus: which may both be empty.
+        label: as in the syllabus's labels, which gain it if it is new.
+        text: the rule. Where it holds, it outweighs the learnt rules of every task.
+        task: one that does not have the class yet.
+        names: those that the rule may use beside the book's, such as a detector's.
+    """
+    if (names := join_names(book.names, names) if names else book.names) is None:
+        raise InputError("a rule with no examples needs a detector, whose names it can use")
+    rule = parse(text, names)
+    labels = tuple(dict.fromkeys((*syllabus.labels, label)))
+    number, tasks = labels.index(label), list(syllabus.tasks)
+    if task is None:
+        task, tasks = len(tasks), [*tasks, ()]
+    else:
+        syllabus.check_task(task)
+    if number in tasks[task]:
+        raise InputError("that task has that class already")
+    tasks[task] = tuple(sorted((*tasks[task], number)))
+    syllabus = dataclasses.replace(syllabus, labels=labels, tasks=tuple(tasks))
+    row = syllabus.rows_of(task).start + tasks[task].index(number)
+    # What is left over says little, so `otherwise` must not outweigh the rules of other tasks.
+    chance = _GIVEN_CHANCE if rule == Otherwise() else _GIVEN_ERROR
+    given = 1 - _GIVEN_ERROR, _GIVEN_ERROR, 1 - _GIVEN_ERROR, chance, _WRITTEN_SCENES
+    trust = Trust(*(np.insert(old, row, new) for old, new in zip(book.trust, given, strict=True)))
+    return RuleBook(_encode(names, (*book.rules[:row], rule, *book.rules[row:])), trust), syllabus
 
 
 def _join_otherwise(book: RuleBook, syllabus: Syllabus, met: np.ndarray) -> np.ndarray:

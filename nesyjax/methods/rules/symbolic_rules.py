@@ -10,7 +10,13 @@ from nesyjax.core.learner import Learner
 from nesyjax.core.method import Method, Symbols
 from nesyjax.core.records import Examples, Footprint, Info, Key, Outputs, Spec, State
 from nesyjax.methods.nesybicl.symbolic import ON_SCENES
-from nesyjax.methods.rules.rule_book import RuleBook, empty_book, extend_book, rule_scores
+from nesyjax.methods.rules.rule_book import (
+    RuleBook,
+    empty_book,
+    extend_book,
+    rule_novelty,
+    rule_scores,
+)
 from nesyjax.scenes.rules.induction import Search
 
 
@@ -37,7 +43,8 @@ def symbolic_rules(config: SymbolicRulesConfig) -> Learner:
 
     A beam search finds the rule with the most evidence for its length. Where the task will not be
     told, a rule also gains by being unlikely by chance, so that rules of different tasks compare.
-    It keeps no scenes and never changes a rule. It has the host layer alone.
+    A scene that meets no rule is novel. It keeps no scenes and never changes a rule. It has the
+    host layer alone.
 
     Example:
         >>> import numpy as np, nesyjax
@@ -59,7 +66,9 @@ def symbolic_rules(config: SymbolicRulesConfig) -> Learner:
 
     def apply(key: Key, state: State, x: Any, task: int | None) -> Outputs:
         scores = rule_scores(state.memory, state.syllabus, x.objects, task)
-        return read_evidence(state.syllabus, task, two_level(state.syllabus, task, *scores))
+        novelty = rule_novelty(state.memory, state.syllabus, x.objects, task)
+        evidence = two_level(state.syllabus, task, *scores)
+        return read_evidence(state.syllabus, task, evidence, novelty)
 
     return Learner(
         Method(
@@ -69,6 +78,7 @@ def symbolic_rules(config: SymbolicRulesConfig) -> Learner:
             fit=fit,
             apply=apply,
             **ON_SCENES,
+            detects_novelty=True,
             symbols=Symbols(lambda state: state.memory, with_rule_book=lambda state, book, _: book),
             training_group=config.search,
             footprint=lambda state: Footprint(state.memory.size),

@@ -29,11 +29,17 @@ class Names(NamedTuple):
 
 def extend_names(known: Names | None, objects: Objects) -> Names:
     """Appends the objects' new names. Unnamed objects take the known names, or else numbers."""
+    unstated = dict.fromkeys(known.vocabulary if known else (), (UNSTATED,))
+    stated = unstated | _vocabulary_of(objects, known)
+    return join_names(known, Names(stated, tuple(relations_of(objects))))
+
+
+def join_names(known: Names | None, more: Names) -> Names:
+    """Appends the names that are new, so that the known ones keep their places."""
     vocabulary = dict(known.vocabulary) if known else {}
-    stated = dict.fromkeys(vocabulary, (UNSTATED,)) | _vocabulary_of(objects, known)
-    for name, values in stated.items():
-        vocabulary[name] = tuple(dict.fromkeys(vocabulary.get(name, ()) + values))
-    relations = (*(known.relations if known else ()), *relations_of(objects))
+    for name, values in more.vocabulary.items():
+        vocabulary[name] = tuple(dict.fromkeys((*vocabulary.get(name, ()), *values)))
+    relations = (*(known.relations if known else ()), *more.relations)
     return Names(vocabulary, tuple(dict.fromkeys(relations)))
 
 
