@@ -94,7 +94,7 @@ def read_annotated(
     for scene, image in found:
         kept = [i for i, o in enumerate(scene.objects) if o.score >= _SURE and o.is_point == points]
         shapes.append(read_image(image).shape)
-        scenes.append(scene.select(kept))
+        scenes.append(scene.select(kept).in_pixels(shapes[-1][:2]))
         _check_boxes(scenes[-1], image, shapes[-1], name, tell)
     vocabulary = vocabulary_of(scenes, name, unstated=False)
     if like:

@@ -34,6 +34,7 @@ FLOAT_WHITE = 2  # floats up to here run to about 1, and others to 255
 _WHITE_16 = 65535
 _IMAGES_AT_ONCE = 1024  # in a chunk of small images
 _BYTES_AT_ONCE = 2**27  # bounds a chunk's memory where images are large
+_QUARTER_TURNS = (5, 6, 7, 8)  # EXIF's orientations that swap an image's sides
 
 Opener = Callable[[Path], IO[bytes]]
 
@@ -48,6 +49,16 @@ def read_image(path: Path) -> UInt8[np.ndarray, "height width channels"]:
     if pixels.min() < 0 or pixels.max() > FLOAT_WHITE * white:  # one image shows no other scale
         raise InputError(f"{path} has values below 0 or far above white; scale them")
     return np.rint(pixels * (255 / white)).clip(0, 255).astype(np.uint8)
+
+
+def upright_size(path: Path) -> tuple[int, ...]:
+    """Returns the height and width that `read_image` would give, from the header where it can."""
+    try:
+        with Image.open(path) as image:
+            turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+            return image.size if turned else image.size[::-1]
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return read_image(path).shape[:2]  # which says what is wrong with it
 
 
 def read_images(path: Path, members: Mapping[Path, zipfile.ZipInfo], tell: Tell) -> Source:

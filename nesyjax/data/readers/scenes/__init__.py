@@ -1,1 +1,1 @@
-"""Annotated scenes: CLEVR's JSON, COCO and Pascal VOC."""
+"""Annotated scenes: CLEVR's JSON, COCO, Pascal VOC and YOLO."""

@@ -10,11 +10,18 @@ from nesyjax.data.readers.folders import files_under
 from nesyjax.data.readers.images import ENDINGS as IMAGE_ENDINGS
 from nesyjax.data.readers.scenes.formats import from_json, voc_scene
 from nesyjax.data.readers.scenes.records import MAX_OBJECTS, Scene
+from nesyjax.data.readers.scenes.yolo import (
+    SETTINGS_ENDINGS,
+    image_folder,
+    label_files,
+    yolo_scenes,
+)
 from nesyjax.data.readers.source import Tell
 from nesyjax.data.readers.text import Text, ending_of, read_json
 from nesyjax.errors import InputError, option
 
 ENDINGS = (".json", ".xml")
+_BESIDE_YOLO = "notes.json"  # Label Studio adds it to YOLO's files
 _USUAL_FOLDERS = (".", "images", "data", "JPEGImages", "../JPEGImages", "../images")
 
 
@@ -27,13 +34,14 @@ def read_annotations(
     """
     if not path.exists():
         raise InputError(f"{path} does not exist")
-    files = [path]
-    if path.is_dir():
-        files = [file for file in files_under(path) if ending_of(file) in ENDINGS]
-    if not files:
-        raise InputError(f"{path} holds no annotations in JSON or XML")
-    scenes = []
     known = dict(categories or {})
+    files, labels = _annotation_files(path)
+    if labels:
+        scenes = yolo_scenes(labels, str(path), tell, whole_folders=labels != [path])
+        return filter_objects(scenes, str(path), tell), known
+    if not files:
+        raise InputError(f"{path} holds no annotations in JSON, XML or YOLO's text files")
+    scenes = []
     for file in files:
         if ending_of(file) == ".xml":
             scenes.append(voc_scene(file))
@@ -45,11 +53,31 @@ def read_annotations(
 
 
 def is_annotations(path: Path, kind: str | None) -> bool:
-    """Says whether it is XML, or a folder of annotations with no images or `kind` "percepts"."""
+    """Says whether it is XML, YOLO's settings, or a folder of annotations with no images.
+
+    With `kind` "percepts", a folder may hold images too, and a text file is YOLO's.
+    """
     if not path.is_dir():
-        return path.suffix.lower() == ".xml"
-    endings = set(map(ending_of, files_under(path))) if kind in (None, "percepts") else set()
-    return not endings.isdisjoint(ENDINGS) and bool(kind or endings.isdisjoint(IMAGE_ENDINGS))
+        ending = path.suffix.lower()
+        return ending in (".xml", *SETTINGS_ENDINGS) or (ending, kind) == (".txt", "percepts")
+    files = files_under(path) if kind in (None, "percepts") else []
+    endings = set(map(ending_of, files))
+    if not kind and not endings.isdisjoint(IMAGE_ENDINGS):
+        return False
+    return not endings.isdisjoint(ENDINGS) or bool(label_files(files))
+
+
+def _annotation_files(path: Path) -> tuple[list[Path], list[Path]]:
+    """Returns the files in JSON or XML, and YOLO's. A folder with both gives the former."""
+    if path.is_dir():
+        every = files_under(path)
+        files = [file for file in every if ending_of(file) in ENDINGS]
+        return files, label_files(every) if all(f.name == _BESIDE_YOLO for f in files) else []
+    if path.suffix.lower() in SETTINGS_ENDINGS:
+        return [], label_files(files_under(path.parent))
+    if path.suffix.lower() == ".txt" and (label_files([path]) or not path.stat().st_size):
+        return [], [path]
+    return [path], []
 
 
 def filter_objects(scenes: list[Scene], name: str, tell: Tell) -> list[Scene]:
@@ -113,7 +141,8 @@ def find_images(
 
     def find(scene: Scene) -> Path | None:
         stated = PurePosixPath(scene.name.replace("\\", "/"))
-        folders = [images] if images else [scene.folder / each for each in _USUAL_FOLDERS]
+        usual = [image_folder(scene.folder), *(scene.folder / each for each in _USUAL_FOLDERS)]
+        folders = [images] if images else usual
         if exact := next((f / stated for f in folders if (f / stated).is_file()), None):
             return exact
         for folder in folders:

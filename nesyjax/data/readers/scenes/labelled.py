@@ -11,6 +11,7 @@ from nesyjax.data.readers.headers import LABEL_NAMES
 from nesyjax.data.readers.scenes.files import filter_objects, read_annotations, stem_of
 from nesyjax.data.readers.scenes.formats import from_json
 from nesyjax.data.readers.scenes.records import Scene, as_objects, vocabulary_of
+from nesyjax.data.readers.scenes.yolo import LABELS
 from nesyjax.data.readers.source import Chunk, Options, Source, Tell
 from nesyjax.data.readers.tables import read_table
 from nesyjax.data.readers.text import Text
@@ -70,7 +71,8 @@ def _from_fields(scenes: Sequence[Scene], label: str | None, name: str) -> list[
 def _from_folders(scenes: Sequence[Scene], root: Path | None) -> list[str] | None:
     """Takes labels from the folders in `root`, or else from those in the images' names."""
     if root:
-        return [top_folder(scene.folder, root) for scene in scenes]
+        tops = [top_folder(scene.folder, root) for scene in scenes]
+        return None if set(tops) == {LABELS} else tops  # YOLO's folder is no class
     folders = [PurePosixPath(scene.name.replace("\\", "/")).parent.name for scene in scenes]
     return folders if all(folders) and len(set(folders)) > 1 else None
 

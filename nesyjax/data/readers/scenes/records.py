@@ -14,6 +14,7 @@ MAX_OBJECTS = 100  # in one scene: as many as COCO's own scoring takes
 MAX_VALUES = 2048  # of one attribute; LVIS has 1,203 categories
 MAX_RELATIONS = 64  # names; Visual Genome is mostly used with 50
 CATEGORY = "category"  # the attribute that COCO's categories and VOC's names become
+PERCENT_SIZE = (100.0, 100.0)  # of an image whose boxes are known only as shares of its sides
 _MAX_BYTES = 2**32  # of the arrays; COCO's 118,000 training scenes take half of it
 
 
@@ -38,6 +39,7 @@ class Scene(NamedTuple):
         relations: triples such as (0, "holds", 2), of places in `objects`.
         fields: what else the file says of it, such as its class.
         folder: of the file that it is from.
+        in_percent: its boxes are in per cent of the image's sides, whose lengths are not known.
     """
 
     name: str
@@ -46,6 +48,15 @@ class Scene(NamedTuple):
     relations: tuple[tuple[int, str, int], ...] = ()
     fields: Mapping[str, Any] = {}
     folder: Path = Path()
+    in_percent: bool = False
+
+    def in_pixels(self, size: tuple[int, ...]) -> "Scene":
+        """Returns the scene with its boxes in pixels, given its image's height and width."""
+        if not self.in_percent:
+            return self
+        scale = np.tile(np.divide(size, PERCENT_SIZE)[::-1], 2)
+        objects = [each._replace(box=tuple((each.box * scale).tolist())) for each in self.objects]
+        return self._replace(objects=objects, size=size, in_percent=False)
 
     def select(self, kept: list[int]) -> "Scene":
         """Returns the scene with only these objects, and the relations among them."""
