@@ -8,8 +8,11 @@ import pytest
 import nesyjax
 from nesyjax import InputError
 from nesyjax.core.inputs import take
+from nesyjax.core.records import State
+from nesyjax.methods.rules.rule_book import add_rule, set_rule
+from nesyjax.scenes.graphs.names import Names
 from nesyjax.scenes.rules.parsing import parse
-from tests.scenes.rules.rule_samples import as_percepts, brute_force, random_scenes
+from tests.scenes.rules.rule_samples import VOCABULARY, as_percepts, brute_force, random_scenes
 from tests.toys import KEY
 
 
@@ -47,6 +50,8 @@ def quiet(method="nesy_rules"):
         "some a, b (a.shape = cone and b.color = blue and a holds b)",
         "at least 2 a (a.color = gray)",
         "no a (a.color = pink)",
+        "some a (a.color = red and a.x < 33%)",
+        "some a, b (a.shape = cube and a overlaps b by 50%)",
         "some a (a.shape = cube and a.color = red) or at least 3 a (a.shape = ball)",
         "all a (if a.shape = cube then a.color = blue)",
         "all a (if a.color = red then some b (a holds b))",
@@ -214,3 +219,75 @@ def test_a_learner_under_another_name_explains_by_what_it_declares(method):
         assert found.rivals[0].edits == ["the blue object is missing"]
         with pytest.raises(InputError, match="has no rules"):
             model.with_rule("row", "false")
+
+
+def table(rng, *names):
+    """A scene with these objects, a plate and some crumbs."""
+    every = [*names, "plate", *["crumb"] * rng.integers(2, 6)]
+    places = rng.integers(0, 400, (len(every), 2)).tolist()
+    pairs = zip(every, places, strict=True)
+    return {"objects": [{"category": name, "x": x, "y": y} for name, (x, y) in pairs]}
+
+
+@pytest.mark.parametrize("classes", [("cup", "none"), ("cup", "jug"), ("cup", "jug", "none")])
+def test_what_every_class_has_or_lacks_is_in_no_rule(classes):
+    rng = np.random.default_rng(0)
+    y = list(classes) * 20
+    scenes = [table(rng, *[each] * (each != "none") * rng.integers(1, 4)) for each in y]
+    expected = {each: f"some a (a.category = {each})" for each in classes} | {"none": "otherwise"}
+    assert quiet("symbolic_rules").learn(scenes, y).rules == {c: expected[c] for c in classes}
+
+
+def test_a_set_of_names_is_found_among_many():
+    rng = np.random.default_rng(0)
+    clutter = [f"thing{number}" for number in range(30)]
+    wanted = ["boat", "bus", "car", "train"] * 5
+    scenes = [table(rng, own, *rng.choice(clutter, 2)) for own in wanted + clutter[:20]]
+    rules = quiet("symbolic_rules").learn(scenes, ["yes"] * 20 + ["no"] * 20).rules
+    assert rules == {"yes": "some a (a.category in {boat, bus, car, train})", "no": "otherwise"}
+
+
+@pytest.mark.parametrize(("found", "spurious", "count"), [(9, 1, 20), (17, 3, 20), (2, 0, 2)])
+def test_missed_objects_and_few_scenes_still_give_the_rule(found, spurious, count):
+    rng = np.random.default_rng(0)
+    seen = [at < cups for cups in (found, spurious) for at in range(count)]
+    scenes = [table(rng, *["cup"] * each) for each in seen]
+    rules = quiet("symbolic_rules").learn(scenes, ["cup"] * count + ["none"] * count).rules
+    assert rules == {"cup": "some a (a.category = cup)", "none": "otherwise"}
+
+
+def test_a_scene_that_meets_no_rule_is_novel():
+    rng = np.random.default_rng(0)
+    y = ["cup", "jug"] * 12
+    model = quiet("symbolic_rules").learn([table(rng, each) for each in y], y)
+    scenes = [table(rng, "cup"), table(rng), table(rng, "cup", "jug")]
+    assert model.predict(scenes).novel.tolist() == [False, True, False]
+    assert ["No rule holds" in str(model.explain(each)) for each in scenes] == [False, True, False]
+    assert not model.with_rule("jug", "otherwise").predict(scenes).novel.any()
+
+
+def test_written_rules_need_no_scenes_and_outlast_new_names():
+    learner = nesyjax.symbolic_rules(beam=3)
+    spec = nesyjax.Spec(shape=(1,), kind="percepts", scenario="class", labels=("calm",))
+    syllabus, book = learner.init(KEY, spec)
+    red = "some a (a.color in {red, pink})"
+    with pytest.raises(InputError, match="needs a detector"):
+        add_rule(book, syllabus, "alarm", red)
+    book, syllabus = add_rule(book, syllabus, "alarm", red, names=Names(VOCABULARY))
+    book, syllabus = add_rule(book, syllabus, "calm", "otherwise", task=0)
+    with pytest.raises(InputError, match="has that class already"):
+        add_rule(book, syllabus, "calm", "true", task=0)
+
+    def scenes(*colors):
+        return as_percepts([{"objects": [{"color": c} for c in own.split()]} for own in colors])
+
+    later = scenes(*["teal", "gold"] * 10), ["sea", "sun"] * 10
+    state, _ = learner.learn(KEY, State(syllabus, book), later)
+    state = learner.unpack(learner.pack(state))
+    asked = scenes("pink", "blue", "teal", "gold", "teal red", "lime")
+    found = nesyjax.classify(learner, KEY, state, asked).tolist()
+    assert found == ["alarm", "calm", "sea", "sun", "alarm", "calm"]
+    state = set_rule(
+        learner, state, 1, "some a (a.color = lime)", names=Names({"color": ("lime",)})
+    )
+    assert nesyjax.classify(learner, KEY, state, asked)[-1] == "alarm"

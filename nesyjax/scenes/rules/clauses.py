@@ -14,6 +14,7 @@ from nesyjax.scenes.rules.patterns import (
     as_formula,
     cost_of,
     generalisations,
+    looseness_of,
     refinements,
 )
 from nesyjax.scenes.rules.worlds import Bits
@@ -141,8 +142,10 @@ def _children(
             holds = ~occurs[index] if denied else occurs[index].copy()
             if lawlike[index]:
                 holds[problem.kinds[:, CHANCE] > 0] = np.iinfo(holds.dtype).max
-            clause = Clause(pattern, denied, holds, float(priced[index]))
-            yield _Candidate(float(scores[index]), float(promises[index]), clause)
+            loose = looseness_of(pattern, problem.language)
+            clause = Clause(pattern, denied, holds, float(priced[index]) + loose)
+            score = float(scores[index]) - problem.parsimony * loose
+            yield _Candidate(score, float(promises[index]), clause)
 
 
 def _select_beam(candidates: list[_Candidate], width: int) -> Iterator[Pattern]:

@@ -15,6 +15,7 @@ _GROUP_GAP = 1.25  # the least ratio of the gaps between groups to those within 
 _MIRRORED = 0.05  # of the scene's extent
 
 Pairs = Bool[np.ndarray, "slots slots scenes"]
+ImageSizes = Float[np.ndarray, "2 scenes"]  # widths, and then heights
 
 
 class Layout(NamedTuple):
@@ -24,12 +25,6 @@ class Layout(NamedTuple):
     y: Float[np.ndarray, "slots scenes"]
     boxes: Float[np.ndarray, "4 slots scenes"]
     likely: Bool[np.ndarray, "slots scenes"]
-
-    def in_percent(self, image_sizes: Float[np.ndarray, "2 scenes"]) -> "Layout":
-        """Returns the layout as it would be if every image were 100 wide and 100 high."""
-        width, height = image_sizes
-        boxes = PERCENT * self.boxes / np.tile(image_sizes, (2, 1))[:, None]
-        return Layout(PERCENT * self.x / width, PERCENT * self.y / height, boxes, self.likely)
 
     @property
     def width(self) -> np.ndarray:
@@ -63,6 +58,19 @@ def overlap_percents(layout: Layout) -> Float[np.ndarray, "slots slots scenes"]:
     """Returns at [a, b] how much of the box of a lies in that of b. A point has no overlap."""
     shared, own = _shared_area(layout), layout.area[:, None]
     return PERCENT * np.divide(shared, own, out=np.zeros_like(shared), where=own > 0)
+
+
+def percents_of_image(layout: Layout, measure: str, sizes: ImageSizes) -> np.ndarray:
+    """Returns a measure in per cent of the image's width, height or area."""
+    width, height = sizes
+    whole = width * height if measure == "area" else width if measure in ACROSS else height
+    return PERCENT * MEASURES[measure](layout) / whole
+
+
+def percent_distances(layout: Layout, sizes: ImageSizes) -> Float[np.ndarray, "slots slots scenes"]:
+    """Returns the distances as they would be if every image were 100 wide and 100 high."""
+    x, y = (percents_of_image(layout, each, sizes) for each in "xy")
+    return layout._replace(x=x, y=y).distances
 
 
 def _nearest_to(layout: Layout) -> Pairs:
@@ -136,5 +144,6 @@ MEASURES: Mapping[str, Callable[[Layout], np.ndarray]] = MappingProxyType(
         "bottom": lambda at: at.boxes[3],
     }
 )
+ACROSS = ("x", "width", "left", "right")  # the measures that lie along the image's width
 # The tests of an object's size, which goes with its attributes in most worlds.
 OF_SIZE = frozenset(("width", "height", "area", "largest", "smallest", "larger_than", "inside"))

@@ -24,6 +24,7 @@ from nesyjax.scenes.rules.worlds import Bits
 
 _NAMES = "abcde"
 _COUNT_COST = 1.0  # beside the log of the number
+_LOOSE_COST = 3.0  # of an object that is neither named nor related, which people seldom speak of
 _MOST_COUNTED = 12  # objects, unless a pattern has no tests
 
 
@@ -120,6 +121,16 @@ def cost_of(pattern: Pattern, language: Language) -> tuple[float, bool]:
     cost = VARIABLE_COST * pattern.variables + sum(kind.costs[index] for kind, index in used)
     cost += sum(language.sets[index].cost_of(members) for _, index, members in pattern.sets)
     return cost, all(kind.of_attributes[index] for kind, index in used)
+
+
+def looseness_of(pattern: Pattern, language: Language) -> float:
+    """Returns the further cost of variables that only stand for "some other object".
+
+    It is apart from `cost_of`, since a refinement that names or relates the object takes it back.
+    """
+    tied = {v for *pair, _ in pattern.binary for v in pair} | {v for v, *_ in pattern.sets}
+    tied |= {v for v, literal in pattern.unary if language.unary.of_attributes[literal]}
+    return _LOOSE_COST * (pattern.variables - len(tied)) if pattern.variables > 1 else 0.0
 
 
 def generalisations(pattern: Pattern) -> Iterator[Pattern]:

@@ -11,11 +11,12 @@ from nesyjax.scenes.rules.worlds import Bits, Worlds
 
 _MOST_MEMBERS = 12  # which keeps a rule readable
 _FEWEST_OUTSIDE = 2  # values that a set leaves out; with one, `!=` says the same
-_SET_COST = 2.5  # nats, so that one object that a detector missed does not start a set
+_SET_COST = 3.2  # nats, so that one object that a detector missed does not start a set
 # A member that only the class's scenes have is seldom harmful, so it pays this share of its length.
-_MEMBER_SHARE = 0.7
+_MEMBER_SHARE = 0.5
 _LEAST_GAIN = 0.4  # scenes; a value that explains less is within a detector's doubt
 _TIE_WEIGHT = 0.01  # of the scenes that other members explain already, so that they only break ties
+_LEAST_PROMINENCE = 0.6  # what a scene counts for the smallest objects' value, beside the largest
 # What a wrong scene costs beside a right one. A lax set suits a pattern that will get more tests.
 _STRICTNESS = (1, 3)
 
@@ -49,7 +50,7 @@ def values_for_sets(worlds: Worlds, real: np.ndarray, costs: dict[Has, float]) -
     found = []
     for attribute in worlds.objects.vocabulary:
         tables = {t: worlds.table(t) & worlds.present for t in costs if t.attribute == attribute}
-        # Where several values explain a scene equally, the one that it shows largest is likeliest.
+        # Of several values that explain a scene, the one that is shown largest is the likeliest.
         areas = {
             test: (worlds.shares(table) * worlds.layout.area)[:, real].max()
             for test, table in tables.items()
@@ -70,15 +71,15 @@ def grow_sets(occurs: Bits, sides: Float[np.ndarray, "scenes 2"]) -> list[Member
         sides: the weight of one world of each scene, for the class and for its rivals.
     """
     signs = [pair for each in _STRICTNESS for pair in ((1, -each), (-each, 1))]
+    prominence = np.linspace(1, _LEAST_PROMINENCE, len(occurs))
     found: dict[Members, None] = {}
     for weights in np.array(signs, np.float32) @ sides.T:
         members: list[int] = []
         left, overall = occurs, np.bitwise_count(occurs) @ weights
         while len(members) < min(_MOST_MEMBERS, len(occurs) - _FEWEST_OUTSIDE):
             gains = np.bitwise_count(left) @ weights
-            best = int(
-                np.where(gains > _LEAST_GAIN, gains + _TIE_WEIGHT * overall, -np.inf).argmax()
-            )
+            merits = gains * prominence + _TIE_WEIGHT * overall
+            best = int(np.where(gains > _LEAST_GAIN, merits, -np.inf).argmax())
             if gains[best] <= _LEAST_GAIN:
                 break
             members.append(best)

@@ -26,7 +26,7 @@ from nesyjax.scenes.rules.formulas import (
     variables_of,
     walk,
 )
-from nesyjax.scenes.rules.geometry import RELATIONS
+from nesyjax.scenes.rules.geometry import ACROSS, RELATIONS
 
 _NOUNS = ("category", "shape", "kind", "type", "class", "name")  # attributes whose values are nouns
 _NO_ADJECTIVES = ("yes", "no", "none")
@@ -39,9 +39,6 @@ _PHRASES = {
 }
 _SIGNS = {"<": "below", "<=": "at most", ">": "above", ">=": "at least"}
 _EDGES = {edge: f"{edge} edge" for edge in ("left", "top", "right", "bottom")}
-_DIRECTIONS = dict.fromkeys(("x", "left", "right"), "across") | dict.fromkeys(
-    ("y", "top", "bottom"), "down"
-)
 
 
 def describe_object(values: Mapping[str, str], plural: bool = False) -> str:
@@ -123,8 +120,9 @@ def _describe_limit(test: Less, name: str, denied: bool) -> str:
         return f"the {what} of {name} is {_SIGNS[sign]} {amount}"
     # Beside a place in an image, "below" and "above" would be misread.
     bound = {"<": "less than", ">": "more than"}.get(sign, _SIGNS[sign])
-    if direction := _DIRECTIONS.get(test.measure):
+    if test.measure in ("x", "y", *_EDGES):
         what = _EDGES.get(test.measure, "centre")
+        direction = "across" if test.measure in ACROSS else "down"
         return f"the {what} of {name} is {bound} {amount} of the way {direction} the image"
     return f"the {what} of {name} is {bound} {amount} of the image's"
 

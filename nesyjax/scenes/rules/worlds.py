@@ -154,7 +154,7 @@ class Worlds:
                 return self._cache((Same, attribute), lambda: self._same(attribute))
         return self._cache((Related, test.name), lambda: self._relation(test.name))
 
-    @property
+    @functools.cached_property
     def has_image_sizes(self) -> bool:
         """Whether the image's size is known for every scene that has an object."""
         sized = (image_sizes_of(self.objects) > 0).all(axis=1)
@@ -164,19 +164,20 @@ class Worlds:
         """Returns what a test compares with its limit, for each object or each pair."""
         if isinstance(test, Overlaps):
             return self._cache(Overlaps, lambda: geometry.overlap_percents(self.layout))
-        layout = self.layout
-        if test.relative:
-            if not self.has_image_sizes:
-                raise InputError(
-                    f"the test {as_text(test)} needs the size of each image; give every scene a "
-                    '"width" and a "height", or give NamedObjects its image_sizes'
-                )
-            sizes = image_sizes_of(self.objects).T.astype(float)
-            layout = layout.in_percent(np.where(sizes > 0, sizes, 1))
-        if isinstance(test, Within):
-            return self._cache((Within, test.relative), lambda: layout.distances)
-        found = geometry.MEASURES[test.measure](layout)
-        return found / geometry.PERCENT if test.relative and test.measure == "area" else found
+        if not test.relative:
+            if isinstance(test, Less):
+                return geometry.MEASURES[test.measure](self.layout)
+            return self.layout.distances
+        if not self.has_image_sizes:
+            raise InputError(
+                f"the test {as_text(test)} needs the size of each image; give every scene a "
+                '"width" and a "height", or give NamedObjects its image_sizes'
+            )
+        sizes = image_sizes_of(self.objects).T.astype(float)
+        sizes = np.where(sizes > 0, sizes, 1)  # a scene with no objects needs no size
+        if isinstance(test, Less):
+            return geometry.percents_of_image(self.layout, test.measure, sizes)
+        return self._cache(Within, lambda: geometry.percent_distances(self.layout, sizes))
 
     def _values(self, attribute: str) -> UInt[np.ndarray, "values slots scenes"]:
         def sample() -> Bits:

@@ -24,7 +24,7 @@ def random_scenes(rng, count, most=6, fewest=0, vocabulary=VOCABULARY):
         ]
         pairs = itertools.permutations(range(size), 2)
         holds = [[i, "holds", j] for i, j in pairs if rng.random() < 0.7 / size]
-        return {"objects": objects, "relations": holds}
+        return {"objects": objects, "relations": holds, "width": 120 + size, "height": 160}
 
     return [scene() for _ in range(count)]
 
@@ -62,10 +62,13 @@ def random_rule(rng, bound=(), depth=4, vocabulary=VOCABULARY):
         f.Has(a, name, pick(vocabulary[name])),
         f.Extreme(a, pick(["leftmost", "bottommost", "largest"])),
         f.Less(a, pick(["x", "y", "width"]), float(rng.integers(0, 800) / 8)),
+        f.Among(a, name, tuple(rng.permutation(vocabulary[name])[:2].tolist())),
+        f.Less(a, pick(["x", "height", "area", "bottom"]), pick([1.5, 10.0, 33.0, 50.0]), True),
     ]
     if a != b:
         relation = pick(["holds", "left_of", "below", "overlaps", "in_row_with", "nearest_to"])
         tests += [f.Same(a, name, b), f.Related(a, relation, b), f.Within(a, 40.5, b)]
+        tests += [f.Within(a, 30.3, b, True), f.Overlaps(a, pick([5.5, 25.0, 100.0]), b)]
     return pick(tests)
 
 
@@ -74,7 +77,16 @@ def brute_force(rule, scene, named=None):
 
     def measure(index, name):
         x, y, width, height = objects[index]["bbox"]
-        return {"x": x + width / 2, "y": y + height / 2, "width": width, "height": height}[name]
+        sizes = {"width": width, "height": height, "area": width * height}
+        return ({"x": x + width / 2, "y": y + height / 2, "bottom": y + height} | sizes)[name]
+
+    def percent(index, name):
+        whole = {"x": scene["width"], "area": scene["width"] * scene["height"]}
+        return 100 * measure(index, name) / whole.get(name, scene["height"])
+
+    def pixels(index):
+        x, y, width, height = objects[index]["bbox"]
+        return set(itertools.product(range(x, x + width), range(y, y + height)))
 
     def distance(i, j):
         return math.hypot(*(measure(i, axis) - measure(j, axis) for axis in "xy"))
@@ -104,8 +116,14 @@ def brute_force(rule, scene, named=None):
             return objects[named[a]][name] == objects[named[b]][name]
         case f.Extreme(a, name):
             return extent(named[a], name) == max(extent(i, name) for i in range(len(objects)))
-        case f.Less(a, name, limit):
-            return measure(named[a], name) < limit
+        case f.Among(a, name, values):
+            return objects[named[a]][name] in values
+        case f.Less(a, name, limit, relative):
+            return (percent if relative else measure)(named[a], name) < limit
+        case f.Overlaps(a, limit, b):
+            return 100 * len(pixels(named[a]) & pixels(named[b])) >= limit * len(pixels(named[a]))
+        case f.Within(a, limit, b, True):
+            return math.dist(*([percent(named[v], axis) for axis in "xy"] for v in (a, b))) <= limit
         case f.Related(a, name, b):
             return related(name, named[a], named[b])
         case f.Within(a, limit, b):

@@ -118,6 +118,12 @@ def test_groups_and_symmetry(places, rule, expected):
         ("some a (b.color = red)", "expected the variable a"),
         ("some a, b (a hold b)", "See: some a, b (a >>hold<< b)"),
         ("some a (a is red)", "test an attribute as in a.shape = cube"),
+        ("some a (a.color in {red, bleu})", "a value of color (blue, "),
+        ("some a (a.color in red)", "expected a set of values"),
+        ("some a (a.color in {})", "expected a value of color"),
+        ("some a (a.color in {red blue})", "expected , or }"),
+        ("some a, b (a overlaps b by 130%)", "up to 100. See: some a, b (a overlaps b by >>130<<"),
+        ("some a, b (a overlaps b by 0.3)", "expected %"),
         ("a.color = red", "expected a quantifier"),
         ("some a, b, c, d, e, f (true)", "the limit is 5 variables"),
         ("(" * 99 + "true" + ")" * 99, "32 levels"),
@@ -134,5 +140,28 @@ def test_a_rule_may_be_typed_loosely():
     typed = "SOME a,b ( a.Color == 'RED'\n AND a.x > 3 and b.shape=“cube” )"
     rule = parse(typed, NAMES)
     assert in_words(rule).startswith(
-        "there is a red object (a) and a cube, where the x of a is not"
+        "there is a red object (a) and a cube, where the x of a is above 3"
     )
+    typed = "some a (a.color NOT IN ['Red', blue] and a.x<=33 %)"
+    assert as_text(parse(typed, NAMES)) == "some a (a.color not in {red, blue} and a.x <= 33%)"
+
+
+@pytest.mark.parametrize(
+    ("rule", "words"),
+    [
+        ("some a (a.shape in {ball, cone, cube})", "there is a ball, cone or cube"),
+        ("no a (a.x < 33%)", "the centre of a is less than 33% of the way across the image"),
+        ("no a (a.height >= 60%)", "the height of a is at least 60% of the image's"),
+        ("no a, b (a overlaps b by 30%)", "at least 30% of a overlaps b"),
+    ],
+)
+def test_sets_and_shares_in_words(rule, words):
+    assert in_words(parse(rule)).endswith(words)
+
+
+def test_a_share_of_the_image_needs_its_size_wherever_there_are_objects():
+    rules = [parse("some a (a.x < 50%)")]
+    sized = {"objects": [{"x": 4, "y": 4}], "width": 10, "height": 5}
+    assert rule_probabilities(rules, as_objects([sized, {"objects": []}])).tolist() == [[1], [0]]
+    with pytest.raises(InputError, match=re.escape("a.x < 50% needs the size of each image")):
+        rule_probabilities(rules, as_objects([sized, {"objects": sized["objects"]}]))
