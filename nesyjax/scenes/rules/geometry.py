@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+PERCENT = 100
 _LARGER = 1.25  # times the area; less is within a detector's error
 _INSIDE = 0.9  # of a box's area
 _TIED = 1.1  # distances within this ratio are as near
@@ -14,6 +15,7 @@ _GROUP_GAP = 1.25  # the least ratio of the gaps between groups to those within 
 _MIRRORED = 0.05  # of the scene's extent
 
 Pairs = Bool[np.ndarray, "slots slots scenes"]
+ImageSizes = Float[np.ndarray, "2 scenes"]  # widths, and then heights
 
 
 class Layout(NamedTuple):
@@ -50,6 +52,25 @@ def _shared_area(layout: Layout) -> np.ndarray:
     low, high = layout.boxes[:2], layout.boxes[2:]
     sides = np.minimum(high[:, :, None], high[:, None]) - np.maximum(low[:, :, None], low[:, None])
     return sides.clip(0).prod(axis=0)
+
+
+def overlap_percents(layout: Layout) -> Float[np.ndarray, "slots slots scenes"]:
+    """Returns at [a, b] how much of the box of a lies in that of b. A point has no overlap."""
+    shared, own = _shared_area(layout), layout.area[:, None]
+    return PERCENT * np.divide(shared, own, out=np.zeros_like(shared), where=own > 0)
+
+
+def percents_of_image(layout: Layout, measure: str, sizes: ImageSizes) -> np.ndarray:
+    """Returns a measure in per cent of the image's width, height or area."""
+    width, height = sizes
+    whole = width * height if measure == "area" else width if measure in ACROSS else height
+    return PERCENT * MEASURES[measure](layout) / whole
+
+
+def percent_distances(layout: Layout, sizes: ImageSizes) -> Float[np.ndarray, "slots slots scenes"]:
+    """Returns the distances as they would be if every image were 100 wide and 100 high."""
+    x, y = (percents_of_image(layout, each, sizes) for each in "xy")
+    return layout._replace(x=x, y=y).distances
 
 
 def _nearest_to(layout: Layout) -> Pairs:
@@ -110,6 +131,19 @@ EXTREMES: Mapping[str, Callable[[Layout], np.ndarray]] = MappingProxyType(
         "smallest": lambda at: -at.area,
     }
 )
-MEASURES = ("x", "y", "width", "height")
+MEASURES: Mapping[str, Callable[[Layout], np.ndarray]] = MappingProxyType(
+    {
+        "x": lambda at: at.x,
+        "y": lambda at: at.y,
+        "width": lambda at: at.width,
+        "height": lambda at: at.height,
+        "area": lambda at: at.area,
+        "left": lambda at: at.boxes[0],
+        "top": lambda at: at.boxes[1],
+        "right": lambda at: at.boxes[2],
+        "bottom": lambda at: at.boxes[3],
+    }
+)
+ACROSS = ("x", "width", "left", "right")  # the measures that lie along the image's width
 # The tests of an object's size, which goes with its attributes in most worlds.
-OF_SIZE = frozenset(("width", "height", "largest", "smallest", "larger_than", "inside"))
+OF_SIZE = frozenset(("width", "height", "area", "largest", "smallest", "larger_than", "inside"))
