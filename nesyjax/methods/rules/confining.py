@@ -9,6 +9,7 @@ import jax
 from nesyjax.core.records import State
 from nesyjax.methods.rules.rule_book import RuleBook
 from nesyjax.scenes.rules.formulas import (
+    Among,
     And,
     Formula,
     Has,
@@ -16,7 +17,6 @@ from nesyjax.scenes.rules.formulas import (
     Or,
     Quantified,
     all_of,
-    any_of,
     rewrite,
 )
 
@@ -27,7 +27,7 @@ def confine_rules(state: State, attribute: str, values: Sequence[str]) -> State:
     def confine_book(book: Any) -> Any:
         if not isinstance(book, RuleBook) or book.names is None:
             return book
-        # A value that the book has never met is in none of its scenes or rules.
+        # The book's rules may name only the values that it has met.
         known = [each for each in book.names.vocabulary[attribute] if each in values]
         return book.with_rules([confine(rule, attribute, known) for rule in book.rules])
 
@@ -46,7 +46,7 @@ def confine(rule: Formula, attribute: str, values: Sequence[str]) -> Formula:
             body = body if isinstance(body, If) else If(all_of(), body)
             given = body.condition
         guards = [
-            any_of(*(Has(variable, attribute, value) for value in values))
+            _one_of(variable, attribute, values)
             for variable in node.variables
             if not _fixes_value(given, variable, attribute)
         ]
@@ -60,10 +60,16 @@ def confine(rule: Formula, attribute: str, values: Sequence[str]) -> Formula:
     return rewrite(rule, guard)
 
 
+def _one_of(variable: str, attribute: str, values: Sequence[str]) -> Formula:
+    if len(values) == 1:
+        return Has(variable, attribute, values[0])
+    return Among(variable, attribute, tuple(values))
+
+
 def _fixes_value(formula: Formula, variable: str, attribute: str) -> bool:
     """Tells whether it can hold only if the variable has a value that it names."""
     match formula:
-        case Has():
+        case Has() | Among():
             return (formula.variable, formula.attribute) == (variable, attribute)
         case And(parts):
             return any(_fixes_value(part, variable, attribute) for part in parts)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
 from PIL import Image
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from nesyjax.core.batching import resize
 from nesyjax.errors import InputError
@@ -31,9 +31,9 @@ from nesyjax.scenes.graphs.scenes import FAINTEST
 from nesyjax.storage.arrays import Arrays
 
 PROMPT = "a photo of a {}"  # on COCO it finds more than the bare name does
-# Platt scaling of the logits, fitted on COCO's training photographs for their ten commonest names,
-# since users name what their photographs hold. A raw score of 0.17 becomes 0.5.
-_SLOPE, _INTERCEPT = 1.75, 2.8
+# Both come from COCO's training photographs and their commonest names. This raw score, which has
+# the best F1 there, becomes a probability of 0.5. The slope is that of Platt scaling.
+_EVEN_SCORE, _SLOPE = 0.12, 1.7
 _SAME_OBJECT = 0.5  # boxes of one name that overlap more are duplicates
 _HEADS = {"embeddings": "dense0", "shifts": "logit_shift", "scales": "logit_scale"}
 _LAYERS = {"projection": "self_attn.out_proj", "expand": "mlp.fc1", "contract": "mlp.fc2"}
@@ -82,7 +82,7 @@ class OwlNetwork:
 
     def decode(self, outputs: Arrays, names: Sequence[str]) -> Detections:
         logits, boxes = self._logits(outputs, names), box_corners(outputs["boxes"])
-        presence = expit(_SLOPE * logits + _INTERCEPT)
+        presence = expit(_SLOPE * (logits - logit(_EVEN_SCORE)))
         kept = [_suppress_duplicates(boxes, each) for each in presence.T]
         rows, columns = np.concatenate(kept), np.repeat(range(len(names)), list(map(len, kept)))
         categories = columns[:, None] == np.arange(len(names))

@@ -154,6 +154,7 @@ def test_a_rule_about_any_object_keeps_to_the_names_that_it_knew(owl):
             "some a (a.k = x and no b (a above b))",
             "some a (a.k = x and no b (b.k = x and a above b))",
         ),
+        ("no a (a.k in {x, y})", "no a (a.k in {x, y})"),
         ("all a (a.k = x)", "all a (if a.k = x then a.k = x)"),
         ("all a (if a.k = x then a.x < 3)", "all a (if a.k = x then a.x < 3)"),
         ("no a (a.k != x)", "no a (a.k = x and a.k != x)"),
