@@ -5,7 +5,13 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from nesyjax.cli.model_files import lock_model, open_model, read_options, require_picture
+from nesyjax.cli.model_files import (
+    lock_model,
+    new_detector,
+    open_model,
+    read_options,
+    require_picture,
+)
 from nesyjax.cli.output import in_markdown, printable, tell
 from nesyjax.cli.predictions import print_predictions
 from nesyjax.cli.scores import describe_scores
@@ -18,6 +24,10 @@ from nesyjax.model.storage import load, load_perception, load_to_inspect, save
 
 
 def learn(options: Namespace) -> None:
+    if options.detector is not None and options.perception:
+        raise InputError("give --detector or --perception, not both")
+    if options.detector is not None and options.side is not None and not options.encoder:
+        raise InputError("beside --detector, --side is the side of an --encoder's input")
     with lock_model(options.model):
         detector = options.perception and load_perception(
             options.perception, encoder=options.encoder
@@ -26,7 +36,8 @@ def learn(options: Namespace) -> None:
             model = open_model(options)
             _require_unchanged(options, model, detector)
         else:
-            first = {"perception": detector, "seed": options.seed or 0, "kind": options.kind}
+            first = {"seed": options.seed or 0, "kind": options.kind}
+            first |= {"perception": new_detector(options) or detector}
             first |= {"encoder": None if detector else options.encoder, "image_side": options.side}
             model = Model(options.method, tell=tell, **first)
         if options.half_life is not None:
@@ -68,7 +79,8 @@ def merge(options: Namespace) -> None:
         _require_new(options.out, paths)
         model = open_model(options)
         for path in options.others:
-            other = load(path, encoder=model._pipeline.encoder or options.encoder)
+            encoder, detector = model._pipeline.encoder or options.encoder, model._pipeline.detector
+            other = load(path, encoder=encoder, detector=detector)
             try:
                 model = model.merge(other)
             except InputError as error:
@@ -98,7 +110,7 @@ def evaluate(options: Namespace) -> None:
 
 
 def inspect(options: Namespace) -> None:
-    model, encoder = load_to_inspect(options.model)
+    model, networks = load_to_inspect(options.model)
     learnt = model._require_learnt()
     learner, state, schema = learnt.learner, learnt.state, learnt.schema
     counts = learner.method.task_info(state)
@@ -111,7 +123,7 @@ def inspect(options: Namespace) -> None:
         "method": learner.name,
         "kind": "scenes" if state.syllabus.spec.kind == "percepts" else schema.kind,
         "shape": schema.shape or state.syllabus.spec.shape,
-        "encoder": encoder,
+        **networks,
         "half_life": getattr(learner.config, "half_life", None),
         "columns": model.columns,
         "tasks": tasks,
@@ -131,9 +143,12 @@ def inspect(options: Namespace) -> None:
         print(printable(f"{role.capitalize()}: {join_titles(titles)}."))
     if facts["half_life"]:
         print(f"An example counts half after {facts['half_life']:,g} later ones.")
-    if encoder:
-        revision = f", revision {encoder['revision']}" if encoder["revision"] else ""
-        print(printable(f"Its encoder is {encoder['name']}{revision}."))
+    for role, network in networks.items():
+        if network:
+            revision = f", revision {network['revision']}" if network["revision"] else ""
+            print(printable(f"Its {role} is {network['name']}{revision}."))
+    if detector := networks["detector"]:
+        print(printable(f"It looks for {join_titles(detector['objects'])}."))
     if unmerged:
         saved = 1 - merged / unmerged
         print(f"Merging saved {saved:.1%} of its networks' {unmerged:,} parameters.")

@@ -55,7 +55,8 @@ class Annotated(NamedTuple):
         centres = self.objects.centres * scale
         if not self.points:  # a box that the edge cuts has its centre in the visible part
             centres = (boxes[..., :2] + boxes[..., 2:]) / 2
-        return self.objects._replace(centres=centres, boxes=boxes)
+        sizes = np.tile(np.array(shape[1::-1], np.float32), (len(boxes), 1))
+        return self.objects._replace(centres=centres, boxes=boxes, image_sizes=sizes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +94,7 @@ def read_annotated(
     for scene, image in found:
         kept = [i for i, o in enumerate(scene.objects) if o.score >= _SURE and o.is_point == points]
         shapes.append(read_image(image).shape)
-        scenes.append(scene.select(kept))
+        scenes.append(scene.select(kept).in_pixels(shapes[-1][:2]))
         _check_boxes(scenes[-1], image, shapes[-1], name, tell)
     vocabulary = vocabulary_of(scenes, name, unstated=False)
     if like:

@@ -4,7 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nesyjax.core.percepts import UNSTATED, NamedObjects, Objects, Vocabulary, relations_of
+from nesyjax.core.percepts import (
+    UNSTATED,
+    NamedObjects,
+    Objects,
+    Vocabulary,
+    image_sizes_of,
+    relations_of,
+)
 from nesyjax.errors import InputError
 
 
@@ -22,11 +29,17 @@ class Names(NamedTuple):
 
 def extend_names(known: Names | None, objects: Objects) -> Names:
     """Appends the objects' new names. Unnamed objects take the known names, or else numbers."""
+    unstated = dict.fromkeys(known.vocabulary if known else (), (UNSTATED,))
+    stated = unstated | _vocabulary_of(objects, known)
+    return join_names(known, Names(stated, tuple(relations_of(objects))))
+
+
+def join_names(known: Names | None, more: Names) -> Names:
+    """Appends the names that are new, so that the known ones keep their places."""
     vocabulary = dict(known.vocabulary) if known else {}
-    stated = dict.fromkeys(vocabulary, (UNSTATED,)) | _vocabulary_of(objects, known)
-    for name, values in stated.items():
-        vocabulary[name] = tuple(dict.fromkeys(vocabulary.get(name, ()) + values))
-    relations = (*(known.relations if known else ()), *relations_of(objects))
+    for name, values in more.vocabulary.items():
+        vocabulary[name] = tuple(dict.fromkeys((*vocabulary.get(name, ()), *values)))
+    relations = (*(known.relations if known else ()), *more.relations)
     return Names(vocabulary, tuple(dict.fromkeys(relations)))
 
 
@@ -52,6 +65,7 @@ def align_names(objects: Objects, known: Names | None) -> NamedObjects:
         tuple(shares(*each) for each in names.vocabulary.items()),  # type: ignore[call-arg]
         vocabulary=names.vocabulary,
         relations={name: relations_of(objects).get(name, unrelated) for name in names.relations},
+        image_sizes=image_sizes_of(objects),
     )
 
 
