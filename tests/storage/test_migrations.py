@@ -28,7 +28,8 @@ from tests.toys import as_percepts, blobs, toy_stream, write_digits
 def assert_answers(path, found, rows=None):
     with np.load(path.parent / "answers.npz") as answers:
         expected = arrays_under(f"{path.stem.partition('-task-')[0]}/", answers)
-    assert found.keys() == expected.keys()
+    # A method may have learnt to tell what is novel since the file was written.
+    assert expected.keys() <= found.keys() <= {*expected, "novelty"}
     for name, array in expected.items():
         np.testing.assert_allclose(found[name][:rows], array[:rows], 2e-3, 2e-3, err_msg=str(path))
 

@@ -55,7 +55,7 @@ class Scene(NamedTuple):
         if not self.in_percent:
             return self
         scale = np.tile(np.divide(size, PERCENT_SIZE)[::-1], 2)
-        objects = [each._replace(box=tuple((each.box * scale).tolist())) for each in self.objects]
+        objects = [each._replace(box=tuple((scale * each.box).tolist())) for each in self.objects]
         return self._replace(objects=objects, size=size, in_percent=False)
 
     def select(self, kept: list[int]) -> "Scene":

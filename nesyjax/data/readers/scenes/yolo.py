@@ -157,7 +157,7 @@ def _find_classes(labels: Path, tell: Tell) -> _Classes:
 
 
 def _from_settings(file: Path, tell: Tell) -> _Classes | None:
-    text = Text(file, None, tell).whole() if file.stat().st_size else ""
+    text = "".join(Text(file, None, tell)) if file.stat().st_size else ""
     if not re.search(r"""(?m)(^|[{,])\s*["']?names["']?\s*:""", text):
         return None
     try:  # This loader builds only text, so a class called "no" keeps its name.
@@ -173,4 +173,5 @@ def _from_settings(file: Path, tell: Tell) -> _Classes | None:
         number.isdecimal() and isinstance(name, str) for number, name in names.items()
     ):
         raise InputError(f"{file}: names must be a list, or give each class's number a name")
-    return _Classes({int(n): name for n, name in names.items()}, file, "kpt_shape" in settings)
+    named = {int(number): name for number, name in names.items() if name}
+    return _Classes(named, file, "kpt_shape" in settings)
