@@ -71,16 +71,21 @@ class Symbols(NamedTuple):
     Attributes:
         rule_book: `(state) -> RuleBook`, with a rule for each entry.
         with_rule_book: `(state, book, tasks) -> memory`, once a user has set rules in those tasks.
+            They may be new, or have gained a class.
         prototypes: `(state, scene, task or None) -> (probabilities, match)`, for the entries of
             that task or of all. `match(entry)` returns the prototype as `SceneGraphs`, and for each
-            of its objects the scene's object that stands for it, or -1.
+            of its objects the scene's object that stands for it, or -1. An entry with no prototype
+            has the probability NaN.
         expert_weights: `(state, task) -> {name: weight}`, if it is a product of experts.
+        decider: `(state, scene, task or None) ->` the name of the expert that then does most for
+            the answer against the runner-up.
     """
 
     rule_book: Callable[[State], Any] | None = None
     with_rule_book: Callable[[State, Any, list[int]], Any] | None = None
     prototypes: Callable[[State, Any, int | None], tuple[Any, Callable[[int], Any]]] | None = None
     expert_weights: Callable[[State, int], dict[str, float]] = lambda state, task: {}
+    decider: Callable[[State, Any, int | None], str | None] = lambda state, x, task: None
 
 
 def _same_memory(state: State) -> Any:

@@ -68,6 +68,7 @@ class Explanation(NamedTuple):
         rivals: the nearest prototypes, with the edits that turn each into this scene.
         weights: the weights of the rules, the layout and the appearance in the answer's task.
         no_rule_holds: the scene meets no class's rule, in the task that was given or else in any.
+        decided_by: which of those three did most for the answer against the runner-up.
     """
 
     label: Label
@@ -81,15 +82,18 @@ class Explanation(NamedTuple):
     rivals: list[Rival]
     weights: dict[str, float]
     no_rule_holds: bool = False
+    decided_by: str | None = None
 
     def lines(self) -> list[str]:
         unlike = " It is unlike every learnt scene." if self.novel else ""
         lines = [f"The answer is {self.label}, with confidence {self.confidence:.2f}.{unlike}"]
         if self.no_rule_holds:
-            lines.append("No rule holds, so the answer is only the likeliest of the known classes.")
+            lines.append("No rule holds.")
         lines.append(f"Objects found: {', '.join(self.names) or 'none'}.")
         if self.weights:
             lines.append(f"Its task weighs {weights_text(self.weights)}.")
+        if self.decided_by:
+            lines.append(f"It was decided by the {self.decided_by}.")
         for rank, verdict in enumerate(self.verdicts):
             whose = f"the runner-up, {verdict.label}," if rank else verdict.label
             state = "holds" if verdict.met else "fails"
@@ -143,7 +147,8 @@ def explain(
     if symbols.prototypes and weights.get("layout", 1) >= weights.get("rules", 0):
         probabilities, match = symbols.prototypes(state, x._replace(objects=objects), asked)
         entries = list(enumerate(sum(state.syllabus.tasks, ())))[entries_of(state.syllabus, asked)]
-        for index in np.argsort(-probabilities, kind="stable")[:_NEAREST]:
+        nearest = np.argsort(-probabilities, kind="stable")[:_NEAREST]
+        for index in nearest[~np.isnan(probabilities[nearest])]:
             entry, number = entries[index]
             prototype, targets = match(entry)
             expected = name_objects(objects.vocabulary, prototype.nodes[0])
@@ -153,7 +158,8 @@ def explain(
     if learnt.learner.task_scores is None and not told:  # only its symbolic reasoner can answer
         label, confidence = rivals[0][:2]
     seen = slots[: len(names)].tolist(), names, objects.boxes[0, : len(names)], scene.edges[0]
-    return Explanation(label, confidence, novel, *seen, verdicts, rivals, weights, unmet)
+    decider = symbols.decider(state, x, asked)
+    return Explanation(label, confidence, novel, *seen, verdicts, rivals, weights, unmet, decider)
 
 
 def _verdict(

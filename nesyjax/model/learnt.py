@@ -208,6 +208,12 @@ def known_number(learnt: Learnt, label: Label, purpose: str) -> int:
     return known_numbers(learnt, [label], purpose).item()
 
 
+def task_number(learnt: Learnt, task: str | None) -> int | None:
+    if task is not None and str(task) not in learnt.tasks:
+        raise InputError(f"the model has no task {task!r}; it has {', '.join(learnt.tasks)}")
+    return None if task is None else learnt.tasks.index(str(task))
+
+
 def renumber_classes(old: Learnt, state: State) -> Learnt:
     """Takes a state that may have lost classes, and so tasks, and numbers the rest from 0."""
     kept: Any = state.syllabus.labels

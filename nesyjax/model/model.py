@@ -33,7 +33,7 @@ from nesyjax.features.pretrained.encoder import Encoder, load_encoder
 from nesyjax.features.ranges import HANDFUL
 from nesyjax.methods.catalog import METHODS
 from nesyjax.methods.rules.confining import confine_rules
-from nesyjax.methods.rules.rule_book import rule_texts, set_rule
+from nesyjax.methods.rules.rule_book import rule_texts
 from nesyjax.model.asking import Answered, ask
 from nesyjax.model.explanation import Explanation, explain, require_explainable
 from nesyjax.model.learnt import (
@@ -50,12 +50,15 @@ from nesyjax.model.learnt import (
     require_no_objects,
     resolve_learner,
     shares_task,
+    task_number,
     with_settings,
 )
 from nesyjax.model.merging import blank_learnt, merge_learnt
 from nesyjax.model.pipeline import Pipeline, digest_of, join_chunks, select_scene
+from nesyjax.model.written import write_rule
 from nesyjax.scenes.detectors.detector import Detector
 from nesyjax.scenes.detectors.pretrained_detector import CATEGORY
+from nesyjax.scenes.graphs.names import Names
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -299,17 +302,20 @@ class Model(PicklesFunctions):
         return self._with(dataclasses.replace(learnt, schema=schema))
 
     def with_rule(self, label: Label, text: str, *, task: str | None = None) -> "Model":
-        """The model with this rule for a class, which it then trusts above all that it learnt.
+        """Returns the model with this rule for a class, which it trusts above all that it learnt.
+
+        A model with a detector needs no examples for that, and need not have learnt anything.
 
         Args:
-            label: one that it has learnt.
+            label: of a class that it has, or of a new one.
             text: such as "some a, b (a.shape = cube and a left_of b)".
-            task: the name of the only task to change; by default all that have the class.
+            task: the name of the only task to change; by default all that have the class. A new
+                class joins the task "rules". Beside learnt tasks, its task must be named.
         """
-        learnt = self._require_learnt()
-        number = known_number(learnt, label, "set a rule for")
-        state = set_rule(learnt.learner, learnt.state, number, text, self._task_number(task))
-        return self._with(learnt.with_state(state))
+        learnt = self._start_without_examples() if self.perception and not self.learnt else None
+        vocabulary = self.perception and self.perception.vocabulary
+        names = Names({k: tuple(v) for k, v in vocabulary.items()}, ()) if vocabulary else None
+        return self._with(write_rule(learnt or self._require_learnt(), label, text, task, names))
 
     def explain(
         self,
@@ -427,9 +433,16 @@ class Model(PicklesFunctions):
         return ask(learnt, encoded, self._task_number(task), pooled)
 
     def _task_number(self, task: str | None) -> int | None:
-        if task is not None and str(task) not in self.tasks:
-            raise InputError(f"the model has no task {task!r}; it has {', '.join(self.tasks)}")
-        return None if task is None else self.tasks.index(str(task))
+        return task_number(self._require_learnt(), task)
+
+    def _start_without_examples(self) -> Learnt:
+        """Takes the schema and the shape of the features from a black image."""
+        assert self.perception is not None
+        pipeline = dataclasses.replace(self._pipeline, tell=lambda line: None)
+        source = pipeline.read(None, [np.zeros(self.perception.image_shape, np.uint8)], [0], {})
+        schema, _ = pipeline.decide(None, source)
+        (chunk,) = pipeline.encode(schema, source, labelled=True)
+        return init_learnt(self._learner(scenes=True), self.seed, schema, chunk.x, classes=2)
 
     def _require_learnt(self) -> Learnt:
         if self.learnt is None:

@@ -5,7 +5,7 @@
 | packed state | 1 | It has no number. Within it, `density` gained fields after release 0.1. |
 | | 2 | Closed-form methods share a layout, and frozen weights are held once. |
 | | 3 | `analytic` has low-rank sums, fingerprints, and expectations and limits by class. |
-| | | `density` has `mean_shares`. |
+| | | `density` has `mean_shares`, and `nesy_rules` marks its `written` tasks. |
 | checkpoint, results | 2 | Settings name our functions without their module. |
 | model, perception | 2 | Encoders, columns that wait to be filled, and the names of attributes. |
 | | 3 | Settings as in a checkpoint of format 2, and the factory that made the learner. |
@@ -74,6 +74,7 @@ _GONE_IN_STATE_3 = (
     "memory/solution/variance",
     "memory/calibration/histogram",
 )
+_WRITTEN, _WEIGHTS = "memory/generative/written", "memory/generative/weights"
 _RENAMED_IN_DETECTION_2 = {"homes": "learnt_tasks", "evidence": "log_cusum", "doubted": "lookback"}
 
 _OUR_MODULE = re.compile(r"\bnesyjax(\.\w+)+:")
@@ -104,6 +105,8 @@ def migrate_state(arrays: Mapping[str, np.ndarray], fresh: Arrays, config: Any) 
             arrays = convert(arrays)
         arrays = _narrow_density(arrays)
         arrays = _gather_frozen(arrays, fresh, config)
+    if state_format(arrays) < 3 and _WRITTEN in fresh and _WEIGHTS in arrays:
+        arrays[_WRITTEN] = np.zeros(len(arrays[_WEIGHTS]), bool)
     if state_format(arrays) < 3 and arrays.keys() >= set(_GONE_IN_STATE_3):
         arrays = _analytic_by_class(arrays, fresh)
     return arrays

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
+from nesyjax.core.batching import resize
 from nesyjax.core.evidence import (
     HeldOut,
     LogWeights,
@@ -148,8 +149,11 @@ def generative_state(state: State) -> State:
 
 
 def ignore_networks(memory: HybridMemory, tasks: list[int]) -> HybridMemory:
-    """Stops asking these tasks' networks, which stay in the mixture."""
-    pairs = np.array(memory.inverse_temperatures)
+    """Stops asking these tasks' networks, which stay in the mixture. A new task has none."""
+    pairs = resize(
+        memory.inverse_temperatures, max(len(memory.inverse_temperatures), max(tasks) + 1)
+    )
+    pairs = np.array(pairs)
     pairs[tasks] = np.where(_have_networks(pairs[tasks])[:, None], _GENERATIVE_ALONE, _NO_NETWORK)
     return memory._replace(inverse_temperatures=pairs)
 

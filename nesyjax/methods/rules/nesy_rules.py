@@ -1,56 +1,61 @@
 """A product of three experts on scenes: rules, soft prototypes and appearance."""
 
 import dataclasses
-import itertools
-from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 
-from nesyjax.core.batching import host_rng
-from nesyjax.core.evidence import LogWeights, entries_of, two_level
+from nesyjax.core.batching import host_rng, resize
+from nesyjax.core.evidence import LogWeights, entries_of
 from nesyjax.core.factories import configured_by
 from nesyjax.core.inputs import take
 from nesyjax.core.learner import Learner
 from nesyjax.core.method import Symbols
 from nesyjax.core.percepts import Percepts
 from nesyjax.core.records import Examples, Key, Spec, State
+from nesyjax.errors import InputError
 from nesyjax.methods.nesybicl.symbolic import ON_SCENES
-from nesyjax.methods.routed.hybrid import Generative, HybridMemory, hybrid_learner, ignore_networks
+from nesyjax.methods.routed.hybrid import (
+    Generative,
+    HybridMemory,
+    generative_state,
+    hybrid_learner,
+    ignore_networks,
+)
 from nesyjax.methods.routed.nesy_cbln import NesyCblnConfig
 from nesyjax.methods.routed.symbolic_soft import (
-    SoftMemory,
     extend_prototypes,
-    match_prototypes,
     no_prototypes,
-    score_prototypes,
     soft_parameters,
 )
 from nesyjax.methods.rules.appearance import (
-    Appearance,
-    appearance_scores,
     extend_appearance,
     leave_one_out,
     no_appearance,
 )
+from nesyjax.methods.rules.ensemble import (
+    EXPERTS,
+    GRID,
+    Ensemble,
+    find_decider,
+    flat_features,
+    layout_scores,
+    learnt_syllabus,
+    limit_objects,
+    look_scores,
+    match_layouts,
+    posterior_mean,
+    score_ensemble,
+)
 from nesyjax.methods.rules.rule_book import RuleBook, empty_book, extend_book, rule_scores
 from nesyjax.methods.rules.symbolic_rules import SymbolicRulesConfig
-from nesyjax.scenes.graphs.names import align_names
 from nesyjax.scenes.graphs.scenes import DETECTED
 from nesyjax.scenes.graphs.soft_matching import Detections, detections_of, log_likelihood
-from nesyjax.scenes.graphs.soft_prototypes import MAX_OBJECTS, fit_prototype
-from nesyjax.scenes.rules.worlds import compact_objects
+from nesyjax.scenes.graphs.soft_prototypes import fit_prototype
 
-_EXPERTS = ("rules", "layout", "appearance")
 _RULES_ALONE = np.array([1.0, 0.0, 0.0])
-# Layout and appearance treat correlated evidence as independent, so their weights go far below 1.
-_LEVELS = ((0, 0.5, 1), (0, 0.03, 0.1, 0.25, 0.5, 1), (0, 0.003, 0.01, 0.03, 0.1, 0.3))
-_GRID = np.array([each for each in itertools.product(*_LEVELS) if any(each)])
-# Under the prior, each expert is as likely to take part as not.
-_LOG_PRIOR = -((_GRID > 0) * np.log([len(each) - 1 for each in _LEVELS])).sum(axis=1)
-_DECIMALS = 3  # a weight is rounded, so that an expert with no support gets exactly 0
 # Rules are scored on the scenes that they were learnt from. This share of their description length
 # is about how much better they do there.
 _OPTIMISM = 0.25
@@ -64,21 +69,6 @@ _OVERRULED = 1e6  # the loss in nats of any weights that discount a rule that th
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NesyRulesConfig(NesyCblnConfig, SymbolicRulesConfig):
     """Settings of `nesy_rules`: those of `nesy_cbln` and of `symbolic_rules`."""
-
-
-class Ensemble(NamedTuple):
-    """The three experts, and their weights in the product.
-
-    Attributes:
-        weights: each expert's weight within each task. Later tasks do not change it.
-        losses: the loss between tasks of each candidate triple of weights, summed over the tasks.
-    """
-
-    book: RuleBook
-    layouts: SoftMemory
-    appearance: Appearance
-    weights: Float[np.ndarray, "tasks experts"]
-    losses: Float[np.ndarray, " grid"]
 
 
 @configured_by(NesyRulesConfig)
@@ -107,12 +97,13 @@ def nesy_rules(config: NesyRulesConfig) -> Learner:
 
     def init(spec: Spec) -> Ensemble:
         experts = empty_book(), no_prototypes(), no_appearance(int(np.prod(spec.shape)))
-        return Ensemble(*experts, np.zeros((0, len(_EXPERTS))), np.zeros(len(_GRID)))
+        weights = np.zeros((0, len(EXPERTS)))
+        return Ensemble(*experts, weights, np.zeros(len(GRID)), np.zeros(0, bool))
 
     half = Generative(
         init=init,
         fit=lambda key, state, examples, held: (_fit_ensemble(config, key, state, examples), None),
-        score=_score_ensemble,
+        score=score_ensemble,
         parameters=lambda own: (
             own.book.size + soft_parameters(own.layouts) + own.appearance.means.size
         ),
@@ -121,11 +112,10 @@ def nesy_rules(config: NesyRulesConfig) -> Learner:
     symbols = Symbols(
         rule_book=lambda state: state.memory.generative.book,
         with_rule_book=_trust_rules,
-        prototypes=lambda state, x, task: match_prototypes(
-            State(state.syllabus, state.memory.generative.layouts), x, task
-        ),
+        prototypes=lambda state, x, task: match_layouts(generative_state(state), x, task),
+        decider=lambda state, x, task: find_decider(generative_state(state), x, task),
         expert_weights=lambda state, task: dict(
-            zip(_EXPERTS, state.memory.generative.weights[task].tolist(), strict=True)
+            zip(EXPERTS, state.memory.generative.weights[task].tolist(), strict=True)
         ),
     )
     fields = {**ON_SCENES, "symbols": symbols, "training_group": config.search}
@@ -135,29 +125,36 @@ def nesy_rules(config: NesyRulesConfig) -> Learner:
 def _trust_rules(state: State, book: RuleBook, tasks: list[int]) -> HybridMemory:
     """Takes a book with the user's rules for these tasks, which then answer by rules alone."""
     ensemble = state.memory.generative
-    weights = np.array(ensemble.weights)
+    count = len(state.syllabus.tasks)
+    written = np.append(ensemble.written, np.ones(count - len(ensemble.written), bool))
+    learnt = learnt_syllabus(State(state.syllabus, ensemble._replace(written=written)))
+    if sum(map(len, learnt.tasks)) != len(ensemble.layouts.counts):
+        raise InputError("that task was learnt from examples; give a new class a new task")
+    weights = np.array(resize(ensemble.weights, count))
     weights[tasks] = _RULES_ALONE
-    losses = ensemble.losses + _OVERRULED * (_GRID[:, 0] < 1)
-    ensemble = ensemble._replace(book=book, weights=weights, losses=losses)
+    losses = ensemble.losses + _OVERRULED * (GRID[:, 0] < 1)
+    ensemble = ensemble._replace(book=book, weights=weights, losses=losses, written=written)
     return ignore_networks(state.memory._replace(generative=ensemble), tasks)
 
 
 def _fit_ensemble(config: NesyRulesConfig, key: Key, state: State, examples: Examples) -> Ensemble:
     """Fits the three experts to the newest task, and their weights by cross-validation."""
     syllabus, old = state
+    old = old._replace(written=np.append(old.written, False))
     rule_key, order_key = jax.random.split(key)
     search = config.search(syllabus.spec)
     y = np.searchsorted(syllabus.tasks[-1], examples.y)
     book, length = extend_book(rule_key, old.book, syllabus, examples, search)
-    limited = _limit_objects(book, examples.x)
+    limited = limit_objects(book, examples.x)
     classes = _sample_rows(host_rng(order_key), limited, y)
     fitted = take(Examples(limited, examples.y), np.sort(np.concatenate(classes)))
+    learnt = learnt_syllabus(State(syllabus, old))
     ensemble = old._replace(
         book=book,
-        layouts=extend_prototypes(config, State(syllabus, old.layouts), fitted),
-        appearance=extend_appearance(old.appearance, _flat_features(examples.x), y),
+        layouts=extend_prototypes(config, State(learnt, old.layouts), fitted),
+        appearance=extend_appearance(old.appearance, flat_features(examples.x), y),
     )
-    within = between = np.zeros(len(_GRID))
+    within = between = np.zeros(len(GRID))
     if min(map(len, classes)) >= _FEWEST_TO_VALIDATE:
         folds = [np.concatenate([rows[half::2][:_FOLD] for rows in classes]) for half in (0, 1)]
         seen = detections_of(limited.objects, float(ensemble.layouts.unit))
@@ -165,7 +162,7 @@ def _fit_ensemble(config: NesyRulesConfig, key: Key, state: State, examples: Exa
         asked = None if search.against_chance else len(syllabus.tasks) - 1
         held = take(examples, np.concatenate(folds))
         within, between = _validation_losses(State(syllabus, ensemble), held, layout, asked, length)
-    weights = np.vstack([old.weights, _posterior_mean(within)])
+    weights = np.vstack([old.weights, posterior_mean(within)])
     return ensemble._replace(weights=weights, losses=old.losses + between)
 
 
@@ -185,10 +182,10 @@ def _validation_losses(
     counts = ensemble.book.trust.counts[entries]
     own = slice(-own_layout.shape[1], None)
     rules_within, rules_between = rule_scores(ensemble.book, syllabus, held.x.objects, task)
-    layout, _ = _layout_scores(state, held.x, task)
+    layout, _ = layout_scores(state, held.x, task)
     layout[:, own] = own_layout
     entry = len(counts) + own.start + np.searchsorted(syllabus.tasks[-1], held.y)
-    appearance = appearance_scores(ensemble.appearance, syllabus, _flat_features(held.x), task)
+    appearance = look_scores(state, held.x, task)
     scores = np.stack([rules_within, layout, leave_one_out(appearance, entry, counts)])
     right = np.concatenate(syllabus.tasks)[entries] == held.y[:, None]
     within = _grid_losses(scores[..., own], np.zeros(1), right[:, own], length)
@@ -202,18 +199,13 @@ def _grid_losses(
     right: Bool[np.ndarray, "scenes entries"],
     description_length: float,
 ) -> Float[np.ndarray, " grid"]:
-    """Returns the negative log-likelihood of the scenes' classes, for each row of `_GRID`."""
+    """Returns the negative log-likelihood of the scenes' classes, for each row of `GRID`."""
 
     def loss(weights: np.ndarray) -> float:
         joint = np.tensordot(weights, scores, 1) + offsets
         return (logsumexp(joint, axis=1) - logsumexp(np.where(right, joint, -np.inf), 1)).sum()
 
-    return np.array(list(map(loss, _GRID))) + _OPTIMISM * description_length * (_GRID[:, 0] > 0)
-
-
-def _posterior_mean(losses: Float[np.ndarray, " grid"]) -> Float[np.ndarray, " experts"]:
-    """Returns the posterior mean of the experts' weights, given each candidate's loss."""
-    return (softmax(_LOG_PRIOR - losses) @ _GRID).round(_DECIMALS)
+    return np.array(list(map(loss, GRID))) + _OPTIMISM * description_length * (GRID[:, 0] > 0)
 
 
 def _cross_validate(
@@ -232,45 +224,7 @@ def _cross_validate(
     return np.hstack(halves).T
 
 
-def _score_ensemble(state: State, x: Any, task: int | None) -> tuple[LogWeights, np.ndarray]:
-    """Returns log p(class | x) = Σ_e w_e · score_e(class, x) + constant, and the novelty."""
-    syllabus, ensemble = state
-    log_counts = np.log(ensemble.book.trust.counts[entries_of(syllabus, task)])
-    rules_within, rules_between = rule_scores(ensemble.book, syllabus, x.objects, task)
-    layout, novelty = _layout_scores(state, x, task)
-    tasks = range(len(syllabus.tasks)) if task is None else [task]
-    features = _flat_features(x)
-    appearance = [appearance_scores(ensemble.appearance, syllabus, features, t) for t in tasks]
-    weights = np.repeat(ensemble.weights[tasks], [each.shape[1] for each in appearance], axis=0)
-    scores = np.stack([rules_within, layout, np.hstack(appearance)])
-    within = np.einsum("ec,cne->ne", weights, scores)
-    if task is not None:
-        return within, novelty
-    every = appearance_scores(ensemble.appearance, syllabus, features, None)
-    scores = np.stack([rules_between - log_counts, layout, every])
-    between = np.tensordot(_posterior_mean(ensemble.losses), scores, 1) + log_counts
-    return two_level(syllabus, None, within, between), novelty
-
-
-def _layout_scores(state: State, x: Percepts, task: int | None) -> tuple[LogWeights, np.ndarray]:
-    """Returns the log-likelihoods under the soft prototypes, and the novelty."""
-    syllabus, ensemble = state
-    seen = _limit_objects(ensemble.book, x)
-    evidence, novelty = score_prototypes(State(syllabus, ensemble.layouts), seen, task)
-    return evidence - np.log(ensemble.layouts.counts[entries_of(syllabus, task)]), novelty
-
-
-def _limit_objects(book: RuleBook, x: Percepts) -> Percepts:
-    """Keeps the most probable objects, as many as a prototype can match."""
-    objects = compact_objects(align_names(x.objects, book.names)._replace(relations={}))
-    return x._replace(objects=take(objects, np.s_[:, :MAX_OBJECTS]))
-
-
 def _needs_no_network(state: State) -> bool:
     syllabus, ensemble = state
     scenes = ensemble.book.trust.counts[syllabus.rows_of(len(syllabus.tasks) - 1)].sum()
     return scenes < _NETWORK_SCENES or not ensemble.appearance.variances[-1].any()
-
-
-def _flat_features(x: Percepts) -> np.ndarray:
-    return x.features.reshape(len(x.features), -1).astype(np.float32)

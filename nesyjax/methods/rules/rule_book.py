@@ -188,6 +188,18 @@ def set_rule(
     return state._replace(memory=with_rule_book(state, book, [entries[row].task for row in rows]))
 
 
+def add_class(
+    learner: Learner, state: State, label: Label, text: str, task: int | None, names: Names | None
+) -> State:
+    """Returns the learner's state with a class that has a written rule, as `add_rule` has it."""
+    rule_book, with_rule_book, *_ = learner.method.symbols
+    if rule_book is None or with_rule_book is None:
+        raise InputError("this method takes no rules; nesy_rules and symbolic_rules do")
+    book, syllabus = add_rule(rule_book(state), state.syllabus, label, text, task, names)
+    changed = [len(syllabus.tasks) - 1 if task is None else task]
+    return State(syllabus, with_rule_book(State(syllabus, state.memory), book, changed))
+
+
 def add_rule(
     book: RuleBook,
     syllabus: Syllabus,
