@@ -175,7 +175,7 @@ def attend(
     if present is not None:
         scores = jnp.where(present[:, None, None], scores, _MASKED)
     if causal:
-        scores = jnp.where(jnp.tri(*scores.shape[2:], dtype=bool), scores, _MASKED)
+        scores = jnp.where(jnp.tri(query.shape[2], key.shape[2], dtype=bool), scores, _MASKED)
     attended = jnp.einsum("bhqk,bhkd->bhqd", jax.nn.softmax(scores), value).swapaxes(1, 2)
     return attended.reshape(*attended.shape[:2], -1)
 

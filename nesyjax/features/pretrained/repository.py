@@ -91,7 +91,7 @@ class Repository:
     ) -> Network:
         """Calls the reader of the model's architecture, and words whatever goes wrong in it."""
         try:
-            kind = self.config.get("architecture") or self.config.get("model_type")
+            kind: Any = self.config.get("architecture") or self.config.get("model_type")
             if kind not in readers:
                 raise self.unsupported(f"architecture, {kind}", ", ".join(readers))
             return readers[kind](self, side)

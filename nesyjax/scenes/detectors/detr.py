@@ -32,7 +32,8 @@ from nesyjax.storage.arrays import Arrays, arrays_under
 
 SIDE = 400  # pixels; DETR's own 800 finds smaller objects, in four times the time
 # Images are padded to one of these shapes or to the longest, since each shape compiles once.
-_USUAL_ASPECTS = (4 / 3, 3 / 2)
+_USUAL_ASPECTS = (1, 4 / 3, 3 / 2)
+_STRIP_STEPS = 3  # a panorama falls short of the side, and is padded to so many parts of it
 _EPSILON = 1e-5  # PyTorch's default for LayerNorm
 _FIXED = {"activation_function": "relu", "dilation": False, "position_embedding_type": "sine"}
 _BACKBONE = "model.backbone.conv_encoder.model."
@@ -58,7 +59,7 @@ class DetrNetwork:
         self._longest: int = self.side * size["longest_edge"] // size["shortest_edge"]
         if not 0 < self.side <= self._longest:
             raise ValueError(f"its images have the size {size}")
-        self.category_ids = _read_categories(config["id2label"])
+        self.category_ids: Mapping[str, int] = _read_categories(config["id2label"])
         # Training counted "no object" at this weight, which inflated the odds of every class.
         self._no_object_shift = -math.log(config["eos_coefficient"])
         self._module, variables = _read_network(repository)
@@ -67,15 +68,8 @@ class DetrNetwork:
         self._weights = Weights(self._module, variables, image, present)
 
     def run(self, image: Photograph) -> Arrays:
-        upright = image.shape[0] > image.shape[1]
-        short, long = sorted(image.shape[:2])
-        exact = min(self.side, self._longest * short / long)
-        size = max(round(exact), 1), int(exact * long / short)
-        lengths = [self.side * aspect for aspect in _USUAL_ASPECTS] + [self._longest]
-        lengths = [STRIDE * math.ceil(each / STRIDE) for each in lengths]
-        canvas = self.side, min(each for each in lengths if each >= size[1])
-        (height, width), canvas = (each[::-1] if upright else each for each in (size, canvas))
-        pixels, present = np.zeros((*canvas, 3), np.uint8), np.zeros(canvas, bool)
+        (height, width), canvas = self._geometry(*image.shape[:2])
+        pixels, present = np.zeros((*canvas, 3), np.uint8), np.zeros(canvas, np.bool_)
         pixels[:height, :width] = self._inputs.stretch(image, height, width)
         present[:height, :width] = True
         variables = self._weights.on_device()
@@ -99,6 +93,20 @@ class DetrNetwork:
             raise InputError(
                 f"{self.name} knows no {name!r}; {hint}google/owlvit-base-patch32 takes any words"
             )
+
+    def _geometry(self, height: int, width: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Returns an image's size once resized, as `transformers` rounds it, and once padded."""
+        short, long = sorted((height, width))
+        exact = min(self.side, self._longest * short / long)
+        size = max(round(exact), 1), int(exact * long / short)
+        longs = [self.side * aspect for aspect in _USUAL_ASPECTS] + [self._longest]
+        choices = (
+            [math.ceil(self.side * (step + 1) / _STRIP_STEPS) for step in range(_STRIP_STEPS)],
+            [STRIDE * math.ceil(each / STRIDE) for each in longs],
+        )
+        pairs = zip(size, choices, strict=True)
+        canvas = tuple(min(each for each in own if each >= length) for length, own in pairs)
+        return (size[::-1], canvas[::-1]) if height > width else (size, canvas)
 
     def _columns(self, names: Sequence[str]) -> list[int]:
         return [self.category_ids[name] for name in names]

@@ -58,9 +58,7 @@ def assert_same(a, b):
     jax.tree.map(np.testing.assert_array_equal, a, b)
 
 
-@pytest.mark.parametrize(
-    ("shape", "size"), [((30, 33), (52, 48)), ((100, 30), (24, 80)), ((300, 1), (1, 80))]
-)
+@pytest.mark.parametrize(("shape", "size"), [((30, 33), (52, 48)), ((100, 30), (24, 80))])
 def test_detr_equals_a_reference_with_no_padding(detr, shape, size):
     (image,) = images(1, (*shape, 3))
     boxes, logits = tiny.detr(weights(Path(detr.config.name)), image, size)
