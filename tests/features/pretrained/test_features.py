@@ -103,7 +103,7 @@ def test_three_devices_share_the_work_and_the_cache_with_one(tiny, computed):
         "import sys, nesyjax; from tests.features.pretrained.tiny import images\n"
         "encoder = nesyjax.load_encoder(sys.argv[1])\n"
         "nesyjax.cached_features(encoder, images(600))\n"
-        "assert len(encoder.pipeline._by_device) == 3"
+        "assert len(encoder.pipeline._weights._by_device) == 3"
     )
     devices = {"XLA_FLAGS": "--xla_force_host_platform_device_count=3", "JAX_PLATFORMS": "cpu"}
     options = {"cwd": Path(__file__).parents[3], "capture_output": True, "text": True}

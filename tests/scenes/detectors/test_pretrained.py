@@ -132,8 +132,8 @@ def test_every_scene_method_runs_as_the_names_grow(owl, method):
     model = model.with_objects(["dog"]).learn(PHOTOGRAPHS[2:6], list("aabb"))
     after = model.predict_proba(PHOTOGRAPHS[:2], task="first")[:, :2]
     np.testing.assert_allclose(after.sum(axis=1), 1, atol=1e-5)
-    if method == "symbolic_rules":
-        np.testing.assert_allclose(after, before, atol=1e-5)
+    if method == "symbolic_rules":  # a rule's probability comes from sampled worlds
+        np.testing.assert_allclose(after, before, atol=0.05)
     if method != "ncm":
         assert model.explain(PHOTOGRAPHS[0], task="first").label in LABELS
 
