@@ -79,7 +79,7 @@ def best_clauses(
         if_true, if_false: where the rule holds if the clause does, and if it does not.
         to_beat: patterns that cannot reach this score are not refined.
     """
-    found: dict[bytes, _Candidate] = {}
+    found: dict[tuple[bytes, float], _Candidate] = {}
     refined: set[Pattern] = set()
 
     def refine(patterns: Iterable[Pattern]) -> list[_Candidate]:
@@ -88,7 +88,8 @@ def best_clauses(
         quota = max(_CHILDREN, 2 * problem.beam // max(len(fresh), 1))
         children = [c for p in fresh for c in _children(problem, p, if_true, if_false, quota)]
         for each in children:
-            known = found.setdefault(key := each.clause.holds.tobytes(), each)
+            key = each.clause.holds.tobytes(), looseness_of(each.clause.pattern, problem.language)
+            known = found.setdefault(key, each)
             found[key] = each if each.score > known.score else known
         return children
 
@@ -105,7 +106,9 @@ def best_clauses(
         beam = list(_select_beam(hopeful, problem.beam))
     for _ in range(_POLISHES):
         refine(generalisations(best().clause.pattern))
-    ranked = sorted(found.values(), key=lambda each: -each.score)
+    # Loose variables are steps toward longer patterns, so they are charged only now.
+    final = (_add_cost(problem, each, loose) for (_, loose), each in found.items())
+    ranked = sorted(final, key=lambda each: -each.score)
     return [(each.score, each.clause) for each in ranked]
 
 
@@ -142,10 +145,14 @@ def _children(
             holds = ~occurs[index] if denied else occurs[index].copy()
             if lawlike[index]:
                 holds[problem.kinds[:, CHANCE] > 0] = np.iinfo(holds.dtype).max
-            loose = looseness_of(pattern, problem.language)
-            clause = Clause(pattern, denied, holds, float(priced[index]) + loose)
-            score = float(scores[index]) - problem.parsimony * loose
-            yield _Candidate(score, float(promises[index]), clause)
+            clause = Clause(pattern, denied, holds, float(priced[index]))
+            yield _Candidate(float(scores[index]), float(promises[index]), clause)
+
+
+def _add_cost(problem: Problem, candidate: _Candidate, cost: float) -> _Candidate:
+    score, promise, clause = candidate
+    priced = clause._replace(cost=clause.cost + cost)
+    return _Candidate(score - problem.parsimony * cost, promise, priced)
 
 
 def _select_beam(candidates: list[_Candidate], width: int) -> Iterator[Pattern]:

@@ -201,7 +201,7 @@ def _finish_rule(joined: _Chain, problem: Problem, worlds: Worlds) -> tuple[Form
     rule = refine_limits(rule, worlds, real, evidence)
     if not has_rivals:
         return rule, joined.cost
-    pruned = prune_rule(rule, evidence, keep_values=not real.all())
+    pruned = prune_rule(rule, evidence, describing=not real.all())
     return pruned, joined.cost * len(list(walk(pruned))) / len(list(walk(rule)))
 
 

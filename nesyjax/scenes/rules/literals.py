@@ -49,7 +49,7 @@ _KIND_COSTS = {
     Same: 1.2,
     Related: 1.5,
     Extreme: 1.5,
-    Less: 1.5,
+    Less: 2.0,
     Within: 2.5,
     Overlaps: 3.5,
 }

@@ -24,7 +24,7 @@ from nesyjax.scenes.rules.worlds import Bits
 
 _NAMES = "abcde"
 _COUNT_COST = 1.0  # beside the log of the number
-_LOOSE_COST = 3.0  # of an object that is neither named nor related, which people seldom speak of
+_LOOSE_COST = 4.5  # of an object that is neither named nor related, which people seldom speak of
 _MOST_COUNTED = 12  # objects, unless a pattern has no tests
 
 
