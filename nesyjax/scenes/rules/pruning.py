@@ -67,8 +67,8 @@ def _shorter(formula: Formula, stays: Callable[[Formula], bool]) -> Iterator[For
             if quantifier == "at least" and number > 1:
                 fewer = dataclasses.replace(formula, number=number - 1)
                 yield fewer if fewer.number > 1 else Quantified("some", variables, body)
-            for each in _shorter(body, stays):
-                yield dataclasses.replace(formula, body=each)
+            for shorter in _shorter(body, stays):
+                yield dataclasses.replace(formula, body=shorter)
 
 
 def _only(formula: Quantified, kept: tuple[str, ...]) -> Formula:

@@ -92,6 +92,13 @@ def test_images_with_no_labels_are_empty_scenes_and_labels_is_no_class():
     assert told == [".: 1 images have no labels, as c.png, so no objects"]
 
 
+def test_labels_whose_image_is_gone_are_left_out():
+    write(USUAL | {"labels/b.txt": LINES})
+    chunk, told = read("labels")
+    assert chunk.places == ["a.png"]
+    assert told == ["labels: left out 1 files with no image, such as b.txt"]
+
+
 def test_sizes_are_those_of_the_upright_image():
     write({"data.yaml": USUAL["data.yaml"], "labels/a.txt": LINES})
     exif = Image.Exif()
@@ -123,6 +130,6 @@ def test_without_images_boxes_are_in_per_cent_and_without_names_classes_are_numb
     ],
 )
 def test_a_mistake_is_named(files, cause):
-    write(USUAL | files)
+    write(USUAL | {"images/b.png": None} | files)
     with pytest.raises(InputError, match=cause):
         read("labels")

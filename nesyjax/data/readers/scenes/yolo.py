@@ -58,8 +58,12 @@ def yolo_scenes(files: Sequence[Path], name: str, tell: Tell, whole_folders: boo
     """Reads label files. In `whole_folders`, an image that has none is a scene with no objects."""
     classes_of = functools.cache(lambda folder: _find_classes(folder, tell))
     images_of = functools.cache(_images_by_stem)
+    # Beside images, labels that have none are left over from images that were deleted.
+    stale = {f for f in files if images_of(f.parent) and f.stem not in images_of(f.parent)}
+    if stale:
+        tell(f"{name}: left out {len(stale):,} files with no image, such as {min(stale).name}")
     scenes = []
-    for file in files:
+    for file in (each for each in files if each not in stale):
         objects = [
             _parse_object(fields, classes_of(file.parent), f"{file}, line {number}")
             for number, fields in _rows(file, tell)
