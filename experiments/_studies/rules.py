@@ -59,7 +59,9 @@ class _ObjectLimited(Learner):
 
     def _cut(self, x: Any) -> Any:
         order = np.argsort(-x.objects.presence, axis=1, kind="stable")[:, : self.most]
-        return x._replace(objects=take(x.objects, (np.arange(len(order))[:, None], order)))
+        kept = take(tuple(x.objects), (np.arange(len(order))[:, None], order))  # not image_sizes
+        fields = dict(zip(x.objects._fields, kept, strict=True))
+        return x._replace(objects=x.objects._replace(**fields))
 
 
 def limit_objects(learner: Learner) -> Learner:
