@@ -11,9 +11,8 @@ import numpy as np
 import nesyjax
 from experiments._photos.concepts import NAMES
 from nesyjax.core.batching import resize
-from nesyjax.core.percepts import NamedObjects, Percepts
+from nesyjax.core.percepts import CATEGORY, NamedObjects, Percepts
 from nesyjax.data.readers.images import read_image
-from nesyjax.data.readers.scenes.records import CATEGORY
 from nesyjax.data.readers.source import Tell
 from nesyjax.features.pretrained.repository import Repository
 from nesyjax.model.annotated import read_annotated

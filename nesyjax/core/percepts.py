@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+CATEGORY = "category"  # the attribute that says what kind of thing an object is
 UNSTATED = "none"  # the value of an attribute that an object lacks
 Vocabulary = dict[str, tuple[str, ...]]  # the names of each attribute's values
 

@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from nesyjax.core.inputs import take
-from nesyjax.core.percepts import NamedObjects, Vocabulary
+from nesyjax.core.percepts import CATEGORY, NamedObjects, Vocabulary
 from nesyjax.data.encoding.resampling import resample_image
 from nesyjax.data.readers.images import read_image
 from nesyjax.data.readers.scenes.files import find_images, read_annotations
-from nesyjax.data.readers.scenes.records import CATEGORY, Scene, as_objects, vocabulary_of
+from nesyjax.data.readers.scenes.records import Scene, as_objects, vocabulary_of
 from nesyjax.data.readers.source import Tell
 from nesyjax.errors import InputError
 

@@ -59,7 +59,7 @@ def train_perception(
     """Trains a detector on annotated images, for `Model(perception=...)` or `save_perception`.
 
     Args:
-        annotations: a JSON file of COCO's or CLEVR's form, or a folder of Pascal VOC's XML files.
+        annotations: a JSON file of COCO's or CLEVR's form, or a folder of VOC's or YOLO's files.
             Objects have boxes or centre points, and any attributes.
         images: their folder, if it is not beside the annotations.
         encoder: a pretrained network, or its name, which stays frozen. Photographs and rendered

@@ -17,6 +17,7 @@ from PIL.Image import Image
 from nesyjax.core.answers import Answers
 from nesyjax.core.labels import Label, label_array
 from nesyjax.core.learner import Learner
+from nesyjax.core.percepts import CATEGORY
 from nesyjax.core.pickling import PicklesFunctions
 from nesyjax.core.records import Footprint, Probabilities
 from nesyjax.data.readers.options import ReadOptions
@@ -57,7 +58,6 @@ from nesyjax.model.merging import blank_learnt, merge_learnt
 from nesyjax.model.pipeline import Pipeline, digest_of, join_chunks, select_scene
 from nesyjax.model.written import write_rule
 from nesyjax.scenes.detectors.detector import Detector
-from nesyjax.scenes.detectors.pretrained_detector import CATEGORY
 from nesyjax.scenes.graphs.names import Names
 
 

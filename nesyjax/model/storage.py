@@ -14,6 +14,7 @@ import numpy as np
 
 from nesyjax.core.answers import answer
 from nesyjax.core.learner import Learner
+from nesyjax.core.percepts import CATEGORY
 from nesyjax.data.schema.records import Schema
 from nesyjax.errors import InputError, option
 from nesyjax.features.pretrained.encoder import Encoder, reload_encoder
@@ -23,7 +24,7 @@ from nesyjax.model.learnt import Learnt, scale_inputs
 from nesyjax.model.model import Model
 from nesyjax.model.pipeline import name_of
 from nesyjax.scenes.detectors.detector import Detector
-from nesyjax.scenes.detectors.pretrained_detector import CATEGORY, PretrainedDetector, load_detector
+from nesyjax.scenes.detectors.pretrained_detector import PretrainedDetector, load_detector
 from nesyjax.storage.arrays import arrays_under, named_arrays
 from nesyjax.storage.atomic import lock_file, require_bounded_archive
 from nesyjax.storage.checkpoint import Checkpoint, read_checkpoint, read_digest, save_checkpoint

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from nesyjax.core.batching import resize
-from nesyjax.core.percepts import NamedObjects, Percepts
+from nesyjax.core.percepts import CATEGORY, NamedObjects, Percepts
 from nesyjax.core.progress import progress_bar
 from nesyjax.errors import InputError, option
 from nesyjax.features.pretrained.encoder import as_sequence, check_side
@@ -23,7 +23,6 @@ from nesyjax.scenes.detectors.owl_vit import OwlNetwork
 from nesyjax.scenes.graphs.scenes import FAINTEST
 from nesyjax.storage.cache import cached_arrays, entry_name
 
-CATEGORY = "category"  # the objects' one attribute, named as in annotations
 _SLOTS = 100  # as many as COCO's scoring takes, and as DETR has queries
 _FORMAT = 1  # raise it when the same weights and image give other outputs
 _FEWEST_SHOWN = 2  # images; one needs no progress bar

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from nesyjax.core.percepts import CATEGORY
 from nesyjax.data.readers.scenes.records import (
-    CATEGORY,
     Annotation,
     Scene,
     parse_attributes,

@@ -13,7 +13,6 @@ from nesyjax.errors import InputError
 MAX_OBJECTS = 100  # in one scene: as many as COCO's own scoring takes
 MAX_VALUES = 2048  # of one attribute; LVIS has 1,203 categories
 MAX_RELATIONS = 64  # names; Visual Genome is mostly used with 50
-CATEGORY = "category"  # the attribute that COCO's categories and VOC's names become
 PERCENT_SIZE = (100.0, 100.0)  # of an image whose boxes are known only as shares of its sides
 _MAX_BYTES = 2**32  # of the arrays; COCO's 118,000 training scenes take half of it
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import yaml
 
+from nesyjax.core.percepts import CATEGORY
 from nesyjax.data.readers.folders import find_splits
 from nesyjax.data.readers.images import ENDINGS as IMAGE_ENDINGS
 from nesyjax.data.readers.images import upright_size
 from nesyjax.data.readers.scenes.records import (
-    CATEGORY,
     PERCENT_SIZE,
     Annotation,
     Scene,
