@@ -310,7 +310,7 @@ class Model(PicklesFunctions):
             label: of a class that it has, or of a new one.
             text: such as "some a, b (a.shape = cube and a left_of b)".
             task: the name of the only task to change; by default all that have the class. A new
-                class joins the task "rules". Beside learnt tasks, its task must be named.
+                class joins the task "rules". Beside any other task, its task must be named.
         """
         learnt = self._start_without_examples() if self.perception and not self.learnt else None
         vocabulary = self.perception and self.perception.vocabulary

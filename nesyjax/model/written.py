@@ -22,10 +22,10 @@ def write_rule(
         number = known_number(learnt, label, "set a rule for")
         state = set_rule(learner, learnt.state, number, text, task_number(learnt, task), names)
         return learnt.with_state(state)
-    if task is None and learnt.tasks and WRITTEN not in learnt.tasks:  # it may be a slip
+    if task is None and set(learnt.tasks) - {WRITTEN}:  # it may be a slip
         raise InputError(
             f"cannot set a rule for the label {label!r}, which the model has not learnt; to add "
-            "it as a class, name a new task by " + option("task")
+            "it as a class, name its task by " + option("task")
         )
     if not str(label).strip() or not (name := WRITTEN if task is None else str(task)):
         raise InputError("a new class and its task need names")

@@ -36,11 +36,12 @@ _TINY = 1e-20
 
 
 class Calibration(NamedTuple):
-    """Sums over the weighted held-out examples that were given each class, and what they choose.
+    """Sums over weighted held-out examples, for each class, and what they choose.
 
     Attributes:
-        losses: their negative log-likelihood, at each multiple of their logits.
-        histograms: how many had a nonconformity score up to each edge, and above the one before.
+        losses: its own examples' negative log-likelihood, at each multiple of their logits. Those
+            that a later task gives to it are all mistakes, and no sample of its answers.
+        histograms: how many that were given it had a nonconformity score up to each edge.
         lasting: likewise, for the part of that score which other classes hardly change.
         errors: the squared error that the class expected when they were last weighed.
         log_ratios: the logarithm of the multiple for an example that is given the class.
@@ -78,7 +79,7 @@ def add_held_out(
     def loss(ratio: Array) -> Array:
         log_probs = masked_log_softmax(ratio * logits, allowed)
         own = jnp.logaddexp(log_probs[jnp.arange(len(y)), y], math.log(_LABEL_NOISE))
-        return jax.ops.segment_sum(jnp.where(weights > 0, -weights * own, 0), given, len(allowed))
+        return jax.ops.segment_sum(jnp.where(weights > 0, -weights * own, 0), y, len(allowed))
 
     histograms, lasting = (
         jnp.asarray(old).at[given, _find_bins(scores)].add(weights > 0)

@@ -52,8 +52,16 @@ def test_a_written_class_stands_between_learnt_tasks_and_is_stored(model, tmp_pa
     assert model.explain(percepts([[0, 3]])).label == "red"
 
 
+@pytest.mark.parametrize("first", ["otherwise", BLUE])
+def test_a_written_otherwise_takes_only_what_no_rule_of_any_task_does(model, first):
+    model = model.with_rule("red", RED).with_rule("green", "some a (a.color = green)")
+    model = model.with_rule("rest", first, task="written").with_rule("rest", "otherwise")
+    found = model.predict(percepts([[0, 3], [1, 3], [2, 3]])).labels
+    assert found.tolist() == ["red", "green", "rest"]
+
+
 def test_a_new_label_beside_learnt_ones_needs_a_task(model):
-    with pytest.raises(InputError, match="to add it as a class, name a new task"):
+    with pytest.raises(InputError, match="to add it as a class, name its task"):
         model.with_rule("bleu", BLUE)
     with pytest.raises(InputError, match="purple"):
         model.with_rule("purple", "some a (a.color = purple)", task="written")

@@ -108,8 +108,10 @@ def calibrate(ratios, scales, count=8000):
     return held_out.fit_calibration(added._replace(errors=ones), ones), nonconformity, given
 
 
-def test_the_temperatures_that_made_the_labels_are_found():
-    np.testing.assert_allclose(np.exp(calibrate([0.5, 2], [1, 1])[0].log_ratios), [0.5, 2], 0.1)
+@pytest.mark.parametrize("ratio", [0.5, 2])
+def test_the_temperature_that_made_the_labels_is_found(ratio):
+    found = calibrate([ratio] * 2, [1, 1])[0].log_ratios
+    np.testing.assert_allclose(np.exp(found), ratio, 0.1)
 
 
 def test_a_novelty_limit_is_the_quantile_of_its_class_or_of_all():

@@ -27,8 +27,7 @@ GRID = np.array([each for each in itertools.product(*_LEVELS) if any(each)])
 # Under the prior, each expert is as likely to take part as not.
 _LOG_PRIOR = -((GRID > 0) * np.log([len(each) - 1 for each in _LEVELS])).sum(axis=1)
 _DECIMALS = 3  # a weight is rounded, so that an expert with no support gets exactly 0
-# A scene that meets no rule is novel only where rules have this weight, and seldom miss.
-_RULING, _RELIABLE = 0.5, 0.9
+_RELIABLE = 0.85  # the recall of the answer's rule, from which a scene that meets none is novel
 
 
 class Ensemble(NamedTuple):
@@ -60,14 +59,11 @@ def score_ensemble(state: State, x: Any, task: int | None) -> tuple[LogWeights, 
     evidence = _multiply(state, task, within, between)
     if task is not None:
         return evidence, None
-    owners = _owners(syllabus)
-    misses = np.bincount(owners, ensemble.book.trust.recall < _RELIABLE)
-    ruled = ((ensemble.weights[:, 0] >= _RULING) & (misses == 0))[owners[evidence.argmax(axis=1)]]
-    unmet = rule_novelty(ensemble.book, syllabus, x.objects, None)
+    unmet, best = rule_novelty(ensemble.book, syllabus, x.objects, None), evidence.argmax(axis=1)
     if novelty is None:
         return evidence, unmet
-    written = ensemble.written[owners[evidence.argmax(axis=1)]]
-    return evidence, np.where(written | (ruled & (unmet > 0) & (novelty <= 0)), unmet, novelty)
+    ruled = (ensemble.book.trust.recall[best] >= _RELIABLE) & (unmet > 0) & (novelty <= 0)
+    return evidence, np.where(ensemble.written[_owners(syllabus)[best]] | ruled, unmet, novelty)
 
 
 def find_decider(state: State, x: Any, task: int | None) -> str | None:

@@ -31,6 +31,7 @@ _LEAST_CHANCE = 1e-3  # about what those can resolve
 _GIVEN_ERROR = 1e-4  # the error rate of a user's rule, low enough to outweigh any learnt one
 _GIVEN_CHANCE = 0.5  # with no scenes to measure on, a user's rule keeps the old chance, up to this
 _WRITTEN_SCENES = 20  # a class with no scenes weighs as one learnt from about this many
+_LEFT_OVER = 4  # scenes: fewer than a learnt class has, and more than its rule misses
 _EVEN_ODDS = 0.5  # a scene is novel if it is less likely than this to meet some rule
 
 
@@ -126,7 +127,11 @@ def rule_scores(
     within = logit(met * trust.if_met + (1 - met) * trust.if_unmet) / 2
     met = met if task is not None else _join_otherwise(book, syllabus, met)
     ratios = met * trust.recall / trust.chance + (1 - met) * (1 - trust.recall) / (1 - trust.chance)
-    return within, np.log(trust.counts * ratios)
+    # A written `otherwise` takes what the rules of all tasks leave, and yields to a learnt one.
+    rest = np.array([rule == Otherwise() for rule in book.rules[entries]])
+    left = _LEFT_OVER * (1 - met[:, ~rest].max(axis=1, keepdims=True, initial=0)) * met
+    unseen = trust.chance < _LEAST_CHANCE / 2  # as no measured chance is
+    return within, np.log(np.where(rest & unseen, left + _GIVEN_ERROR, trust.counts * ratios))
 
 
 def rule_novelty(
@@ -231,9 +236,7 @@ def add_rule(
     tasks[task] = tuple(sorted((*tasks[task], number)))
     syllabus = dataclasses.replace(syllabus, labels=labels, tasks=tuple(tasks))
     row = syllabus.rows_of(task).start + tasks[task].index(number)
-    # What is left over says little, so `otherwise` must not outweigh the rules of other tasks.
-    chance = _GIVEN_CHANCE if rule == Otherwise() else _GIVEN_ERROR
-    given = 1 - _GIVEN_ERROR, _GIVEN_ERROR, 1 - _GIVEN_ERROR, chance, _WRITTEN_SCENES
+    given = 1 - _GIVEN_ERROR, _GIVEN_ERROR, 1 - _GIVEN_ERROR, _GIVEN_ERROR, _WRITTEN_SCENES
     trust = Trust(*(np.insert(old, row, new) for old, new in zip(book.trust, given, strict=True)))
     return RuleBook(_encode(names, (*book.rules[:row], rule, *book.rules[row:])), trust), syllabus
 

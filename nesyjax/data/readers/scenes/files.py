@@ -55,14 +55,16 @@ def read_annotations(
 def is_annotations(path: Path, kind: str | None) -> bool:
     """Says whether it is XML, YOLO's settings, or a folder of annotations with no images.
 
-    With `kind` "percepts", a folder may hold images too, and a text file is YOLO's.
+    With `kind` "percepts", or beside `labels` as YOLO has them, it may hold `images` too. With that
+    kind, a text file is YOLO's.
     """
     if not path.is_dir():
         ending = path.suffix.lower()
         return ending in (".xml", *SETTINGS_ENDINGS) or (ending, kind) == (".txt", "percepts")
     files = files_under(path) if kind in (None, "percepts") else []
     endings = set(map(ending_of, files))
-    if not kind and not endings.isdisjoint(IMAGE_ENDINGS):
+    is_yolo = (path / "images").is_dir() and (path / "labels").is_dir()
+    if not (kind or is_yolo or endings.isdisjoint(IMAGE_ENDINGS)):
         return False
     return not endings.isdisjoint(ENDINGS) or bool(label_files(files))
 
