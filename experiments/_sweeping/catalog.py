@@ -56,6 +56,7 @@ REFUSED = MappingProxyType(
         "its timings need the machine to themselves",
     )
     | dict.fromkeys(["detector", "gallery"], "it runs no learner")
+    | {"photo_rules": "its runs share one pass of the detector, and have their own tables"}
     | {"novelty": "it measures no accuracy to gather", "sweep": "sweeps do not nest"}
 )
 # The one method of each experiment that has no --methods.

@@ -6,6 +6,7 @@ import pytest
 import nesyjax
 from nesyjax.core.copies import find_originals
 from nesyjax.core.evidence import held_out
+from nesyjax.storage.arrays import decode_json, encode_json
 from tests.toys import KEY
 
 MOST_FLAGGED = 0.07
@@ -99,6 +100,7 @@ def test_a_state_that_was_stored_without_mean_shares_keeps_its_narrow_limits():
     arrays = DENSITY.pack(state)
     assert flagged(DENSITY, DENSITY.unpack(arrays), labels=(2, 3)) <= MOST_FLAGGED
     del arrays["memory/mean_shares"]
+    arrays["syllabus"] = encode_json(decode_json(arrays["syllabus"]) | {"format": 2})
     narrowest = np.minimum(state.memory.limits, state.memory.limits[:2].min())
     limits = np.append(state.memory.limits[:2], narrowest[2:])
     capped = state._replace(memory=state.memory._replace(limits=limits))
