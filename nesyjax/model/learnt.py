@@ -102,6 +102,13 @@ def resolve_learner(method: str | Learner | None, scenes: bool, encoder: bool) -
     return with_settings(learner, embedding=True) if embeds else learner
 
 
+def suit_schema(learner: Learner, schema: Schema) -> Learner:
+    """Tells a learner that has the setting `discrete` when a table has only categories."""
+    discrete = {column.role for column in schema.columns if column.is_read} == {"category"}
+    takes_it = hasattr(learner.config, "discrete")
+    return with_settings(learner, discrete=True) if discrete and takes_it else learner
+
+
 def require_no_objects(learner: Learner) -> None:
     """Refuses a symbolic method for plain images, before any slow work on them."""
     any_image = Spec(shape=(1, 1, 1), kind="image")

@@ -51,6 +51,7 @@ from nesyjax.model.learnt import (
     require_no_objects,
     resolve_learner,
     shares_task,
+    suit_schema,
     task_number,
     with_settings,
 )
@@ -196,6 +197,8 @@ class Model(PicklesFunctions):
         schema, summary = self._pipeline.decide(learnt and learnt.schema, source)  # type: ignore[arg-type]
         learnt = learnt and dataclasses.replace(learnt, schema=schema)
         learner = self._learner(self.perception is not None or schema.kind == "percepts")
+        if not (learnt or isinstance(self.method, Learner)):
+            learner = suit_schema(learner, schema)
         chunks = self._pipeline.encode(schema, source, labelled=True, learning=True)
         counts, digest = collections.Counter[Label](), 0
         for block in join_chunks(chunks, bounded=learner.method.order_invariant):

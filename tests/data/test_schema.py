@@ -152,8 +152,8 @@ def test_any_number_of_categories_stay_apart_in_any_order():
 def test_categories_that_come_late_are_learnt():
     items = np.repeat(np.arange(200), 4)
     data = pd.DataFrame({"item": [f"item {i}" for i in items], "label": items * 7 % 11})
-    model = Model(nesyjax.analytic(width=1024)).learn(data[:32]).learn(data[32:])
-    assert model.evaluate(data)["accuracy"] >= 0.99
+    model = Model().learn(data[:32]).learn(data[32:])
+    assert model.evaluate(data)["accuracy"] == 1
 
 
 def test_a_category_is_the_same_as_a_float_and_words_for_nothing_are_categories():

@@ -166,7 +166,7 @@ def _solve_without(
 
 
 def _solve(feature_map: FeatureMap, config: Any, memory: Memory) -> Memory:
-    sums = learning.count_distinct(memory.statistics, memory.ledger, config.half_life is not None)
+    sums = learning.count_distinct(memory.statistics, memory.ledger, config)
     posterior, _ = kernels.solve_posterior(feature_map, sums, config.balance)
     if not np.isfinite(posterior.weights).all():
         raise InputError("no examples could leave these sums, or all that are left have faded")

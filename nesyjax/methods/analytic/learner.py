@@ -37,6 +37,8 @@ class AnalyticConfig(Config):
             default it is 4,096; for a table, less under 16 columns and more over 2,048.
         half_life: after this many later examples, an example counts half. By default none fades.
         balance: each class counts equally, however few examples it has.
+        discrete: the inputs are categories, so rows that repeat are independent evidence for the
+            prior. A `Model` that is given no learner sets it for a table of nothing else.
         embedding: the inputs are a pretrained encoder's features. It then has one kernel, on their
             direction, and a default width of 11,264. A `Model` with an encoder sets it.
         table_inputs: with `embedding`, the last so many inputs are a table's columns. They get a
@@ -46,6 +48,7 @@ class AnalyticConfig(Config):
     width: OptionalCount = None
     half_life: OptionalPositive = None
     balance: Flag = False
+    discrete: Flag = False
     embedding: Flag = False
     table_inputs: Annotated[int, at_least(0)] = 0
 

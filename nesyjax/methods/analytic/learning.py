@@ -102,7 +102,7 @@ def calibrate(
     memory, entries = state.memory, entries_of(state.memory.ledger, examples)
     weights = np.asarray(_fade_weights(examples.y, examples.weights, half_life))
     ledger = _record_rows(memory.ledger, entries, weights, half_life)
-    sums = count_distinct(memory.statistics, ledger, half_life is not None)
+    sums = count_distinct(memory.statistics, ledger, config)
     if scatters.is_low_rank(sums):
         sums = scatters.recentre(scatters.compress(sums, np.unique(examples.y)))
     posterior, precision = kernels.solve_posterior(feature_map, sums, config.balance)
@@ -123,8 +123,10 @@ def calibrate(
     return Memory(sums, posterior, memory.feature_params, calibration, ledger)
 
 
-def count_distinct(sums: Sums, ledger: Ledger, fading: bool = False) -> Sums:
-    rows = fingerprints.count_independent(ledger, sums.counts, fading)
+def count_distinct(sums: Sums, ledger: Ledger, config: Any) -> Sums:
+    """Records how much of each class's weight stands for one independent example."""
+    rows = fingerprints.count_independent(ledger, sums.counts, config.half_life is not None)
+    rows = np.maximum(rows, sums.counts) if config.discrete else rows
     repeats = np.asarray(sums.counts) / np.where(rows > 0, rows, np.inf)
     return sums._replace(scatters=sums.scatters._replace(repeats=repeats.astype(np.float32)))
 
